@@ -1,0 +1,32 @@
+"""Sandboxes that run Python and bash, in which code can suspend to wait for a tool's result."""
+
+from ptc_sandbox.choice import Choice, Kind, choose_launcher
+from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
+from ptc_sandbox.image import build_runtime_image, missing_library_advice
+from ptc_sandbox.launcher import Launcher, Limits
+from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended
+from ptc_sandbox.pool import Pool
+from ptc_sandbox.sandbox import Sandbox
+from ptc_sandbox.stubs import Stub, python_name
+
+__all__ = [
+    "Call",
+    "Choice",
+    "FileProblem",
+    "Finished",
+    "Kind",
+    "Launcher",
+    "Limits",
+    "OutputFile",
+    "Pool",
+    "PoolFull",
+    "Sandbox",
+    "SandboxLost",
+    "SandboxUnavailable",
+    "Stub",
+    "Suspended",
+    "build_runtime_image",
+    "choose_launcher",
+    "missing_library_advice",
+    "python_name",
+]

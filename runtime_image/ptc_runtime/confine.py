@@ -1,0 +1,203 @@
+"""The `local` sandbox's walls: Linux namespaces, made without privileges or helper programs."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import re
+import signal
+import struct
+import sys
+from _socket import AF_INET, SOCK_DGRAM, sethostname, socket  # `socket` is slow to import.
+from pathlib import Path
+
+from ptc_runtime import linux
+from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS
+
+# CLONE_NEWNS, NEWCGROUP, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET
+_NAMESPACES = 0x20000 | 0x2000000 | 0x4000000 | 0x8000000 | 0x10000000 | 0x20000000 | 0x40000000
+_RDONLY, _NOSUID, _NODEV, _NOEXEC, _REMOUNT = 1, 2, 4, 8, 32
+_BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
+_DETACH = 2
+
+_STAGE = Path("/tmp")  # The new root is assembled over it, in our mount namespace only.
+_DEVICES = [f"/dev/{name}" for name in ("full", "null", "random", "urandom", "zero")]
+_LINKS = {
+    "dev/fd": "/proc/self/fd",
+    "dev/stdin": "fd/0",
+    "dev/stdout": "fd/1",
+    "dev/stderr": "fd/2",
+}
+_FILES = {
+    "etc/passwd": f"nobody:x:{NOBODY}:{NOBODY}::/workspace:/bin/bash\n",
+    "etc/group": f"nogroup:x:{NOBODY}:\n",
+    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+# machine: (its AUDIT_ARCH, the numbers of add_key, request_key and keyctl)
+_KEYRING_CALLS = {"x86_64": (0xC000003E, (248, 249, 250)), "aarch64": (0xC00000B7, (217, 218, 219))}
+
+
+def confine(show: list[str], disk_bytes: int) -> None:
+    """Return in a child: pid 1 of new namespaces, unprivileged, seeing only the paths `show`.
+
+    The calling process stays outside, and exits when that child does.
+    """
+    leave_root = os.geteuid() == 0 and _user_exists(NOBODY)
+    _enter_namespaces(leave_root)
+    if child := os.fork():
+        os.closerange(0, 2)  # The host must see the end of the stream when the child dies.
+        os._exit(os.waitpid(child, 0)[1] != 0)
+
+    _build_root(show, disk_bytes)
+    sethostname("sandbox")
+    _raise_loopback()
+    _drop_privileges(leave_root)
+    linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)  # Last: a change of user clears it.
+    sys.path[:] = [entry for entry in sys.path if os.access(entry or ".", os.F_OK)]
+
+
+def _user_exists(uid: int) -> bool:
+    lines = Path("/proc/self/uid_map").read_text().splitlines()
+    ranges = (map(int, line.split()) for line in lines)
+    return any(first <= uid < first + count for first, _, count in ranges)
+
+
+def _enter_namespaces(leave_root: bool) -> None:
+    # Root, even without capabilities, owns the system's files and is exempt from process limits.
+    # So root maps a second user to turn into, which only a process left outside may do for it.
+    if leave_root:
+        both = f"0 0 1\n{NOBODY} {NOBODY} 1"
+        maps = {"uid_map": both, "gid_map": both}
+    else:
+        maps = {
+            "setgroups": "deny",
+            "uid_map": f"{NOBODY} {os.geteuid()} 1",
+            "gid_map": f"{NOBODY} {os.getegid()} 1",
+        }
+    process = Path("/proc/self").resolve()
+    wait, go = os.pipe()
+    if (mapper := os.fork()) == 0:
+        os.close(go)
+        try:
+            if os.read(wait, 1):
+                for name, text in maps.items():
+                    (process / name).write_text(text)
+        except OSError as error:
+            os._exit(error.errno or errno.EPERM)
+        os._exit(0)
+    try:
+        linux.call("unshare", _NAMESPACES)
+        os.write(go, b"!")
+    finally:
+        os.close(go)
+        os.close(wait)
+        failure = os.waitstatus_to_exitcode(os.waitpid(mapper, 0)[1])
+    if failure:
+        raise OSError(failure, f"mapping the user: {os.strerror(failure)}")
+
+
+def _build_root(show: list[str], disk_bytes: int) -> None:
+    umask = os.umask(0o022)
+    linux.call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
+    # Opened first, because the stage may cover some of them.
+    sources = {path: os.open(path, os.O_PATH) for path in (*show, *_DEVICES)}
+    _mount("tmpfs", _STAGE, "mode=755")
+    os.chdir(_STAGE)
+
+    writable = [*WORK_FOLDERS, "dev/shm"]
+    for folder in writable:
+        _mount("tmpfs", Path(folder), f"mode=1777,size={disk_bytes},nr_inodes={MAX_FILES}")
+    _mount("mqueue", Path("dev/mqueue"))
+    _mount("proc", Path("proc"))
+    for path, descriptor in sources.items():
+        _bind(Path(f"/proc/self/fd/{descriptor}"), Path(path).relative_to("/"))
+        os.close(descriptor)
+    Path("etc").mkdir(exist_ok=True)
+    for name, text in _FILES.items():
+        Path(name).write_text(text)
+    for name, target in _LINKS.items():
+        Path(name).symlink_to(target)
+
+    # A user namespace of its own would give code capabilities, and mounts that no scrub sees.
+    Path("proc/sys/user/max_user_namespaces").write_text("0")
+    for control in map(Path, ("proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus")):
+        if control.exists():
+            _bind(control, control)
+
+    linux.call("pivot_root", ".", ".")
+    linux.call("umount2", ".", _DETACH)
+    os.chdir("/")
+    _make_read_only(but={f"/{folder}" for folder in (*writable, "dev/mqueue", "proc")})
+    os.umask(umask)
+
+
+def _mount(filesystem: str, target: Path, options: str | None = None) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    flags = _NOSUID | _NODEV | (0 if filesystem == "tmpfs" else _NOEXEC)
+    linux.call("mount", filesystem, str(target), filesystem, flags, options)
+
+
+def _bind(source: Path, target: Path) -> None:
+    if target.parts[0] in WORK_FOLDERS and len(target.parts) > 2:
+        # An interpreter installed under /tmp, say. The folders that lead to it get a mount of
+        # their own, so that code can neither move them nor leave anything in them.
+        top = Path(*target.parts[:2])
+        if not top.exists():
+            _mount("tmpfs", top, "mode=755")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+    elif not target.exists():
+        target.touch()
+    linux.call("mount", str(source), str(target), None, _BIND | _RECURSIVE, None)
+
+
+def _make_read_only(but: set[str]) -> None:
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        escaped = line.split(b" ")[4]
+        path = os.fsdecode(re.sub(rb"\\(\d{3})", lambda match: bytes([int(match[1], 8)]), escaped))
+        if path not in but:
+            # The kernel refuses a remount that would lift a restriction of the host's.
+            kept = os.statvfs(path).f_flag & (_NODEV | _NOEXEC)
+            linux.call("mount", None, path, None, _REMOUNT | _BIND | _RDONLY | _NOSUID | kept, None)
+
+
+def _raise_loopback() -> None:
+    set_flags, up = 0x8914, 1
+    handle = socket(AF_INET, SOCK_DGRAM)
+    fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+    handle.close()
+
+
+def _drop_privileges(leave_root: bool) -> None:
+    if leave_root:
+        os.setgroups([])
+        os.setresgid(NOBODY, NOBODY, NOBODY)
+        os.setresuid(NOBODY, NOBODY, NOBODY)
+    version_3, no_capabilities = 0x20080522, bytes(24)
+    linux.call("capset", struct.pack("Ii", version_3, 0), no_capabilities)
+    linux.prctl(linux.Option.SET_NO_NEW_PRIVS, 1)
+    _deny_keyrings()
+
+
+def _deny_keyrings() -> None:
+    """No namespace hides the user's session keyring, so a seccomp filter refuses the calls."""
+    if (known := _KEYRING_CALLS.get(os.uname().machine)) is None or sys.maxsize < 2**32:
+        return
+    architecture, calls = known
+    load, if_equal, if_at_least, give = 0x20, 0x15, 0x35, 0x06
+    allow, deny, x32_calls, filter_mode = 0x7FFF0000, 0x50000 | errno.EPERM, 0x40000000, 2
+    program = [  # (instruction, how many to skip if true, and if false, operand)
+        (load, 0, 0, 4),
+        (if_equal, 0, 6, architecture),
+        (load, 0, 0, 0),
+        (if_at_least, 4, 0, x32_calls),
+        (if_equal, 3, 0, calls[0]),
+        (if_equal, 2, 0, calls[1]),
+        (if_equal, 1, 0, calls[2]),
+        (give, 0, 0, allow),
+        (give, 0, 0, deny),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    linux.prctl(linux.Option.SET_SECCOMP, filter_mode, header)

@@ -1,0 +1,86 @@
+"""An event loop that suspends the sandbox the moment it has nothing to do but wait for tools."""
+
+import asyncio
+import selectors
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial, wraps
+from typing import Any, TypeVar, TypeVarTuple
+
+from ptc_runtime.calls import Switchboard, as_tool_timeout
+
+_T = TypeVar("_T")
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class _SuspendingSelector(selectors.DefaultSelector):
+    def __init__(self, switchboard: Switchboard) -> None:
+        super().__init__()
+        self.jobs: set[asyncio.Future[Any]] = set()
+        self._switchboard = switchboard
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        # A timeout of 0 means that callbacks are ready, and they or a job in a thread may add to
+        # the batch. Timers are not waited for, or `wait_for` would expire before its call is sent.
+        if timeout == 0 or self.jobs or not self._switchboard.has_calls:
+            return super().select(timeout)
+        if not (events := super().select(0)):
+            self._switchboard.suspend()
+        return events
+
+
+class SuspendingLoop(asyncio.SelectorEventLoop):
+    def __init__(self, switchboard: Switchboard) -> None:
+        selector = _SuspendingSelector(switchboard)
+        self._jobs = selector.jobs
+        self._switchboard = switchboard
+        super().__init__(selector)
+
+    def time(self) -> float:
+        """Stands still during a suspension, so no outcome depends on how quick the client is."""
+        return super().time() - self._switchboard.seconds_suspended
+
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*_Arguments], _T], *args: *_Arguments
+    ) -> asyncio.Future[_T]:
+        job = super().run_in_executor(executor, func, *args)
+        self._jobs.add(job)
+        job.add_done_callback(self._jobs.discard)
+        return job
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        # When calls time out together, code sees the first. The rest are not worth a warning.
+        if not as_tool_timeout(context.get("exception")):
+            super().default_exception_handler(context)
+
+    def cancel_tasks(self) -> None:
+        if tasks := asyncio.all_tasks(self):
+            for task in tasks:
+                task.cancel()
+            self.run_until_complete(asyncio.wait(tasks))
+
+
+def install(switchboard: Switchboard) -> None:
+    """Make the loops that code starts suspend too, even from a cell with top-level `await`."""
+    new_event_loop = partial(SuspendingLoop, switchboard)
+    vars(asyncio.events).update(new_event_loop=new_event_loop)
+    vars(asyncio).update(new_event_loop=new_event_loop, run=_nestable_run)
+
+
+_run = asyncio.run
+
+
+@wraps(_run)
+def _nestable_run(*args: Any, **kwargs: Any) -> Any:
+    if (outer := asyncio._get_running_loop()) is None:
+        return _run(*args, **kwargs)
+    if task := asyncio.current_task():
+        asyncio._leave_task(outer, task)
+    asyncio._set_running_loop(None)
+    try:
+        return _run(*args, **kwargs)
+    finally:
+        asyncio._set_running_loop(outer)
+        asyncio.set_event_loop(outer)
+        if task:
+            asyncio._enter_task(outer, task)

@@ -1,0 +1,44 @@
+"""From a bare Python process to a supervisor that serves."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+
+from ptc_runtime.protocol import Settings
+
+# Imported once, so that each interpreter is born with them. Nothing here may hold random state
+# that a fork would repeat: `random` reseeds itself, but `numpy.random`, for one, does not.
+_PRELOADED = (
+    "collections",
+    "concurrent.futures.thread",
+    "csv",
+    "dataclasses",
+    "datetime",
+    "random",
+    "statistics",
+)
+
+
+def main(settings: Settings, *, probe: bool) -> None:
+    """Serve the host until it hangs up. A probe only finds out whether that would be possible."""
+    if settings["show"] is not None:
+        from ptc_runtime.confine import confine
+
+        try:
+            confine(settings["show"], settings["disk_bytes"])
+        except OSError as error:
+            sys.exit(f"could not set up Linux namespaces: {error}")
+    if probe:
+        return
+
+    # Imported late: confinement needs none of it, and a probe should be quick.
+    from ptc_runtime.supervisor import Supervisor
+
+    for name in _PRELOADED:
+        import_module(name)
+    supervisor = Supervisor(settings)
+    gc.collect()
+    gc.freeze()  # A collection in a fork would otherwise copy every page it inherited.
+    supervisor.serve()
+    os._exit(0)

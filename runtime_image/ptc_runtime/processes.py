@@ -1,0 +1,184 @@
+"""Starting, freezing and killing the processes of a sandbox."""
+
+import os
+import resource
+import signal
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ptc_runtime import linux
+
+
+@dataclass
+class Child:
+    pid: int
+    exit_code: int | None = None  # Negative for a signal.
+
+
+class Processes(ABC):
+    """Every process of the sandbox but the supervisor."""
+
+    def __init__(self, rlimits: Mapping[str, int]) -> None:
+        self._rlimits = [_permitted(name, value) for name, value in rlimits.items()]
+        self._children: dict[int, Child] = {}
+
+    def fork(self, main: Callable[[], NoReturn], descriptors: Sequence[int]) -> Child:
+        """Run `main` in a child whose only descriptors are these, numbered from 0."""
+        if (pid := os.fork()) == 0:
+            try:
+                self._detach()
+                _renumber(descriptors)
+                self._restrict()
+                main()
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        child = self._children[pid] = Child(pid)
+        return child
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def reap(self) -> None:
+        """Collect the dead, orphans included: they count against the process limit."""
+        while self._wait(-1, os.WNOHANG):
+            pass
+
+    def kill(self, child: Child) -> None:
+        if child.exit_code is None:
+            os.kill(child.pid, signal.SIGKILL)
+            self._wait(child.pid)
+
+    @abstractmethod
+    def kill_all(self, but: Child | None = None) -> None: ...
+
+    @abstractmethod
+    def _signal(self, number: int) -> None: ...
+
+    @abstractmethod
+    def _detach(self) -> None:
+        """Leave the supervisor's process group, so that `kill 0` does not reach it."""
+
+    def _wait(self, pid: int, options: int = 0) -> bool:
+        try:
+            pid, status = os.waitpid(pid, options)
+        except ChildProcessError:
+            return False
+        if child := self._children.pop(pid, None):
+            child.exit_code = os.waitstatus_to_exitcode(status)
+        return pid != 0
+
+    def _restrict(self) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for limit, value in self._rlimits:
+            resource.setrlimit(limit, (value, value))
+        if linux.AVAILABLE:
+            linux.prctl(linux.Option.SET_DUMPABLE, 1)
+            linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)
+            # When memory runs out, the kernel must take any process before the supervisor.
+            with suppress(OSError):
+                score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+                os.write(score, b"1000")
+                os.close(score)
+
+
+class Namespace(Processes):
+    """The processes of a pid namespace, as its pid 1 sees them. None can slip away."""
+
+    def __init__(self, rlimits: Mapping[str, int]) -> None:
+        if os.getpid() != 1:  # Anywhere else, kill(-1) would reach all that the user runs.
+            sys.exit("a confined supervisor must be pid 1")
+        super().__init__(rlimits)
+
+    def kill_all(self, but: Child | None = None) -> None:
+        if but is None:
+            self._signal(signal.SIGKILL)
+            while self._wait(-1):
+                pass
+            return
+        self.freeze()
+        doomed = {int(entry.name) for entry in Path("/proc").glob("[0-9]*")} - {1, but.pid}
+        for pid in doomed:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for pid in doomed:
+            self._wait(pid)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(-1, number)
+
+    def _detach(self) -> None:
+        os.setsid()
+
+
+class Groups(Processes):
+    """Without a namespace, the best that is portable: one process group for each child."""
+
+    def __init__(self, rlimits: Mapping[str, int]) -> None:
+        super().__init__(rlimits)
+        self._groups: set[int] = set()
+        if linux.AVAILABLE:
+            linux.prctl(linux.Option.SET_CHILD_SUBREAPER, 1)
+
+    def fork(self, main: Callable[[], NoReturn], descriptors: Sequence[int]) -> Child:
+        child = super().fork(main, descriptors)
+        with suppress(OSError):  # Both sides do it, so that it holds whichever runs first.
+            os.setpgid(child.pid, child.pid)
+        self._groups.add(child.pid)
+        return child
+
+    def kill_all(self, but: Child | None = None) -> None:
+        spared = {but.pid} if but else set()
+        for group in self._groups - spared:
+            self._signal_group(group, signal.SIGKILL)
+            while self._wait(-group):
+                pass
+        self._groups &= spared
+        while strays := {*self._children, *self._adopted()} - spared:
+            for pid in strays:
+                os.kill(pid, signal.SIGKILL)
+                self._wait(pid)
+
+    def _adopted(self) -> list[int]:
+        """On Linux, a process that left its group becomes our child once its parent is dead."""
+        try:
+            return [*map(int, Path("/proc/thread-self/children").read_text().split())]
+        except OSError:
+            return []
+
+    def _signal(self, number: int) -> None:
+        for group in [*self._groups]:
+            self._signal_group(group, number)
+
+    def _signal_group(self, group: int, number: int) -> None:
+        try:
+            os.killpg(group, number)
+        except (ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.
+            self._groups.discard(group)  # Its number may be given to a stranger.
+
+    def _detach(self) -> None:
+        os.setpgid(0, 0)
+
+
+def _permitted(name: str, value: int) -> tuple[int, int]:
+    limit: int = getattr(resource, name)
+    _, ceiling = resource.getrlimit(limit)
+    return limit, value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+
+
+def _renumber(descriptors: Sequence[int]) -> None:
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number, inheritable=number < 3)
+    os.closerange(len(descriptors), 256)  # The supervisor never has more than a dozen or so.

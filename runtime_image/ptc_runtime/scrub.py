@@ -1,0 +1,119 @@
+"""Removing all that one lease left behind, once its processes are dead.
+
+Anything that can't be removed raises. The supervisor then exits, and the sandbox is destroyed.
+"""
+
+import io
+import os
+import resource
+import stat
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from ptc_runtime import linux
+
+_IPC_FOLDERS = (Path("/dev/shm"), Path("/dev/mqueue"))
+_IPC_RMID = 0
+_RLIMITS = range(16)  # All that Linux has; `resource` does not name each.
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Tainted(Exception):
+    """Code changed something that no scrub can put back."""
+
+
+class Scrubber:
+    def __init__(self, work_folders: Sequence[Path], *, confined: bool) -> None:
+        self._confined = confined
+        folders = [*work_folders, *filter(Path.is_dir, _IPC_FOLDERS if confined else ())]
+        # What is there from the start is a read-only mount that shows the interpreter.
+        self._folders = {folder: {entry.name for entry in folder.iterdir()} for folder in folders}
+        self._pristine = self._lasting_state()
+
+    def scrub(self) -> None:
+        for folder, mounts in self._folders.items():
+            wipe(folder, keep=mounts)
+        if self._confined:
+            _remove_system_v_objects()
+        if (state := self._lasting_state()) != self._pristine:
+            raise Tainted(", ".join(name for name in state if state[name] != self._pristine[name]))
+
+    def _lasting_state(self) -> dict[str, object]:
+        """What code of the same user can change, and the next interpreter would inherit."""
+        state: dict[str, object] = {
+            "niceness": os.getpriority(os.PRIO_PROCESS, 0),
+            "folder modes": [folder.stat().st_mode for folder in self._folders],
+        }
+        if linux.AVAILABLE:
+            state["rlimits"] = [resource.getrlimit(limit) for limit in _RLIMITS]
+            state["scheduling"] = os.sched_getaffinity(0), os.sched_getscheduler(0)
+        if self._confined:
+            state["folder attributes"] = [_attributes(folder) for folder in self._folders]
+            state["lingering connections"] = _lingering_connections()
+        return state
+
+
+def wipe(folder: Path, keep: Collection[str] = ()) -> None:
+    """Empty a folder, whatever the modes and the depth of what is in it.
+
+    Unlike `shutil.rmtree` this holds one descriptor, builds no path and does not recurse.
+    """
+    here = os.open(folder, _FOLDER)
+    try:
+        # For each level down to here, the folders still to remove. We are inside the last of them.
+        levels = [_unlink_files(here, keep)]
+        while levels[0]:
+            if levels[-1]:
+                os.chmod(levels[-1][-1], stat.S_IRWXU, dir_fd=here)
+                here = _move(here, levels[-1][-1])
+                levels.append(_unlink_files(here))
+            else:
+                levels.pop()
+                here = _move(here, "..")
+                os.rmdir(levels[-1].pop(), dir_fd=here)
+    finally:
+        os.close(here)
+
+
+def _unlink_files(folder: int, keep: Collection[str] = ()) -> list[str]:
+    """Remove all but the subfolders, and return their names."""
+    subfolders = []
+    for entry in [entry for entry in os.scandir(folder) if entry.name not in keep]:
+        if entry.is_dir(follow_symlinks=False):
+            subfolders.append(entry.name)
+        else:
+            os.unlink(entry.name, dir_fd=folder)
+    return subfolders
+
+
+def _move(here: int, name: str) -> int:
+    there = os.open(name, _FOLDER, dir_fd=here)
+    os.close(here)
+    return there
+
+
+def _remove_system_v_objects() -> None:
+    for kind in ("shm", "msg", "sem"):
+        for row in _read_table(f"/proc/sysvipc/{kind}").splitlines()[1:]:
+            # semctl takes a semaphore's number before the command, and the others a buffer after.
+            linux.call(f"{kind}ctl", int(row.split()[1]), _IPC_RMID, _IPC_RMID)
+
+
+def _lingering_connections() -> list[bytes]:
+    """The count of TCP sockets in TIME_WAIT, which would keep the next lease off their ports."""
+    return _read_table("/proc/net/sockstat").partition(b" tw ")[2].split()[:1]
+
+
+def _attributes(folder: Path) -> list[str]:
+    try:
+        return os.listxattr(folder)
+    except OSError:  # This filesystem has none.
+        return []
+
+
+def _read_table(path: str) -> bytes:
+    try:
+        with io.FileIO(path) as table:
+            return table.readall()
+    except FileNotFoundError:  # The kernel was built without what it lists.
+        return b""

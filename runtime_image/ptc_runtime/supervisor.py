@@ -1,0 +1,123 @@
+"""The process that the host talks to. It has one thread, and runs none of the code it is given.
+
+It reads its input at all times and exits at the end of it, which takes the sandbox along. So a
+sandbox outlives its owner by milliseconds, however the owner dies.
+"""
+
+import os
+import select
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from ptc_runtime import linux
+from ptc_runtime.files import Files, describe_problem, write_all
+from ptc_runtime.lease import Lease
+from ptc_runtime.processes import Groups, Namespace
+from ptc_runtime.protocol import Frame, FrameParser, Op, ProtocolError, Settings
+from ptc_runtime.scrub import Scrubber, wipe
+
+_FROM_HOST, _TO_HOST = 0, 1
+
+
+class Supervisor:
+    _lease: Lease
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._processes = (Namespace if settings["confined"] else Groups)(settings["rlimits"])
+        self._files = files = Files(settings["root"], settings["disk_bytes"])
+        self._scrubber = Scrubber(files.work_folders, confined=settings["confined"])
+        self._parser = FrameParser()
+        os.environ.update(
+            HOME=str(files.home), TMPDIR=str(files.temporary), INPUT_DIR=str(files.inputs)
+        )
+
+        # From inside its namespace, pid 1 gets only the signals that it has a handler for.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if linux.AVAILABLE:  # Keeps code away from our memory and descriptors.
+            linux.prctl(linux.Option.SET_DUMPABLE, 0)
+        self._child_changed = _watch_children()
+
+    def serve(self) -> None:
+        try:
+            with suppress(ConnectionError):
+                self._begin_lease(turn=0)
+                while self._step():
+                    pass
+        finally:
+            self._processes.kill_all()
+            if not self._settings["confined"]:
+                wipe(root := Path(self._settings["root"]))
+                root.rmdir()
+
+    def _step(self) -> bool:
+        """Wait for something to happen and deal with it. Return whether the host is still there."""
+        readers, writers, timeout = self._lease.interests()
+        readers += (_FROM_HOST, self._child_changed)
+        readable, _, _ = select.select(readers, writers, (), timeout)
+        if self._child_changed in readable:
+            os.read(self._child_changed, 4096)
+            self._processes.reap()
+        if _FROM_HOST in readable:
+            if not (data := os.read(_FROM_HOST, 1 << 16)):
+                return False
+            for request in self._parser.feed(data):
+                self._handle(request)
+            readable = []  # It may describe a lease or an interpreter that is no more.
+        self._lease.advance(readable)
+        return True
+
+    def _handle(self, request: Frame) -> None:
+        match request.op:
+            case Op.RESUME | Op.TIME_OUT:
+                self._lease.resume(request)
+            case Op.RUN_PYTHON:
+                self._lease.run_python(request)
+            case Op.RUN_BASH:
+                self._lease.run_bash(request)
+            case Op.ABORT:
+                self._lease.abort(request)
+            case Op.READ | Op.WRITE:
+                _send(self._transfer(request))
+            case Op.PING:
+                _send(Frame(Op.READY, request.turn))
+            case Op.SCRUB:
+                self._lease.close()
+                del self._lease  # The next interpreter is a fork, and must not find it in memory.
+                self._scrubber.scrub()
+                self._begin_lease(request.turn)
+            case _:
+                raise ProtocolError(f"{request.op.name} is not a request")
+
+    def _begin_lease(self, turn: int) -> None:
+        self._files.lay_out()
+        _send(Frame(Op.READY, turn))  # First, so that the fork overlaps with the host's work.
+        self._lease = Lease(self._settings, self._processes, self._files, _send)
+
+    def _transfer(self, request: Frame) -> Frame:
+        fields = request.fields()
+        path = fields["path"]
+        try:
+            if request.op is Op.READ:
+                return Frame.of(Op.FILE, request.turn, self._files.read(path, fields["offset"]))
+            existed = self._files.write(path, request.body, append=fields["append"])
+            return Frame.of(Op.FILE, request.turn, existed=existed)
+        except (OSError, ValueError) as error:
+            return Frame.of(Op.FILE_PROBLEM, request.turn, **describe_problem(error, path))
+
+
+def _send(frame: Frame) -> None:
+    write_all(_TO_HOST, frame.encode())
+
+
+def _watch_children() -> int:
+    """A descriptor that becomes readable when a child dies.
+
+    The end of a child's socket would not do, since the child's own children may hold it open.
+    """
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    return reader

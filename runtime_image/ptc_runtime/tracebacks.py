@@ -1,0 +1,55 @@
+"""How a cell's end is reported: as Python would, had the cell been a script."""
+
+import linecache
+import sys
+import traceback
+from types import TracebackType
+
+from ptc_runtime.calls import as_tool_timeout
+
+
+def register_source(filename: str, code: str) -> None:
+    """Let tracebacks, warnings and `inspect` quote a cell. No file: the disk may be full."""
+    # Not `splitlines`, which also breaks at characters that the compiler does not count.
+    lines = code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
+
+
+def report(error: BaseException) -> tuple[int, str]:
+    """The return code and the text on standard error that an uncaught exception gives."""
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return int(error.code or 0) % 256, ""
+        return 1, f"{error.code}\n"
+    if timeout := as_tool_timeout(error):
+        return 0, f"TimeoutError: {timeout}"
+    if isinstance(error, SyntaxError) and error.text is None and error.filename and error.lineno:
+        error.text = linecache.getline(error.filename, error.lineno) or None
+    _hide_runtime(error)
+    limit = getattr(sys, "tracebacklimit", 1000)
+    return 1, "".join(traceback.format_exception(error, limit=-limit))
+
+
+def _hide_runtime(error: BaseException) -> None:
+    pending: list[BaseException | None] = [error]
+    seen = set()
+    while pending:
+        if (current := pending.pop()) is None or id(current) in seen:
+            continue
+        seen.add(id(current))
+        current.__traceback__ = _without_runtime(current.__traceback__)
+        pending += (current.__cause__, current.__context__)
+        if isinstance(current, BaseExceptionGroup):
+            pending += current.exceptions
+
+
+def _without_runtime(entry: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while entry:
+        if entry.tb_frame.f_globals.get("__package__") != __package__:
+            kept.append(entry)
+        entry = entry.tb_next
+    rebuilt = None
+    for entry in reversed(kept):
+        rebuilt = TracebackType(rebuilt, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return rebuilt

@@ -1,0 +1,108 @@
+"""The host's end of the conversation with one supervisor, over all of its leases."""
+
+import asyncio
+from concurrent.futures import Executor
+from typing import Self, cast
+
+from ptc_runtime.protocol import MAX_BATCH_BYTES, Frame, FrameParser, Op, ProtocolError
+from ptc_sandbox.errors import SandboxLost, SandboxUnavailable
+from ptc_sandbox.launcher import Launcher, Limits, Link, parcel
+
+PATIENCE_SECONDS = 30.0
+"""How long a supervisor may take over anything, beyond the time that it allows to code."""
+
+
+class Connection(asyncio.Protocol):
+    """Reads at all times, so the sandbox never blocks on a write and its death is noticed."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self, link: Link, limits: Limits, threads: Executor) -> None:
+        self.link = link
+        self.limits = limits
+        self._threads = threads
+        self._loop = asyncio.get_running_loop()
+        self._parser = FrameParser(MAX_BATCH_BYTES + 2 * limits.output_bytes)
+        self._turn = 0
+        self._answer: asyncio.Future[Frame | SandboxLost] = self._loop.create_future()
+        self._lost: str | None = None
+        self._closed = asyncio.Event()
+
+    @classmethod
+    async def open(cls, launcher: Launcher, threads: Executor) -> Self:
+        """Start a sandbox. Never cancel this: it would leave the sandbox without an owner."""
+        loop = asyncio.get_running_loop()
+        try:
+            link = await loop.run_in_executor(threads, launcher.launch)
+        except OSError as error:
+            raise SandboxUnavailable(f"could not start a sandbox: {error}") from error
+        self = cls(link, launcher.limits, threads)
+        await loop.create_connection(lambda: self, sock=link.socket)
+        try:
+            await self._exchange(parcel(link.settings), PATIENCE_SECONDS)
+        except SandboxLost as error:
+            reason = await self.destroy() or error
+            raise SandboxUnavailable(
+                f"the {launcher.name} sandbox did not start: {reason}"
+            ) from None
+        return self
+
+    async def ask(
+        self, op: Op, body: bytes = b"", /, *, within: float = PATIENCE_SECONDS, **fields: object
+    ) -> Frame:
+        """Take a turn. An earlier one that is still open is abandoned."""
+        if self._lost:
+            raise SandboxLost(self._lost)
+        self.abandon_turn("another operation was started on the sandbox")
+        self._turn = (self._turn + 1) % 2**32
+        self._answer = self._loop.create_future()
+        return await self._exchange(Frame.of(op, self._turn, body, **fields).encode(), within)
+
+    def abandon_turn(self, reason: str) -> None:
+        if not self._answer.done():
+            self._answer.set_result(SandboxLost(reason))
+
+    def lose(self, reason: str) -> SandboxLost:
+        """Hang up, which makes a supervisor that is still alive exit."""
+        if not self._lost:
+            self._lost = reason
+            self.abandon_turn(reason)
+            self._transport.abort()
+        return SandboxLost(self._lost)
+
+    async def destroy(self) -> str:
+        """Return, once nothing is left of the sandbox, what it wrote to standard error."""
+        self.lose("the sandbox was destroyed")
+        await self._closed.wait()  # An engine won't remove a container whose output lies unread.
+        return await self._loop.run_in_executor(self._threads, self.link.destroy)
+
+    async def _exchange(self, request: bytes, within: float) -> Frame:
+        answer = self._answer
+        if not self._lost:
+            self._transport.write(request)
+        watchdog = self._loop.call_later(within, self.lose, "the sandbox stopped answering")
+        try:
+            outcome = await answer
+        finally:
+            watchdog.cancel()
+        if isinstance(outcome, SandboxLost):
+            raise outcome
+        return outcome
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for frame in self._parser.feed(self.link.unwrap(data)):
+                if frame.turn == self._turn and not self._answer.done():
+                    self._answer.set_result(frame)
+        except ProtocolError as error:
+            self.lose(f"the sandbox sent {error}")
+
+    def eof_received(self) -> None:
+        self.lose("the sandbox died, or its engine went away")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.eof_received()
+        self._closed.set()

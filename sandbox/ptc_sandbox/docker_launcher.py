@@ -1,0 +1,118 @@
+"""`docker`: the sandbox is a container, reached through the engine's attach stream alone.
+
+Nothing is mounted from the host, so the engine may be remote, or the host itself a container.
+"""
+
+import time
+from contextlib import ExitStack, suppress
+from http import HTTPStatus
+from typing import Any
+
+import docker
+from docker.errors import APIError
+from docker.types import LogConfig
+
+from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, Settings
+from ptc_sandbox.attach import Demultiplexer, plain_socket
+from ptc_sandbox.engine import ENGINE_ERRORS, Engine, explain
+from ptc_sandbox.errors import SandboxUnavailable
+from ptc_sandbox.launcher import ENVIRONMENT, Launcher, Limits, Link, bootstrap_arguments
+
+LABEL = "ptc-emulator.sandbox"
+_CPU_PERIOD = 100_000
+
+
+class DockerLauncher(Launcher):
+    name = "docker"
+
+    def __init__(self, engine: Engine, image: str, limits: Limits) -> None:
+        super().__init__(limits)
+        self.image = image
+        self._api = engine.api
+        # A volume that the image declares would be writable, and no scrub would clear it.
+        self._volumes = engine.configuration(image).get("Volumes") or {}
+
+    def launch(self) -> Link:
+        # The rlimit gives one greedy process a MemoryError. The cgroup stops many of them.
+        settings = self._settings(root="/", show=None, RLIMIT_DATA=self.limits.memory_bytes)
+        try:
+            return _ContainerLink(self._api, self._create(), settings)
+        except ENGINE_ERRORS as error:
+            reason = f"could not start a container of {self.image}: {explain(error)}"
+            raise SandboxUnavailable(reason) from error
+
+    def sweep(self, older_than: float = 300) -> None:
+        """Remove containers whose owner died before starting them. Started ones remove themselves.
+
+        A young one is left alone, since its owner may be alive and about to start it.
+        """
+        with suppress(*ENGINE_ERRORS):
+            filters = {"label": LABEL, "status": ["created", "exited", "dead"]}
+            for container in self._api.containers(all=True, filters=filters):
+                if container["Created"] < time.time() - older_than:
+                    self._api.remove_container(container["Id"], v=True)
+
+    def _create(self) -> str:
+        limits = self.limits
+        tmpfs = f"exec,mode=1777,size={limits.disk_bytes},nr_inodes={MAX_FILES}"
+        host_config = self._api.create_host_config(
+            auto_remove=True,
+            init=False,  # The supervisor must be pid 1, whatever the engine's default.
+            network_mode="none",
+            ipc_mode="private",
+            read_only=True,
+            tmpfs=dict.fromkeys(self._volumes, "ro")
+            | {f"/{folder}": tmpfs for folder in (*WORK_FOLDERS, "dev/shm")},
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            mem_limit=limits.memory_bytes,
+            memswap_limit=limits.memory_bytes,
+            pids_limit=limits.processes,
+            cpu_period=_CPU_PERIOD,
+            cpu_quota=int(limits.cpus * _CPU_PERIOD),
+            log_config=LogConfig(type="none"),  # The stream carries the user's data.
+        )
+        container = self._api.create_container(
+            self.image,
+            entrypoint=["python3"],
+            command=bootstrap_arguments(),
+            # Together these close the container's input when we detach, or die.
+            stdin_open=True,
+            detach=False,
+            user=f"{NOBODY}:{NOBODY}",
+            hostname="sandbox",
+            working_dir="/",
+            environment=ENVIRONMENT,
+            use_config_proxy=False,  # Proxy URLs may hold passwords.
+            healthcheck={"test": ["NONE"]},
+            labels={LABEL: ""},
+            host_config=host_config,
+        )
+        return str(container["Id"])
+
+
+class _ContainerLink(Link):
+    def __init__(self, api: docker.APIClient, container_id: str, settings: Settings) -> None:
+        self.container_id = container_id
+        self.settings = settings
+        self._api = api
+        self._stream = Demultiplexer()
+        with ExitStack() as undo:
+            undo.callback(self.destroy)
+            # Attached first, so that no output is lost or lands in the HTTP client's buffer.
+            streams: dict[str, Any] = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            self.socket = undo.enter_context(plain_socket(api.attach_socket(container_id, streams)))
+            api.start(container_id)
+            undo.pop_all()
+
+    def unwrap(self, data: bytes) -> bytes:
+        return self._stream.feed(data)
+
+    def destroy(self) -> str:
+        with suppress(*ENGINE_ERRORS):  # It has gone already, or the engine has.
+            try:
+                self._api.remove_container(self.container_id, force=True, v=True)
+            except APIError as error:
+                if error.status_code == HTTPStatus.CONFLICT:  # It is removing itself.
+                    self._api.wait(self.container_id, timeout=10, condition="removed")
+        return self._stream.stderr.decode(errors="replace").strip()

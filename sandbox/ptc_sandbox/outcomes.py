@@ -1,0 +1,110 @@
+"""What an execution comes to, and the checks that stand between a sandbox's word and the caller."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from ptc_runtime.protocol import Frame, ProtocolError, check_input
+from ptc_sandbox.errors import FileProblem, FileProblemKind
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a stub. `name` is the tool's own, and `input` is strictly valid JSON."""
+
+    id: int
+    name: str
+    input: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Suspended:
+    """The code waits for these calls, given in the order it made them. Never empty."""
+
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    """A regular file directly in `$OUTPUT_DIR`. Show `name`, and pass `path` to `read_file`."""
+
+    name: str
+    path: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`timed_out` says that the execution was killed for running past `Limits.cell_seconds`."""
+
+    stdout: str
+    stderr: str
+    return_code: int
+    files: tuple[OutputFile, ...] = ()
+    timed_out: bool = False
+
+
+def parse_suspended(frame: Frame, tools: Container[str]) -> Suspended:
+    entries = frame.fields().get("calls")
+    if not isinstance(entries, list) or not entries:
+        raise ProtocolError("a suspension without calls")
+    calls = tuple(_parse_call(entry, tools) for entry in entries)
+    if len({call.id for call in calls}) != len(calls):
+        raise ProtocolError("two calls with one id")
+    return Suspended(calls)
+
+
+def _parse_call(entry: object, tools: Container[str]) -> Call:
+    match entry:
+        case [int(call_id), str(name), dict(arguments)] if name in tools:
+            try:
+                check_input(call_id)
+                check_input(arguments)
+            except ValueError as error:
+                raise ProtocolError("a call whose input is not valid JSON") from error
+            return Call(call_id, name, arguments)
+    raise ProtocolError("a call of something that is not a stub")
+
+
+def parse_finished(frame: Frame) -> Finished:
+    match frame.fields():
+        case {
+            "stdout_bytes": int(split),
+            "return_code": int(return_code),
+            "timed_out": bool(timed_out),
+            "output_folder": str(folder),
+            "files": list(files),
+        } if 0 <= return_code < 256:
+            return Finished(
+                stdout=frame.body[:split].decode(errors="replace"),
+                stderr=frame.body[split:].decode(errors="replace"),
+                return_code=int(return_code),
+                files=tuple(_parse_file(entry, folder) for entry in files),
+                timed_out=timed_out,
+            )
+    raise ProtocolError("a malformed result")
+
+
+def _parse_file(entry: object, folder: str) -> OutputFile:
+    match entry:
+        case [str(name), int(size)] if _is_file_name(name) and 0 <= size < 2**63:
+            return OutputFile(_printable(name), f"{folder}/{name}", size)
+    raise ProtocolError("a malformed output file")
+
+
+def parse_file_problem(frame: Frame) -> FileProblem:
+    match frame.fields():
+        case {"kind": kind, "reason": str(reason)} if kind in get_args(FileProblemKind):
+            return FileProblem(kind, _printable(reason))
+    raise ProtocolError("a malformed file problem")
+
+
+def _is_file_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+
+
+def _printable(text: str) -> str:
+    """Replace control characters, and the surrogates that stand for bytes that are not UTF-8."""
+    return "".join(
+        "\ufffd" if letter < " " or "\ud800" <= letter <= "\udfff" else letter for letter in text
+    )

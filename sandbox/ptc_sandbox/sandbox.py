@@ -1,0 +1,146 @@
+"""One lease of a sandbox."""
+
+import json
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError
+from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
+from ptc_sandbox.errors import FileProblem, SandboxLost
+from ptc_sandbox.outcomes import (
+    Finished,
+    Suspended,
+    parse_file_problem,
+    parse_finished,
+    parse_suspended,
+)
+from ptc_sandbox.stubs import Stub, by_identifier
+
+_RELEASED = "the sandbox was released"
+
+
+class Sandbox:
+    """Files and variables that last from `Pool.lease` to `Pool.release`.
+
+    Use it for one operation at a time. Each may raise `SandboxLost`, and each may be cancelled: an
+    execution that is left running or suspended is killed when the next one starts.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._leased: Connection | None = connection
+        self._tools: frozenset[str] = frozenset()
+        self._suspended = False
+
+    async def run_python(
+        self, code: str, *, cell_id: str, stubs: Sequence[Stub] = (), keep_variables: bool = True
+    ) -> Suspended | Finished:
+        """Run a cell until it ends or has nothing to do but wait for tools.
+
+        Without `keep_variables` it gets a fresh interpreter, but the same files.
+        """
+        self._tools = frozenset(stub.name for stub in stubs)
+        cell = Cell(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
+        body = json.dumps(cell).encode()
+        return await self._outcome(await self._run(Op.RUN_PYTHON, body, fresh=not keep_variables))
+
+    async def resume(self, results: Mapping[int, str]) -> Suspended | Finished:
+        """Answer calls by their ids. Those left out keep waiting."""
+        self._require_suspended()
+        return await self._outcome(await self._run(Op.RESUME, results=[*results.items()]))
+
+    async def time_out(self, after_seconds: float) -> Finished:
+        """Make the waiting calls, and any later ones of this cell, raise `TimeoutError`."""
+        self._require_suspended()
+        return await self._finished(await self._run(Op.TIME_OUT, seconds=after_seconds))
+
+    async def run_bash(self, command: str) -> Finished:
+        return await self._finished(await self._run(Op.RUN_BASH, command=command))
+
+    async def write_file(self, path: str, chunks: Iterable[bytes]) -> bool:
+        """Create or replace a file, and the folders above it. Return whether it existed."""
+        blocks = _blocks(chunks)
+        _, existed = await self._transfer(Op.WRITE, next(blocks), path=path, append=False)
+        for block in blocks:
+            await self._transfer(Op.WRITE, block, path=path, append=True)
+        return existed
+
+    async def read_file(self, path: str) -> AsyncIterator[bytes]:
+        """Yield a regular file in chunks, fetching each only when it is asked for."""
+        for offset in range(0, self._connection.limits.disk_bytes + 1, CHUNK_BYTES):
+            chunk, _ = await self._transfer(Op.READ, path=path, offset=offset)
+            if chunk:
+                yield chunk
+            if len(chunk) != CHUNK_BYTES:
+                return
+        raise FileProblem("too_large", f"File too large: {path}")
+
+    async def put_input(self, filename: str, chunks: Iterable[bytes]) -> None:
+        """Put a file in `$INPUT_DIR`. Any folders in `filename` are dropped."""
+        await self.write_file(f"$INPUT_DIR/{PurePosixPath(filename).name}", chunks)
+
+    def _end_lease(self) -> Connection | None:
+        """For the pool. From here on this object can't reach the sandbox."""
+        connection, self._leased = self._leased, None
+        if connection:
+            connection.abandon_turn(_RELEASED)
+        return connection
+
+    @property
+    def _connection(self) -> Connection:
+        if self._leased is None:
+            raise SandboxLost(_RELEASED)
+        return self._leased
+
+    def _require_suspended(self) -> None:
+        if self._leased and not self._suspended:
+            raise RuntimeError("no cell is suspended")
+
+    async def _run(self, op: Op, body: bytes = b"", /, **fields: object) -> Frame:
+        self._suspended = False
+        within = self._connection.limits.cell_seconds + PATIENCE_SECONDS
+        return await self._connection.ask(op, body, within=within, **fields)
+
+    async def _outcome(self, answer: Frame) -> Suspended | Finished:
+        if answer.op is not Op.SUSPENDED:
+            return await self._finished(answer)
+        try:
+            outcome = parse_suspended(answer, self._tools)
+        except ProtocolError as error:
+            return await self._finished(await self._abort(error))
+        self._suspended = True
+        return outcome
+
+    async def _finished(self, answer: Frame) -> Finished:
+        if answer.op is Op.SUSPENDED:
+            answer = await self._abort("a call after the timeout")
+        try:
+            return parse_finished(answer)
+        except ProtocolError as error:
+            raise self._connection.lose(f"the sandbox sent {error}") from error
+
+    async def _abort(self, offence: object) -> Frame:
+        """Suspensions come from the interpreter, so code can forge them. It harms only itself."""
+        reason = f"Killed: the code wrote to the sandbox's channel ({offence})."
+        return await self._run(Op.ABORT, reason=reason)
+
+    async def _transfer(self, op: Op, body: bytes = b"", /, **fields: object) -> tuple[bytes, bool]:
+        answer = await self._connection.ask(op, body, within=PATIENCE_SECONDS, **fields)
+        try:
+            if answer.op is not Op.FILE:
+                raise parse_file_problem(answer)
+            return answer.body, answer.fields().get("existed") is True
+        except ProtocolError as error:
+            raise self._connection.lose(f"the sandbox sent {error}") from error
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Regroup chunks of any size into full blocks and a last one, which may be empty."""
+    block = bytearray()
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while len(block) + len(rest) > CHUNK_BYTES:
+            room = CHUNK_BYTES - len(block)
+            yield b"".join((block, rest[:room]))
+            block, rest = bytearray(), rest[room:]
+        block += rest
+    yield bytes(block)
