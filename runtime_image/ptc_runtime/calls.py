@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ptc_runtime.channel import InterpreterEnd
-from ptc_runtime.protocol import MAX_BATCH_BYTES, Op
+from ptc_runtime.protocol import MAX_BATCH_BYTES, Op, unpack_results
 
 MAX_HOLD_SECONDS = 0.25
 """How long calls wait for a loop that never goes idle."""
@@ -80,13 +80,13 @@ class Switchboard:
                     if not self._waiting:
                         self._cancel_backstops()
 
-    def suspend(self) -> None:
-        """Hand the waiting calls to the host, and block until it answers some of them."""
+    def suspend(self) -> bool:
+        """If calls are waiting, hand them to the host and block until it answers some."""
         with self._lock:
             self._cancel_backstops()
             batch = [call.encoded for call in self._waiting.values() if not call.result.done()]
             if not batch or os.getpid() != self._pid:
-                return
+                return False
             started = time.monotonic()
             self._channel.answer(Op.SUSPENDED, _BATCH % b",".join(batch))
             request = self._channel.receive()
@@ -97,10 +97,11 @@ class Switchboard:
                 for call_id, call in [*self._waiting.items()]:
                     self._settle(call_id, _timeout(call.tool, seconds))
             else:
-                for call_id, text in request.fields()["results"]:
+                for call_id, text in unpack_results(request):
                     self._settle(call_id, text)
             if self._waiting:
                 self._arm_backstop(asyncio.get_running_loop())
+            return True
 
     def _settle(self, call_id: int, outcome: str | Exception) -> None:
         if (call := self._forget(call_id)) is None:

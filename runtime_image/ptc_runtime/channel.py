@@ -1,6 +1,7 @@
 """The two ends of the socket between the supervisor and an interpreter."""
 
 import os
+import select
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -47,6 +48,10 @@ class InterpreterEnd:
         self._descriptor = descriptor
         self._parser = FrameParser()
         self._turn = 0
+
+    def has_request(self) -> bool:
+        readable, _, _ = select.select([self._descriptor], [], [], 0)
+        return bool(readable)
 
     def receive(self) -> Frame:
         while data := os.read(self._descriptor, _READ_BYTES):

@@ -53,6 +53,8 @@ def confine(show: list[str], disk_bytes: int) -> None:
     _raise_loopback()
     _drop_privileges(leave_root)
     linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)  # Last: a change of user clears it.
+    if not os.access(re.__file__, os.R_OK):
+        raise OSError(f"an unprivileged user can't read the Python in {sys.base_prefix}")
     sys.path[:] = [entry for entry in sys.path if os.access(entry or ".", os.F_OK)]
 
 

@@ -24,9 +24,9 @@ class _SuspendingSelector(selectors.DefaultSelector):
         # the batch. Timers are not waited for, or `wait_for` would expire before its call is sent.
         if timeout == 0 or self.jobs or not self._switchboard.has_calls:
             return super().select(timeout)
-        if not (events := super().select(0)):
-            self._switchboard.suspend()
-        return events
+        if (events := super().select(0)) or self._switchboard.suspend():
+            return events
+        return super().select(timeout)
 
 
 class SuspendingLoop(asyncio.SelectorEventLoop):

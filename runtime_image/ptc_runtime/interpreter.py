@@ -11,7 +11,7 @@ import sys
 from collections.abc import Awaitable
 from contextlib import suppress
 from types import ModuleType
-from typing import NoReturn, TextIO
+from typing import IO, NoReturn
 
 from ptc_runtime import event_loop, tracebacks
 from ptc_runtime.calls import Switchboard
@@ -21,6 +21,7 @@ from ptc_runtime.protocol import Cell, Op
 from ptc_runtime.stubs import Stubs
 
 _CHANNEL = 3
+_REHEARSAL = Cell(code="await __import__('asyncio').sleep(0)", filename="<rehearsal>", stubs={})
 
 
 def serve() -> NoReturn:
@@ -29,6 +30,9 @@ def serve() -> NoReturn:
     pid = os.getpid()
     channel = InterpreterEnd(_CHANNEL)
     interpreter = Interpreter(channel)
+    if not channel.has_request():
+        # A fork pays for each page that it first touches. Better now than during the first cell.
+        interpreter.run(_REHEARSAL)
     while True:
         request = channel.receive()
         os.environ["OUTPUT_DIR"] = request.fields()["output_folder"]
@@ -52,7 +56,6 @@ class Interpreter:
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
-        self._used = False
 
     def run(self, cell: Cell) -> int:
         self._prepare(cell)
@@ -64,10 +67,8 @@ class Interpreter:
         return return_code
 
     def _prepare(self, cell: Cell) -> None:
-        if self._used:
-            self._streams.restore()
-            importlib.invalidate_caches()  # A command may have written a module since.
-        self._used = True
+        self._streams.restore()
+        importlib.invalidate_caches()  # A command may have written a module since the last cell.
         if self._loop.is_closed():
             self._loop = event_loop.SuspendingLoop(self._switchboard)
         asyncio.set_event_loop(self._loop)
@@ -105,13 +106,15 @@ class _StandardStreams:
 
     def __init__(self) -> None:
         self._spares = {number: os.dup(number) for number in (0, 1, 2)}
-        self._open()
 
     def restore(self) -> None:
         for number, spare in self._spares.items():
             with suppress(OSError):
                 os.dup2(spare, number)
-        self._open()
+        with suppress(OSError):
+            stdin, stdout, stderr = _open(0, "r"), _open(1, "w"), _open(2, "w", "backslashreplace")
+            vars(sys).update(stdin=stdin, stdout=stdout, stderr=stderr)
+            vars(sys).update(__stdin__=stdin, __stdout__=stdout, __stderr__=stderr)
 
     def finish(self, complaint: str) -> None:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
@@ -122,17 +125,7 @@ class _StandardStreams:
                 write_all(descriptor, complaint.encode(errors="backslashreplace"))
                 break
 
-    def _open(self) -> None:
-        with suppress(OSError):
-            for name, stream in (
-                ("stdin", _text_stream(0, "r", "strict")),
-                ("stdout", _text_stream(1, "w", "strict")),
-                ("stderr", _text_stream(2, "w", "backslashreplace")),
-            ):
-                setattr(sys, name, stream)
-                setattr(sys, f"__{name}__", stream)
 
-
-def _text_stream(descriptor: int, mode: str, errors: str) -> TextIO:
+def _open(descriptor: int, mode: str, errors: str = "strict") -> IO[str]:
     # Buffered by line: output keeps its order with that of subprocesses, and survives a crash.
-    return open(descriptor, mode, 1, "utf-8", errors, closefd=False)  # type: ignore[return-value]
+    return open(descriptor, mode, buffering=1, encoding="utf-8", errors=errors, closefd=False)

@@ -4,10 +4,10 @@ The host asks and the sandbox answers: one frame each way, a *turn*. An answer r
 request's turn number, so the host may abandon a turn at any time and ignore what comes of it.
 
     request      fields                  body              answer
-    START        (sent by `bootstrap`)                     READY
+    (the parcel that `bootstrap` reads, as turn 0)         READY
     PING, SCRUB                                            READY
     RUN_PYTHON   fresh                   a `Cell`          SUSPENDED or FINISHED
-    RESUME       results                                   SUSPENDED or FINISHED
+    RESUME       sizes                   the results       SUSPENDED or FINISHED
     TIME_OUT     seconds                                   FINISHED
     ABORT        reason                                    FINISHED
     RUN_BASH     command                                   FINISHED
@@ -20,14 +20,14 @@ The supervisor and the interpreter use the same frames for the turns that concer
 import json
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum, auto
 from typing import Any, NamedTuple, Self, TypedDict
 
 CHUNK_BYTES = 1 << 20
 """The most that one READ or WRITE carries. A shorter answer to READ ends the file."""
 
-MAX_BATCH_BYTES = 64 << 20
+MAX_BATCH_BYTES = 32 << 20
 """The most that the calls of one suspension may take up as JSON."""
 
 MAX_INPUT_DEPTH = 100
@@ -143,6 +143,19 @@ class FrameParser:
             head, body = bytes(view[_HEADER.size : body_start]), bytes(view[body_start:end])
         del buffer[:end]
         return Frame(op, turn, head, body)
+
+
+def pack_results(results: Mapping[int, str]) -> tuple[list[tuple[int, int]], bytes]:
+    """Each result's id and size, and their bytes end to end. Large ones are slow as JSON."""
+    encoded = {call_id: text.encode(errors="surrogatepass") for call_id, text in results.items()}
+    return [(call_id, len(data)) for call_id, data in encoded.items()], b"".join(encoded.values())
+
+
+def unpack_results(resume: Frame) -> Iterator[tuple[int, str]]:
+    start = 0
+    for call_id, size in resume.fields()["sizes"]:
+        yield call_id, resume.body[start : start + size].decode(errors="surrogatepass")
+        start += size
 
 
 def check_input(value: object, depth: int = 0) -> None:

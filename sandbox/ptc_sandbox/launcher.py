@@ -29,7 +29,7 @@ class Limits:
     memory_bytes: int = 4 << 30
     processes: int = 256
     """Threads count."""
-    disk_bytes: int = 1 << 30
+    disk_bytes: int = 512 << 20
     """For each work folder, and so for any one file."""
     output_bytes: int = 16 << 20
     """For each of stdout and stderr, in one execution."""

@@ -1,10 +1,11 @@
 """One lease of a sandbox."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError
+from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
 from ptc_sandbox.errors import FileProblem, SandboxLost
 from ptc_sandbox.outcomes import (
@@ -17,6 +18,7 @@ from ptc_sandbox.outcomes import (
 from ptc_sandbox.stubs import Stub, by_identifier
 
 _RELEASED = "the sandbox was released"
+_PARSED_ON_THE_LOOP = 1 << 18  # Bytes of calls. Checking more would keep other work waiting.
 
 
 class Sandbox:
@@ -46,7 +48,8 @@ class Sandbox:
     async def resume(self, results: Mapping[int, str]) -> Suspended | Finished:
         """Answer calls by their ids. Those left out keep waiting."""
         self._require_suspended()
-        return await self._outcome(await self._run(Op.RESUME, results=[*results.items()]))
+        sizes, body = pack_results(results)
+        return await self._outcome(await self._run(Op.RESUME, body, sizes=sizes))
 
     async def time_out(self, after_seconds: float) -> Finished:
         """Make the waiting calls, and any later ones of this cell, raise `TimeoutError`."""
@@ -104,7 +107,10 @@ class Sandbox:
         if answer.op is not Op.SUSPENDED:
             return await self._finished(answer)
         try:
-            outcome = parse_suspended(answer, self._tools)
+            if len(answer.head) > _PARSED_ON_THE_LOOP:
+                outcome = await asyncio.to_thread(parse_suspended, answer, self._tools)
+            else:
+                outcome = parse_suspended(answer, self._tools)
         except ProtocolError as error:
             return await self._finished(await self._abort(error))
         self._suspended = True

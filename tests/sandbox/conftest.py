@@ -1,0 +1,42 @@
+import pytest
+
+from ptc_sandbox import Pool
+from tests.sandbox.support import Recording, launcher_for
+
+
+def pytest_generate_tests(metafunc):
+    """A test runs on every launcher, unless `on` names some."""
+    named = {mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")}
+    if "kind" in metafunc.fixturenames and "kind" not in named:
+        metafunc.parametrize("kind", ["local", "docker", "unconfined"], scope="module")
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture(scope="module")
+async def shared_pool(kind):
+    async with Pool(launcher_for(kind)) as pool:
+        yield pool
+
+
+@pytest.fixture
+async def sandbox(shared_pool):
+    """Reused from test to test, so each one also checks the scrub after the one before."""
+    sandbox = await shared_pool.lease()
+    yield sandbox
+    shared_pool.release(sandbox)
+
+
+@pytest.fixture
+def launcher(kind):
+    return Recording(launcher_for(kind))
+
+
+@pytest.fixture
+async def pool(launcher):
+    async with Pool(launcher) as pool:
+        yield pool
+    assert not launcher.survivors()

@@ -1,0 +1,159 @@
+"""Choosing a sandbox, and the images that `docker` uses."""
+
+import io
+import subprocess
+import sys
+import uuid
+from importlib import resources
+
+import pytest
+
+from ptc_sandbox import (
+    Pool,
+    SandboxUnavailable,
+    build_runtime_image,
+    choose_launcher,
+    missing_library_advice,
+)
+from tests.sandbox.support import IMAGE, docker_api, launcher_for, printed, run
+
+
+@pytest.fixture
+def no_engine(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+
+
+@pytest.fixture
+def derive_image():
+    """Build an image from the tests' own, with a few more instructions."""
+    base, tags = launcher_for("docker").image, []
+
+    def derive(instructions):
+        tags.append(tag := f"ptc-emulator-test:{uuid.uuid4()}")
+        dockerfile = io.BytesIO(f"FROM {base}\n{instructions}".encode())
+        events = [*docker_api().build(fileobj=dockerfile, tag=tag, forcerm=True, decode=True)]
+        assert "error" not in events[-1]
+        return tag
+
+    yield derive
+    for tag in tags:
+        docker_api().remove_image(tag)
+
+
+def test_auto_prefers_docker():
+    image = launcher_for("docker").image
+    choice = choose_launcher("auto", image=IMAGE)
+
+    assert choice.launcher.name == "docker"
+    assert image in choice.reason
+
+
+def test_the_runtime_image_is_used_once_it_is_built(derive_image, monkeypatch):
+    plain, built = launcher_for("docker").image, derive_image("LABEL built=yes")
+    monkeypatch.setattr("ptc_sandbox.choice.BASE_IMAGE", plain)
+
+    monkeypatch.setattr("ptc_sandbox.choice.RUNTIME_IMAGE", f"{built}-not-yet")
+    before = choose_launcher("auto")
+    monkeypatch.setattr("ptc_sandbox.choice.RUNTIME_IMAGE", built)
+    after = choose_launcher("auto")
+
+    assert (before.launcher.image, after.launcher.image) == (plain, built)
+    assert ["image build" in line for line in before.advice] == [True]
+    assert not after.advice
+
+
+def test_auto_falls_back_to_local_and_says_why(no_engine):
+    launcher_for("local")
+    choice = choose_launcher("auto")
+
+    assert choice.launcher.name == "local"
+    assert choice.reason.startswith("no Docker engine answers")
+    assert "Docker" in choice.advice[0]
+
+
+def test_a_sandbox_asked_for_by_name_never_falls_back(no_engine):
+    with pytest.raises(SandboxUnavailable, match="`docker` sandbox can't be used: no Docker"):
+        choose_launcher("docker")
+
+
+def test_an_image_that_the_engine_refuses_is_reported():
+    launcher_for("docker")
+    with pytest.raises(SandboxUnavailable, match="invalid reference format"):
+        choose_launcher("docker", image="not/A/Valid/Name")
+
+
+@pytest.mark.anyio
+async def test_with_neither_auto_names_the_choices_and_never_goes_unconfined():
+    """The `local` sandbox is such a place: it has no engine, and forbids user namespaces."""
+    code = """
+        import subprocess
+        subprocess.run(["python3", "-c", "import ptc_sandbox; ptc_sandbox.choose_launcher()"])
+    """
+    async with Pool(launcher_for("local")) as pool:
+        sandbox = await pool.lease()
+        for package in ("ptc_runtime", "ptc_sandbox"):
+            for file in resources.files(package).iterdir():
+                if file.name.endswith(".py"):
+                    await sandbox.write_file(f"{package}/{file.name}", [file.read_bytes()])
+        message = (await run(sandbox, code)).stderr.splitlines()[-1]
+
+    assert "SandboxUnavailable: The `docker` sandbox can't be used: no Docker engine" in message
+    assert "`local` sandbox can't be used: could not set up Linux namespaces" in message
+    assert "`--sandbox unconfined`" in message
+
+
+def test_the_docker_sdk_is_imported_only_when_it_is_needed():
+    code = "import sys, ptc_sandbox as s; s.choose_launcher('unconfined'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    assert "docker" not in modules
+    assert {name for name in modules if "ptc_runtime." in name} == {"ptc_runtime.protocol"}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("PATH=/nowhere", "python3.* not found"), ("PYTHONHOME=/no", "encodings")],
+)
+async def test_an_image_without_a_working_python_is_explained(derive_image, setting, cause):
+    launcher = choose_launcher("docker", image=derive_image(f"ENV {setting}")).launcher
+    async with Pool(launcher) as pool:
+        with pytest.raises(SandboxUnavailable, match=cause):
+            await pool.lease()
+
+    assert not docker_api().containers(all=True, filters={"ancestor": launcher.image})
+
+
+@pytest.mark.anyio
+async def test_an_images_own_user_entrypoint_and_volumes_count_for_nothing(derive_image):
+    image = derive_image('RUN mkdir -m 777 /data\nVOLUME /data\nUSER root\nENTRYPOINT ["false"]')
+    async with Pool(choose_launcher("docker", image=image).launcher) as pool:
+        code = "import os; print(os.getuid() > 0, os.access('/data', os.W_OK))"
+        assert await printed(await pool.lease(), code) == "True False"
+
+
+def test_a_build_reports_its_progress_and_its_failure(derive_image):
+    # Without a shell to be found, the first instruction fails before it can download anything.
+    base, lines = derive_image('SHELL ["/nowhere"]'), []
+
+    with pytest.raises(SandboxUnavailable, match=r"could not build .*nowhere"):
+        build_runtime_image(base_image=base, network="none", progress=lines.append)
+
+    assert any("apt-get install" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("module", "launcher_name", "remedy"),
+    [
+        ("pandas", "docker", "ptc-emulator image build"),
+        ("sklearn", "local", 'pip install ".[data]"'),
+        ("docx", "unconfined", "pip install python-docx"),
+        ("requests", "docker", None),
+        ("pandas.no_such_part", "local", None),
+    ],
+)
+def test_advice_is_for_documented_libraries_only(module, launcher_name, remedy):
+    stderr = f"Traceback ...\nModuleNotFoundError: No module named '{module}'\n"
+    advice = missing_library_advice(stderr, launcher_name)
+
+    assert remedy in advice if remedy else advice is None
