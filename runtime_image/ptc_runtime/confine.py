@@ -1,6 +1,5 @@
 """The `local` sandbox's walls: Linux namespaces, made without privileges or helper programs."""
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -11,11 +10,18 @@ import sys
 from _socket import AF_INET, SOCK_DGRAM, sethostname, socket  # `socket` is slow to import.
 from pathlib import Path
 
-from ptc_runtime import linux
+from ptc_runtime import linux, seccomp
 from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS
 
-# CLONE_NEWNS, NEWCGROUP, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET
-_NAMESPACES = 0x20000 | 0x2000000 | 0x4000000 | 0x8000000 | 0x10000000 | 0x20000000 | 0x40000000
+_NAMESPACES = {  # CLONE_NEW*
+    "mount": 1 << 17,
+    "cgroup": 1 << 25,
+    "uts": 1 << 26,
+    "ipc": 1 << 27,
+    "user": 1 << 28,
+    "pid": 1 << 29,
+    "network": 1 << 30,
+}
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _REMOUNT = 1, 2, 4, 8, 32
 _BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _DETACH = 2
@@ -33,8 +39,6 @@ _FILES = {
     "etc/group": f"nogroup:x:{NOBODY}:\n",
     "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
-# machine: (its AUDIT_ARCH, the numbers of add_key, request_key and keyctl)
-_KEYRING_CALLS = {"x86_64": (0xC000003E, (248, 249, 250)), "aarch64": (0xC00000B7, (217, 218, 219))}
 
 
 def confine(show: list[str], disk_bytes: int) -> None:
@@ -88,7 +92,7 @@ def _enter_namespaces(leave_root: bool) -> None:
             os._exit(error.errno or errno.EPERM)
         os._exit(0)
     try:
-        linux.call("unshare", _NAMESPACES)
+        linux.call("unshare", sum(_NAMESPACES.values()))
         os.write(go, b"!")
     finally:
         os.close(go)
@@ -179,27 +183,4 @@ def _drop_privileges(leave_root: bool) -> None:
     version_3, no_capabilities = 0x20080522, bytes(24)
     linux.call("capset", struct.pack("Ii", version_3, 0), no_capabilities)
     linux.prctl(linux.Option.SET_NO_NEW_PRIVS, 1)
-    _deny_keyrings()
-
-
-def _deny_keyrings() -> None:
-    """No namespace hides the user's session keyring, so a seccomp filter refuses the calls."""
-    if (known := _KEYRING_CALLS.get(os.uname().machine)) is None or sys.maxsize < 2**32:
-        return
-    architecture, calls = known
-    load, if_equal, if_at_least, give = 0x20, 0x15, 0x35, 0x06
-    allow, deny, x32_calls, filter_mode = 0x7FFF0000, 0x50000 | errno.EPERM, 0x40000000, 2
-    program = [  # (instruction, how many to skip if true, and if false, operand)
-        (load, 0, 0, 4),
-        (if_equal, 0, 6, architecture),
-        (load, 0, 0, 0),
-        (if_at_least, 4, 0, x32_calls),
-        (if_equal, 3, 0, calls[0]),
-        (if_equal, 2, 0, calls[1]),
-        (if_equal, 1, 0, calls[2]),
-        (give, 0, 0, allow),
-        (give, 0, 0, deny),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    linux.prctl(linux.Option.SET_SECCOMP, filter_mode, header)
+    seccomp.install_filter()

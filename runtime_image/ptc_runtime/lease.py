@@ -15,6 +15,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
@@ -210,18 +211,16 @@ class Lease:
     # Children
 
     def _fork_interpreter(self) -> _Interpreter:
-        ours, theirs = socket.socketpair()
-        ours_descriptor, theirs_descriptor = ours.detach(), theirs.detach()
-        process = self._fork(interpreter.serve, theirs_descriptor)
-        os.close(theirs_descriptor)
-        return _Interpreter(process, SupervisorEnd(ours_descriptor))
+        ours, theirs = (end.detach() for end in socket.socketpair())
+        process = self._fork(interpreter.serve, theirs)
+        os.close(theirs)
+        return _Interpreter(process, SupervisorEnd(ours))
 
     def _fork(self, main: Callable[[], NoReturn], *extra: int) -> Child:
         def start() -> NoReturn:
-            try:
+            with suppress(OSError):  # Earlier code may have locked it.
                 os.chdir(self._files.home)
-            finally:
-                main()
+            main()
 
         descriptors = (self._null, self._stdout.writer, self._stderr.writer, *extra)
         try:

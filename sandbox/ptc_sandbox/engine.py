@@ -26,6 +26,8 @@ class Engine:
             raise SandboxUnavailable(f"no Docker engine answers ({explain(error)})") from error
         self.api = self._client.api
         self.api.timeout = _REQUEST_SECONDS
+        # The SDK pools connections by URL, so it would keep idle ones for containers long gone.
+        self.api.headers["Connection"] = "close"
 
     def configuration(self, image: str) -> dict[str, Any]:
         return self._client.images.get(image).attrs.get("Config") or {}

@@ -1,11 +1,15 @@
 """What an execution comes to, and the checks that stand between a sandbox's word and the caller."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from ptc_runtime.protocol import Frame, ProtocolError, check_input
 from ptc_sandbox.errors import FileProblem, FileProblemKind
+
+# Control characters, and the surrogates that stand for bytes that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,4 @@ def _is_file_name(name: str) -> bool:
 
 
 def _printable(text: str) -> str:
-    """Replace control characters, and the surrogates that stand for bytes that are not UTF-8."""
-    return "".join(
-        "\ufffd" if letter < " " or "\ud800" <= letter <= "\udfff" else letter for letter in text
-    )
+    return _UNPRINTABLE.sub("\ufffd", text)

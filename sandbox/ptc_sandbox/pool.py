@@ -35,7 +35,7 @@ class Pool:
         self._max_live = max_live
         self._max_spares = max_spares
         self._leased: set[Sandbox] = set()
-        self._spares: list[Connection] = []
+        self._spares: deque[Connection] = deque()
         self._returning: set[Connection] = set()  # Being scrubbed or pinged.
         self._starting = 0
         self._waiters: deque[asyncio.Future[Sandbox]] = deque()
@@ -126,7 +126,8 @@ class Pool:
         self._spawn(start())
 
     def _ping_spare(self) -> None:
-        self._recall(self._spares.pop(), Op.PING, _PING_SECONDS)
+        # The oldest has had the most time to warm up its interpreter.
+        self._recall(self._spares.popleft(), Op.PING, _PING_SECONDS)
 
     def _recall(self, connection: Connection, op: Op, within: float) -> None:
         async def recall() -> None:

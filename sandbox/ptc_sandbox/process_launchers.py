@@ -38,7 +38,7 @@ _SYSTEM_FILES = (
 class LocalLauncher(Launcher):
     name = "local"
 
-    def launch(self) -> Link:
+    def launch(self) -> "_ProcessLink":
         if sys.platform != "linux":
             raise SandboxUnavailable("it needs Linux")
         rlimits = {"RLIMIT_DATA": self.limits.memory_bytes}
@@ -53,7 +53,6 @@ class LocalLauncher(Launcher):
         link = self.launch()
         with link.socket, suppress(OSError):
             link.socket.sendall(parcel(link.settings, probe=True))
-        assert isinstance(link, _ProcessLink)
         complaint = link.destroy()
         if link.process.returncode != 0:
             raise SandboxUnavailable(complaint or "it did not start")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from importlib import resources
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +101,17 @@ async def test_with_neither_auto_names_the_choices_and_never_goes_unconfined():
     assert "SandboxUnavailable: The `docker` sandbox can't be used: no Docker engine" in message
     assert "`local` sandbox can't be used: could not set up Linux namespaces" in message
     assert "`--sandbox unconfined`" in message
+
+
+def test_the_manuals_example_prints_what_it_says():
+    manual = (Path(__file__).parents[2] / "docs/sandboxes.md").read_text()
+    example = manual.split("```python\n")[-1].split("```")[0].replace('"auto"', '"unconfined"')
+
+    command = [sys.executable, "-X", "dev", "-c", example]
+    result = subprocess.run(command, capture_output=True, text=True)
+
+    assert result.stderr == ""
+    assert f"# {result.stdout.strip()}\n" in example
 
 
 def test_the_docker_sdk_is_imported_only_when_it_is_needed():

@@ -70,6 +70,12 @@ async def test_kernel_keyrings_are_refused(sandbox):
     assert await printed(sandbox, code) == "-1"
 
 
+@on("local")
+async def test_sockets_that_no_namespace_covers_are_refused(sandbox):
+    finished = await run(sandbox, "import socket; socket.socket(socket.AF_VSOCK)")
+    assert "PermissionError" in finished.stderr
+
+
 @confined
 async def test_the_only_network_is_a_loopback_of_its_own(sandbox):
     with socket.create_server(("127.0.0.1", 0)) as listener:

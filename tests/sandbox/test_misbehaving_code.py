@@ -1,6 +1,7 @@
 """Whatever code does, the result is prompt and ordinary, and the sandbox carries on."""
 
 import asyncio
+import errno
 from dataclasses import replace
 
 import pytest
@@ -50,10 +51,11 @@ async def test_an_endless_cell_ends_at_the_limit(impatient, code):
 async def test_an_endless_command_does_not_cost_the_variables(impatient):
     await printed(impatient, "kept = 1")
 
-    finished = await impatient.run_bash("sleep 100 & echo $! > pid; sleep 100")
+    finished = await impatient.run_bash("mkfifo held; sleep 100 <> held & sleep 100")
 
     assert finished.timed_out
-    assert (await impatient.run_bash("kill -0 $(cat pid)")).return_code == 1
+    reach_the_job = "import os; os.open('held', os.O_WRONLY | os.O_NONBLOCK)"
+    assert f"[Errno {errno.ENXIO}]" in (await run(impatient, reach_the_job)).stderr
     assert await printed(impatient, "print(kept)") == "1"
 
 

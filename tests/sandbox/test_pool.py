@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ptc_sandbox import Pool, PoolFull, SandboxLost, SandboxUnavailable
-from tests.sandbox.support import eventually, on, printed, start
+from tests.sandbox.support import confined, eventually, on, printed, start
 
 pytestmark = pytest.mark.anyio
 
@@ -167,5 +167,16 @@ async def test_reuse_leaks_no_descriptor(pool):
     assert open_descriptors() <= on_the_host
 
 
+@confined
+async def test_a_closed_pool_holds_no_descriptor(launcher):
+    counts = []
+    for _ in range(2):  # The first time, the event loop opens one of its own.
+        async with Pool(launcher) as pool:
+            await pool.lease()
+        counts.append(open_descriptors())
+
+    assert counts[1] <= counts[0]
+
+
 def open_descriptors():
-    return len([*Path("/proc/self/fd").iterdir()])
+    return len([*Path("/dev/fd").iterdir()])
