@@ -1,0 +1,157 @@
+"""The tools that a request offers, as the model and its code see them."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from ptc_emulator.wire import tokens
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+
+MCP = "mcp"
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    definition: Json
+    type: str = "custom"
+    callers: tuple[str, ...] = (types.DIRECT,)
+    deferred: bool = False
+    group: str | None = None  # The toolset or MCP server that it is a member of.
+
+    @property
+    def name(self) -> str:
+        """Unique in a toolbox: a member's name starts with its group's."""
+        return f"{self.group}_{self.wire_name}" if self.group else self.wire_name
+
+    @property
+    def wire_name(self) -> str:
+        return str(self.definition["name"])
+
+    @property
+    def description(self) -> str:
+        return self.definition.get("description") or ""
+
+    @property
+    def schema(self) -> Json:
+        return self.definition.get("input_schema") or {"type": "object"}
+
+    @property
+    def properties(self) -> Json:
+        properties = self.schema.get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+    @property
+    def examples(self) -> list[Json]:
+        return self.definition.get("input_examples") or []
+
+    @property
+    def runs_on_server(self) -> bool:
+        return self.type in types.SERVER_TYPES or self.type == MCP
+
+    @property
+    def code_callers(self) -> list[str]:
+        return [caller for caller in self.callers if caller != types.DIRECT]
+
+    @cached_property
+    def tokens(self) -> int:
+        if self.type in types.SERVER_TYPES or self.type in types.CLIENT_TYPES:
+            prompts = tokens.DEFINED_TOOL_PROMPTS
+            own = prompts.get(self.type) or prompts.get(self.name, 0)
+        else:
+            own = tokens.json_tokens(
+                {"name": self.name, "description": self.description, "parameters": self.schema}
+            )
+        if self.examples:
+            own += tokens.EXAMPLES_PROMPT + tokens.json_tokens(self.examples)
+        return own
+
+
+class Toolbox:
+    """Never changed once built, so requests with equal `tools` share one."""
+
+    def __init__(self, definitions: list[Json], mcp_tools: Iterable[Tool] = ()) -> None:
+        self.definitions = definitions
+        self.declared = [tool for definition in definitions for tool in _tools_in(definition)]
+        self.code_callable = [
+            tool for tool in self.declared if tool.code_callers and tool.name != types.PYTHON
+        ]
+        self.code_version = _code_version(self.declared, self.code_callable)
+        everything = [*_code_tools(self.code_version), *self.declared, *mcp_tools]
+        self.by_name = {tool.name: tool for tool in everything}
+        self.deferred = [tool for tool in self.by_name.values() if tool.deferred]
+        self._loaded = [tool for tool in self.by_name.values() if not tool.deferred]
+
+    @cached_property
+    def mcp_toolsets(self) -> list[Json]:
+        return [entry for entry in self.definitions if entry.get("type") == "mcp_toolset"]
+
+    @cached_property
+    def cache_markers(self) -> list[Json]:
+        return [entry["cache_control"] for entry in self.definitions if entry.get("cache_control")]
+
+    def visible(self, found: Collection[str]) -> list[Tool]:
+        """What the model knows of: deferred tools only once a search has found them."""
+        named = (self.by_name.get(name) for name in found)
+        return self._loaded + [tool for tool in named if tool and tool.deferred]
+
+    def stubs(self, found: Collection[str]) -> list[Tool]:
+        return [tool for tool in self.code_callable if not tool.deferred or tool.name in found]
+
+    def named(self, wire_name: str, group: str | None = None) -> list[Tool]:
+        """The tools that a name may mean; several only if groups share a member's name."""
+        if tool := self.by_name.get(f"{group}_{wire_name}" if group else wire_name):
+            return [tool]
+        members = (tool for tool in self.by_name.values() if tool.group and not group)
+        return [tool for tool in members if tool.wire_name == wire_name]
+
+    def caller_type(self, tool: Tool) -> str:
+        callers = tool.code_callers
+        version = self.code_version if self.code_version in callers else max(callers)
+        # Responses never name a later version, which is the same runtime.
+        return min(str(version), types.PERSISTENT_CODE)
+
+    def tokens(self, found: Collection[str]) -> int:
+        if not self.definitions:
+            return 0
+        prompts = tokens.TOOL_PROMPT + (tokens.PTC_PROMPT if self.code_callable else 0)
+        return prompts + sum(tool.tokens for tool in self.visible(found))
+
+
+def member_settings(toolset: Json, member: str) -> Json:
+    """A member's `enabled` and `defer_loading`: its own, else the toolset's defaults."""
+    settings = {"enabled": True, "defer_loading": False}
+    for layer in (toolset.get("default_config"), (toolset.get("configs") or {}).get(member)):
+        settings |= {key: value for key, value in (layer or {}).items() if value is not None}
+    return settings
+
+
+def _tools_in(definition: Json) -> Iterator[Tool]:
+    tool_type = definition.get("type") or "custom"
+    if tool_type in types.TOOLSET_MEMBERS:
+        for member in types.TOOLSET_MEMBERS[tool_type]:
+            settings = member_settings(definition, member)
+            if settings["enabled"]:
+                group = types.toolset_name(tool_type)
+                yield Tool(
+                    {"name": member}, tool_type, deferred=settings["defer_loading"], group=group
+                )
+    elif tool_type != "mcp_toolset":
+        default = types.PERSISTENT_CODE if types.filters_dynamically(tool_type) else types.DIRECT
+        callers = tuple(definition.get("allowed_callers") or [default])
+        yield Tool(definition, tool_type, callers, definition.get("defer_loading", False))
+
+
+def _code_version(declared: list[Tool], code_callable: list[Tool]) -> str | None:
+    """The code tool that was declared, or else the one that `allowed_callers` imply."""
+    for tool in declared:
+        if types.SERVER_TYPES.get(tool.type) == types.PYTHON:
+            return tool.type
+    return max((caller for tool in code_callable for caller in tool.code_callers), default=None)
+
+
+def _code_tools(version: str | None) -> list[Tool]:
+    if version is None:
+        return []
+    shell = [] if version == types.LEGACY_CODE else [types.BASH, types.EDITOR]
+    return [Tool({"name": name}, version) for name in (types.PYTHON, *shell)]

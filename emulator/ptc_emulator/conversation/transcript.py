@@ -1,0 +1,283 @@
+"""A conversation's history, folded block by block.
+
+The same fold reads a request, extends a thread by its new messages alone, and follows the loop
+as it writes. It pairs calls with results, and so notices the pairs that the real API refuses.
+Like the real API, it joins neighbouring messages of one role before it counts positions.
+"""
+
+import copy
+from typing import NamedTuple
+
+from ptc_emulator.rules.blocks import block_breaches
+from ptc_emulator.rules.catalog import Breach
+from ptc_emulator.wire import tokens
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import (
+    SERVER_CALL_TYPES,
+    Json,
+    blocks_of,
+    calling_code,
+    is_server_result,
+)
+
+
+class Seen(NamedTuple):
+    """A block in the model's context. Calls made by code, and their results, never are."""
+
+    role: str
+    block: Json
+    message: int
+    position: int
+
+    @property
+    def path(self) -> str:
+        return f"messages.{self.message}.content.{self.position}"
+
+
+class Answer(NamedTuple):
+    call: Json
+    result: Json
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.seen: list[Seen] = []
+        self.opening = ""  # The text of the first user message.
+        self.last_role = ""
+        self.passes: list[str | None] = []  # For each pass of the model, the id of a call in it.
+        self.unread_from = 0  # Where in `seen` the model last stopped writing.
+        self.open_calls: dict[str, Seen] = {}  # Server calls that have no result yet.
+        self.answers: list[Answer] = []  # What the last message, if a user's, answers.
+        self.found_tools: dict[str, None] = {}  # An ordered set.
+        self.turn_from = 0  # Where in `seen` the current turn began.
+        self.call_ids: set[str] = set()
+        self.has_web_results = False
+        self.changes_tools = False
+
+        # Of the messages added since the last `copy`:
+        self.breaches: list[Breach] = []
+        self.cache_markers = 0
+        self.new_from = 0
+
+        self._message = -1
+        self._position = 0
+        self._in_pass = False
+        self._ends_inside_code = False
+        self._unanswered: dict[str, Json] = {}
+        self._late_results: list[str] = []
+        self._holds_more_than_results = False
+        self._turn_server_ids: set[str] = set()
+        self._tokens = 0
+        self._tokens_counted = 0
+
+    def copy(self) -> "Transcript":
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | dict | set):
+                setattr(twin, name, value.copy())
+        twin.breaches, twin.cache_markers, twin.new_from = [], 0, len(self.seen)
+        return twin
+
+    def add_request(self, messages: list[Json]) -> None:
+        final = messages[-1] if messages else None
+        for message in messages:
+            role, blocks = message["role"], blocks_of(message.get("content"))
+            if role == "system":
+                self._add_system_message(blocks)
+                continue
+            self._enter(role)
+            if not blocks and (role == "user" or message is not final):
+                self._breach(f"{role}-content-empty", path=f"messages.{self._message}")
+            for block in blocks:
+                self._check(role, block)
+                self._add(role, block)
+        self._leave()
+        if self._unanswered:
+            self._breach_unanswered(list(self._unanswered), self._message)
+
+    def add_reply(self, blocks: list[Json]) -> None:
+        if self.last_role != "assistant":
+            self._begin("assistant")
+        for block in blocks:
+            self._add("assistant", block)
+
+    @property
+    def is_prefilled(self) -> bool:
+        """Whether the client ended on assistant text, which the model is to carry on."""
+        ends_in_pass = self.last_role == "assistant" and self._in_pass
+        return ends_in_pass and not self.open_calls and self.passes[-1] is None
+
+    def tokens(self) -> int:
+        for entry in self.seen[self._tokens_counted :]:
+            self._tokens += seen_tokens(entry)
+        self._tokens_counted = len(self.seen)
+        return self._tokens
+
+    # Messages
+
+    def _enter(self, role: str) -> None:
+        if role != self.last_role:
+            self._leave()
+            self._begin(role)
+
+    def _begin(self, role: str) -> None:
+        self.last_role = role
+        self._message += 1
+        self._position = 0
+        self._in_pass = self._holds_more_than_results = False
+        self.answers, self._late_results = [], []
+
+    def _leave(self) -> None:
+        if self.last_role != "user":
+            return
+        answers_code = any(calling_code(answer.call) for answer in self.answers)
+        missing = [*self._unanswered, *(() if answers_code else self._late_results)]
+        if missing:
+            self._breach_unanswered(missing, self._message - 1)
+            self._unanswered = {}
+        if not self._holds_more_than_results:
+            return
+        if answers_code or (self.open_calls and self._ends_inside_code):
+            self._breach("ptc-results-only")
+        if not answers_code:
+            self._abandon_open_calls(before_message=self._message)
+
+    def _add_system_message(self, blocks: list[Json]) -> None:
+        if self._message < 0:
+            self._breach("role-unknown", role="system")
+        self._message += 1
+        self.seen += [Seen("system", block, self._message, 0) for block in blocks]
+        self.changes_tools |= any(block["type"] != "text" for block in blocks)
+
+    # Blocks
+
+    def _check(self, role: str, block: Json) -> None:
+        if len(block) == 2 and block["type"] == "text" and block["text"].strip():
+            return  # By far the commonest block, and nothing can be wrong with it.
+        parts = block.get("content") if block["type"] == "tool_result" else None
+        for part in (block, *(parts if isinstance(parts, list) else ())):
+            self.cache_markers += bool(part.get("cache_control"))
+        call = (
+            self._unanswered.get(block["tool_use_id"]) if block["type"] == "tool_result" else None
+        )
+        for rule_id, values in block_breaches(role, block, call, after_search=self.has_web_results):
+            self._breach(rule_id, **values)
+
+    def _add(self, role: str, block: Json) -> None:
+        entry = Seen(role, block, self._message, self._position)
+        if role == "user":
+            hidden = self._add_from_user(entry)
+        elif is_server_result(block):
+            hidden = self._add_server_result(entry)
+        else:
+            hidden = self._add_written(entry)
+        if not hidden:
+            self.seen.append(entry)
+        self._position += 1
+
+    def _add_from_user(self, entry: Seen) -> bool:
+        block = entry.block
+        if block["type"] != "tool_result":
+            if not self._holds_more_than_results and not self.answers:
+                self.turn_from, self._turn_server_ids = len(self.seen), set()
+            self._holds_more_than_results = True
+            if block["type"] == "text" and not self.passes:
+                self.opening += ("\n" if self.opening else "") + block["text"]
+            return False
+        call_id = block["tool_use_id"]
+        call = self._unanswered.pop(call_id, None)
+        if call is None:
+            repeated = any(answer.call["id"] == call_id for answer in self.answers)
+            self._breach("result-repeated" if repeated else "result-orphaned", id=call_id)
+            return False
+        if self._holds_more_than_results:
+            self._late_results.append(call_id)
+        self.answers.append(Answer(call, block))
+        if isinstance(block.get("content"), list):
+            self._note_references(block["content"])
+        return calling_code(call) is not None
+
+    def _add_written(self, entry: Seen) -> bool:
+        block = entry.block
+        source = calling_code(block)
+        self._ends_inside_code = source is not None
+        if source is None:
+            self._continue_pass()
+        elif source not in self.call_ids:
+            self._breach("ptc-source-missing", source=source, id=block["id"])
+        if block["type"] == "tool_use":
+            if block["id"] in self.call_ids:
+                self._breach("call-ids-unique")
+            self._unanswered[block["id"]] = block
+        elif block["type"] in SERVER_CALL_TYPES:
+            if block["id"] in self._turn_server_ids:
+                self._breach("server-call-ids-unique")
+            self._turn_server_ids.add(block["id"])
+            self.open_calls[block["id"]] = entry
+        else:
+            return False
+        self.call_ids.add(block["id"])
+        if source is None:
+            self.passes[-1] = block["id"]
+        return source is not None
+
+    def _continue_pass(self) -> None:
+        if not self._in_pass:
+            self._in_pass = True
+            self.passes.append(None)
+            if self.open_calls:
+                self._abandon_open_calls(before_message=self._message)
+        self.unread_from = len(self.seen) + 1
+
+    def _add_server_result(self, entry: Seen) -> bool:
+        block = entry.block
+        call = self.open_calls.pop(block["tool_use_id"], None)
+        if call is None:
+            self._breach("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
+            return False
+        if calling_code(call.block):
+            return True
+        if block["type"].startswith("web_"):
+            self.has_web_results = True
+            self._check_not_nested(call)
+        elif block["type"] == "tool_search_tool_result":
+            self._note_references(block["content"].get("tool_references", []))
+        self._in_pass = self._ends_inside_code = False
+        return False
+
+    def _check_not_nested(self, web_call: Seen) -> None:
+        """Results come in call order, so one that overtakes earlier code has lost its `caller`."""
+        for call in self.open_calls.values():
+            if call.block["name"] == types.PYTHON and call[2:] < web_call[2:]:
+                self.breaches.append(unfinished("server-call-unfinished", call))
+
+    def _note_references(self, blocks: list[Json]) -> None:
+        for block in blocks:
+            if "tool_name" in block:
+                self.found_tools[block["tool_name"]] = None
+
+    # Breaches
+
+    def _abandon_open_calls(self, before_message: int) -> None:
+        for call_id, call in list(self.open_calls.items()):
+            if call.message < before_message:
+                self.breaches.append(unfinished("server-call-unfinished", call))
+                del self.open_calls[call_id]
+
+    def _breach_unanswered(self, ids: list[str], message: int) -> None:
+        self._breach("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
+
+    def _breach(self, rule_id: str, /, **values: object) -> None:
+        # Only the first breach of a rule can ever be reported.
+        if all(breach.rule.id != rule_id for breach in self.breaches):
+            path = f"messages.{self._message}.content.{self._position}"
+            self.breaches.append(Breach(rule_id, **{"path": path, **values}))
+
+
+def seen_tokens(entry: Seen) -> int:
+    return tokens.block_tokens(entry.block) + (0 if entry.position else tokens.PER_MESSAGE)
+
+
+def unfinished(rule_id: str, call: Seen) -> Breach:
+    name = "mcp" if call.block["type"] == "mcp_tool_use" else call.block["name"]
+    return Breach(rule_id, path=f"messages.{call.message}", name=name, id=call.block["id"])

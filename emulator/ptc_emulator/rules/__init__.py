@@ -1,0 +1,1 @@
+"""What the real API refuses, as pure functions of a request."""

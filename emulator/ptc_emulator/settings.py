@@ -1,0 +1,33 @@
+"""How one server is set up. The command line fills this in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 4270
+    allowed_hosts: tuple[str, ...] = ()
+    scripts: tuple[Path, ...] = ()
+    sandbox: Literal["auto", "docker", "local", "unconfined"] = "auto"
+    image: str | None = None
+    container_ttl: float = 270
+    cell_timeout: float = 90
+    idle_containers: int = 128
+    max_sandboxes: int = 256
+    single_workspace: bool = False
+    seed: int | None = None
+    allowed_rules: frozenset[str] = frozenset()
+    web: Path | None = None
+    mcp_servers: Mapping[str, str] = field(default_factory=dict)
+    ping_interval: float = 5
+    log: Literal["text", "json", "none"] = "text"
+    improvise: bool = False
+    upstream: str | None = None
+    upstream_model: str | None = None
+    upstream_key: str | None = field(default=None, repr=False)
+    client_key: str | None = field(default=None, repr=False)
+    record: Path | None = None

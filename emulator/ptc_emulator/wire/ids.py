@@ -1,0 +1,73 @@
+"""Ids that look like the real ones: `prefix_01` and 22 base58 characters.
+
+A tool id also carries where it came from, so a history alone says which step comes next.
+"""
+
+import re
+from hashlib import blake2b
+from typing import NamedTuple
+
+_ALPHABET = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+_DIGITS = {character: value for value, character in enumerate(_ALPHABET)}
+_DIGIT_PAIRS = [high + low for high in _ALPHABET for low in _ALPHABET]
+_TOOL_ID = re.compile(rf"(?:srv|mcp)?toolu_01([{_ALPHABET}]{{22}})")
+
+CONVERSATION_BITS = 32
+SCRIPT_BITS = 40
+STEP_BITS = 15
+_SERIAL_BITS = 20
+_CHECK_BITS = 20
+_FIELD_BITS = (CONVERSATION_BITS, SCRIPT_BITS, STEP_BITS, 1, _SERIAL_BITS)
+_PAYLOAD_BITS = sum(_FIELD_BITS)
+
+
+class Origin(NamedTuple):
+    conversation: int
+    script: int
+    step: int
+    from_code: bool = False
+
+
+def digest(value: str | bytes, bits: int) -> int:
+    data = value.encode() if isinstance(value, str) else value
+    return int.from_bytes(blake2b(data, digest_size=16).digest()) >> (128 - bits)
+
+
+def opaque_id(prefix: str, entropy: str) -> str:
+    return _spell(prefix, digest(prefix + entropy, 128))
+
+
+def tool_id(prefix: str, origin: Origin, serial: int) -> str:
+    payload = 0
+    for value, bits in zip((*origin, serial), _FIELD_BITS, strict=True):
+        payload = payload << bits | value % (1 << bits)
+    check = digest(str(payload), _CHECK_BITS)
+    # Masking keeps ids unordered, so that no client comes to rely on sorting them.
+    return _spell(prefix, check << _PAYLOAD_BITS | payload ^ digest(str(check), _PAYLOAD_BITS))
+
+
+def origin_of(identifier: str) -> Origin | None:
+    """Where a tool id came from, or None if no emulator issued it."""
+    if not (match := _TOOL_ID.fullmatch(identifier)):
+        return None
+    number = 0
+    for character in match[1]:
+        number = number * 58 + _DIGITS[character]
+    check, masked = divmod(number, 1 << _PAYLOAD_BITS)
+    payload = masked ^ digest(str(check), _PAYLOAD_BITS)
+    if check != digest(str(payload), _CHECK_BITS):
+        return None
+    fields = []
+    for bits in reversed(_FIELD_BITS):
+        payload, value = divmod(payload, 1 << bits)
+        fields.append(value)
+    _, from_code, step, script, conversation = fields
+    return Origin(conversation, script, step, bool(from_code))
+
+
+def _spell(prefix: str, number: int) -> str:
+    digits = ""
+    for _ in range(11):
+        number, pair = divmod(number, len(_DIGIT_PAIRS))
+        digits = _DIGIT_PAIRS[pair] + digits
+    return f"{prefix}_01{digits}"

@@ -1,0 +1,78 @@
+"""Token estimates. The real tokenizer is unpublished, so these are fitted to recorded usage."""
+
+import math
+import string
+
+import orjson
+
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json, blocks_of
+from ptc_emulator.wire.seals import sealed_text
+
+PER_MESSAGE = 4
+ANSWER_PROMPT = 3
+MANUAL_THINKING = 29
+TOOL_PROMPT = 490
+FORCED_TOOL_PROMPT = 95
+PTC_PROMPT = 740
+EXAMPLES_PROMPT = 70
+DEFINED_TOOL_PROMPTS = {
+    types.LEGACY_CODE: 440,
+    types.PYTHON: 1775,
+    types.WEB_SEARCH: 1600,
+    types.WEB_FETCH: 700,
+    types.REGEX_SEARCH: 200,
+    types.BM25_SEARCH: 200,
+    "memory": 1075,
+    "bash": 245,
+    "str_replace_editor": 700,
+    "str_replace_based_edit_tool": 700,
+    "computer": 1200,
+}
+# Models from 4.7 on spend this many times more tokens on the same input.
+NEW_TOKENIZER = 1.26
+
+_PER_CALL = 35
+_PER_RESULT = 15
+_PER_IMAGE_OR_FILE = 1200
+_PROSE = (string.ascii_letters + " ").encode()
+
+
+def text_tokens(text: str) -> int:
+    return _tokens(text.encode())
+
+
+def json_tokens(value: object) -> int:
+    return _tokens(orjson.dumps(value))
+
+
+def within(text: str, tokens: int) -> str:
+    """The start of `text` that fits in about so many tokens."""
+    total = text_tokens(text)
+    return text if total <= tokens else text[: len(text) * tokens // total]
+
+
+def block_tokens(block: Json) -> int:
+    match block["type"]:
+        case "text" | "thinking" as kind:
+            return text_tokens(block[kind])
+        case "tool_use" | "server_tool_use" | "mcp_tool_use":
+            return _PER_CALL + text_tokens(block["name"]) + json_tokens(block["input"])
+        case "tool_result" | "mcp_tool_result" | "search_result":
+            return _PER_RESULT + sum(map(block_tokens, blocks_of(block.get("content"))))
+        case "document" if block["source"]["type"] == "text":
+            return _PER_RESULT + text_tokens(block["source"].get("data", ""))
+        case "document" | "image":
+            return _PER_IMAGE_OR_FILE
+        case "web_search_tool_result" if isinstance(block["content"], list):
+            pages = block["content"]
+            return sum(
+                _PER_CALL + text_tokens(sealed_text(page["encrypted_content"])) for page in pages
+            )
+        case _:
+            return json_tokens(block.get("content", block))
+
+
+def _tokens(encoded: bytes) -> int:
+    symbols = len(encoded.translate(None, _PROSE))
+    return math.ceil((len(encoded) - symbols) / 5 + symbols / 2)

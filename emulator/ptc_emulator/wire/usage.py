@@ -1,0 +1,43 @@
+"""Token usage, summed over the passes of one response."""
+
+from dataclasses import dataclass, fields
+
+from ptc_emulator.wire.blocks import Json
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int = 0
+    cache_read: int = 0
+    cache_write_5m: int = 0
+    cache_write_1h: int = 0
+    output: int = 0
+    thinking: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in _COUNTERS))
+
+    def totals(self) -> Json:
+        """As in `message_delta`."""
+        return {
+            "input_tokens": self.input,
+            "cache_creation_input_tokens": self.cache_write_5m + self.cache_write_1h,
+            "cache_read_input_tokens": self.cache_read,
+            "output_tokens": self.output,
+            "output_tokens_details": {"thinking_tokens": self.thinking},
+        }
+
+    def in_full(self) -> Json:
+        """As in a message."""
+        return {
+            **self.totals(),
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": self.cache_write_5m,
+                "ephemeral_1h_input_tokens": self.cache_write_1h,
+            },
+            "service_tier": "standard",
+            "inference_geo": "global",
+        }
+
+
+_COUNTERS = [counter.name for counter in fields(Usage)]
