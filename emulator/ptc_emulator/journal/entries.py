@@ -1,0 +1,135 @@
+"""The journal: what happened in a workspace, as JSON entries. docs/control-api.md lists the kinds.
+
+Entries are kept serialised, which makes their weight exact and costs the garbage collector nothing.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from ptc_emulator.wire.blocks import Json
+
+BUDGET_BYTES = 64 << 20  # For all workspaces together.
+_ENTRY_OVERHEAD = 150
+_MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*)"(?:[^"\\]|\\.)*"?')
+
+Watcher = Callable[[str, Json], None]  # Given a workspace's label and an entry.
+
+
+@dataclass(slots=True)
+class _Stored:
+    conversation: str | None
+    entry: bytes
+    raw: bytes | None
+
+
+class Journal:
+    def __init__(self, archive: "Archive", label: str, now: Callable[[], float]) -> None:
+        self._archive = archive
+        self._label = label
+        self._now = now
+        self._stored: deque[_Stored] = deque()
+        self._with_raw: deque[_Stored] = deque()
+        self._closed = False
+        self.sequence = 0  # Of the newest entry.
+        self.weight = 0
+        self.limits_hit: list[str] = []
+
+    @property
+    def dropped(self) -> int:
+        return self.sequence - len(self._stored)
+
+    def record(
+        self, kind: str, conversation: str | None, /, raw: bytes | None = None, **fields: Any
+    ) -> None:
+        """`raw` is the traffic behind the entry, and the first thing to go when room is short."""
+        if self._closed:
+            return
+        self.sequence += 1
+        entry = {
+            "seq": self.sequence,
+            "time": self._now(),
+            "kind": kind,
+            "conversation": conversation,
+            **fields,
+        }
+        stored = _Stored(conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
+        self._stored.append(stored)
+        if raw:
+            self._with_raw.append(stored)
+        self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
+        for watcher in self._archive.watchers:
+            watcher(self._label, entry)
+        self._archive.trim()
+
+    def limit_hit(self, message: str) -> None:
+        if message not in self.limits_hit:
+            self.limits_hit.append(message)
+            self.record("notice", None, message=f"a limit was hit: {message}")
+
+    def entries(self, conversation: str | None = None, *, raw: bool = False) -> list[Json]:
+        return [
+            _read(stored, raw)
+            for stored in self._stored
+            if conversation in (None, stored.conversation)
+        ]
+
+    def shed(self) -> None:
+        """Give up an eighth of the weight: old raw traffic, and only then old entries."""
+        target = self.weight * 7 // 8
+        while self._with_raw and self.weight > target:
+            stored = self._with_raw.popleft()
+            self._weigh(-len(stored.raw or b""))
+            stored.raw = None
+        while self.weight > target:
+            self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
+
+    def close(self) -> None:
+        self._closed = True
+        self._weigh(-self.weight)
+        self._archive.journals.discard(self)
+
+    def _weigh(self, change: int) -> None:
+        self.weight += change
+        self._archive.weight += change
+
+
+class Archive:
+    """The journals of all workspaces, which share one budget and one set of watchers."""
+
+    def __init__(self) -> None:
+        self.journals: set[Journal] = set()
+        self.watchers: list[Watcher] = []
+        self.weight = 0
+
+    def open(self, label: str, now: Callable[[], float]) -> Journal:
+        journal = Journal(self, label, now)
+        self.journals.add(journal)
+        return journal
+
+    def trim(self) -> None:
+        while self.weight > BUDGET_BYTES:
+            heaviest = max(self.journals, key=lambda journal: journal.weight)
+            heaviest.shed()
+            heaviest.limit_hit(f"journals keep {BUDGET_BYTES >> 20} MB, so old traffic is dropped")
+
+
+def _compact(data: bytes) -> bytes:
+    """orjson's output sits in a buffer of a kilobyte or more, which a copy leaves behind."""
+    return bytes(memoryview(data)) if len(data) < 1 << 16 else data
+
+
+def _read(stored: _Stored, with_raw: bool) -> Json:
+    entry: Json = orjson.loads(stored.entry)
+    if with_raw and stored.raw:
+        raw = _MCP_TOKEN.sub(rb'\1"[hidden]"', stored.raw)
+        try:
+            entry["raw"] = orjson.loads(raw)
+            orjson.dumps([[[entry]]])
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            entry["raw"] = raw.decode(errors="replace")  # What the client sent was not usable JSON.
+    return entry

@@ -1,0 +1,74 @@
+"""A journal entry as one readable line, for the terminal log and a failing test's timeline."""
+
+import json
+from typing import Any
+
+_EXCERPT_LENGTH = 100
+_LABELS = {"pass": "model", "execution": "ran", "error": "refused"}
+
+
+def line_for(entry: dict[str, Any]) -> tuple[str, str] | None:
+    """A label and what happened, or None for an entry that the others make plain."""
+    text = _describe(entry)
+    label = _LABELS.get(entry["kind"], entry["kind"])
+    # Text from a request or a sandbox must not be able to drive a terminal.
+    return (label, _printable(text)) if text else None
+
+
+def _describe(entry: dict[str, Any]) -> str | None:
+    match entry["kind"]:
+        case "pass":
+            source = f"'{entry['script']}' step" if entry["script"] else "pass"
+            said = "".join(block["text"] for block in entry["wrote"] if block["type"] == "text")
+            return f"{source} {entry['step']}" + (f": {excerpt(said)}" if said else "")
+        case "call":
+            return f"{entry['name']} {excerpt(entry['input'])}" + (
+                " from code" if entry["execution"] else ""
+            )
+        case "result" if entry["is_error"] or not entry["name"].endswith("code_execution"):
+            verb = "failed with" if entry["is_error"] else "gave"
+            return f"{entry['name']} {verb} {excerpt(entry['content'])}"
+        case "execution":
+            last_error = entry["stderr"].strip().rpartition("\n")[2]
+            errors = f", stderr {excerpt(last_error)}" if last_error else ""
+            files = "".join(f", wrote {file['filename']}" for file in entry["files"])
+            return f"exit {entry['return_code']}, stdout {excerpt(entry['stdout'])}{errors}{files}"
+        case "response":
+            return f"{entry['stop_reason']}" + (" (sent again)" if entry["repeated"] else "")
+        case "error":
+            fix = f" [{entry['rule']}] Fix: {entry['hint']}" if entry["rule"] else ""
+            return f"{entry['status']} {entry['message'][:1000]}{fix}"
+        case "fault":
+            return f"injected {entry['type']}"
+        case "container":
+            return f"{entry['id']} {entry['change']}"
+        case "notice":
+            return str(entry["message"])
+        case _:
+            return None
+
+
+def excerpt(value: object) -> str:
+    text = json.dumps(
+        value[: _EXCERPT_LENGTH + 1] if isinstance(value, str) else value, ensure_ascii=False
+    )
+    return text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}..."
+
+
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def timeline(entries: list[dict[str, Any]], most: int = 60) -> str:
+    """A conversation in short. Of a long one, the start and the end."""
+    several = len({entry["conversation"] for entry in entries} - {None}) > 1
+    lines = [
+        (f"{entry['conversation'] or '':8} " if several else "") + f"{line[0]:9} {line[1]}"
+        for entry in entries
+        if (line := line_for(entry))
+    ]
+    if len(lines) > most:
+        lines[most // 3 : most // 3 - most] = [f"... {len(lines) - most} more lines ..."]
+    return "\n".join(lines)

@@ -1,0 +1,86 @@
+"""The terminal log, on standard error. A pipe that nobody reads loses lines, and stalls nothing."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+import click
+import orjson
+
+from ptc_emulator.journal.lines import line_for
+from ptc_emulator.wire.blocks import Json
+
+_MAX_WAITING_BYTES = 8 << 20
+_BATCH_SECONDS = 0.02
+_COLOURS = {
+    "model": "magenta",
+    "call": "cyan",
+    "result": "cyan",
+    "ran": "green",
+    "refused": "red",
+    "fault": "yellow",
+    "notice": "yellow",
+}
+
+
+class Log:
+    def __init__(self, style: str) -> None:
+        self._style = style
+        self._coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+        self._lines: deque[bytes] = deque()
+        self._queued_bytes = self._written_bytes = self._lost_lines = 0
+        self._closing = False
+        self._wake = threading.Event()
+        self._writer = threading.Thread(target=self._drain, daemon=True)
+        self._writer.start()
+
+    def write(self, workspace: str | None, entry: Json) -> None:
+        if self._style == "json":
+            self._queue(orjson.dumps({"workspace": workspace, **entry}))
+        elif self._style == "text" and (line := line_for(entry)):
+            label, text = line
+            start = f"{time.strftime('%H:%M:%S')} {entry['conversation'] or '':8}"
+            label_column = f"{label:9}"
+            if self._coloured:
+                start = click.style(start, dim=True)
+                label_column = click.style(label_column, fg=_COLOURS.get(label))
+            self._queue(f"{start} {label_column} {text}".encode())
+
+    def notice(self, message: str) -> None:
+        self.write(
+            None, {"time": time.time(), "kind": "notice", "conversation": None, "message": message}
+        )
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._writer.join(timeout=1)
+
+    def _queue(self, line: bytes) -> None:
+        if self._queued_bytes - self._written_bytes > _MAX_WAITING_BYTES:
+            self._lost_lines += 1
+            return
+        if lost := self._lost_lines:
+            self._lost_lines = 0
+            self.notice(f"{lost} log lines were lost, because standard error was not being read")
+        self._queued_bytes += len(line) + 1
+        self._lines.append(line + b"\n")
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def _drain(self) -> None:
+        while self._lines or not self._closing:
+            self._wake.wait()
+            time.sleep(0 if self._closing else _BATCH_SECONDS)
+            self._wake.clear()
+            batch = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
+            rest = memoryview(batch)
+            with suppress(OSError):
+                while rest:
+                    rest = rest[os.write(2, rest) :]
+            self._written_bytes += len(batch)
+            if self._closing:
+                self._wake.set()

@@ -1,0 +1,59 @@
+"""What happened, in the forms that tests assert on."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+ProblemKind = Literal[
+    "unanswered_call", "unresumed_pause", "missing_blocks", "unreached_steps", "script_miss"
+]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of one of the agent's own tools."""
+
+    id: str
+    name: str
+    input: dict[str, Any]
+    from_code: bool
+    result: str | None  # None until it is answered.
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A finished run of Python or bash."""
+
+    id: str
+    tool: str
+    code: str
+    stdout: str
+    stderr: str
+    return_code: int
+    files: dict[str, str]  # File ids by name.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A mistake that the real API would have answered with 200."""
+
+    kind: ProblemKind
+    message: str
+    conversation: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problems: list[Problem]
+    requests: int  # How many requests reached the emulated API.
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        """So that `assert emulator.verify()` can fail."""
+        return self.ok

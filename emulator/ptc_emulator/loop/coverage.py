@@ -1,0 +1,21 @@
+"""Requests that the real API accepts and the emulator can't honour. docs/coverage.md lists them."""
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.wire.errors import NotEmulated
+
+_TOOLS = {"advisor": "the advisor tool", "wait": "asynchronous tool calling (the wait tool)"}
+
+
+def refuse_what_is_not_emulated(request: Request) -> None:
+    body, transcript = request.body, request.transcript
+    for name, feature in _TOOLS.items():
+        if (tool := request.toolbox.by_name.get(name)) and tool.runs_on_server:
+            raise NotEmulated(feature)
+    if isinstance(body.get("container"), dict) and body["container"].get("skills"):
+        raise NotEmulated("`container.skills`")
+    if body.get("compaction"):
+        raise NotEmulated("compaction on demand")
+    if (body.get("resumption") or {}).get("type") == "enabled":
+        raise NotEmulated("`resumption`")
+    if transcript.changes_tools:
+        raise NotEmulated("changing tools in mid-conversation")

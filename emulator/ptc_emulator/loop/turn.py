@@ -1,0 +1,173 @@
+"""The loop: run what the model called, let it write again, and stop when the client is needed."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from ptc_emulator.journal.calls import record_pass, record_result, what_is_new
+from ptc_emulator.loop.draft import Draft
+from ptc_emulator.models.base import Model, Start, Stop
+from ptc_emulator.models.seat import choose_model
+from ptc_emulator.scripts.matching import ScriptMiss
+from ptc_emulator.tools import bash, editor, mcp, python, tool_search, web_fetch, web_search
+from ptc_emulator.tools.base import Context, ServerTool, ToolFailure
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError, Complaint
+from ptc_emulator.wire.ids import origin_of
+
+MAX_ROUNDS = 10
+
+_SERVER_TOOLS = {
+    types.PYTHON: python.TOOL,
+    types.BASH: bash.TOOL,
+    types.EDITOR: editor.TOOL,
+    types.REGEX_SEARCH: tool_search.TOOL,
+    types.BM25_SEARCH: tool_search.TOOL,
+    types.WEB_SEARCH: web_search.TOOL,
+    types.WEB_FETCH: web_fetch.TOOL,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Turn:
+    """Writes one reply, in a task of its own, so that code outlives a dropped connection."""
+
+    def __init__(self, context: Context, stand_in: Model | None) -> None:
+        self._context = context
+        self._stand_in = stand_in
+        self._abandoned = False
+        self._model_is_writing = False
+        self._needs_mcp_tools = bool(context.request.body.get("mcp_servers"))
+        context.reply.on_abandoned = self._abandon
+        self._task = context.workspace.spawn(self._run())
+        self._task.add_done_callback(self._end)
+
+    async def _run(self) -> None:
+        context = self._context
+        try:
+            stop = await self._loop()
+            context.reply.finish(
+                stop.reason or "end_turn", stop.sequence, context.container.describe()
+            )
+        except ApiError as error:
+            if isinstance(error, ScriptMiss):
+                context.workspace.verifier.missed(error.message, context.conversation.id)
+            context.reply.fail(error)
+        except Exception as error:
+            logger.exception("A turn failed")
+            context.reply.fail(Complaint(f"a bug in the emulator: {error!r}", 500))
+        finally:
+            self._let_go()
+
+    async def _loop(self) -> Stop:
+        context = self._context
+        request, reply = context.request, context.reply
+        if request.body["max_tokens"] == 0:  # Only warms the cache.
+            warming = Draft(context)
+            warming.add(Start(step=len(request.transcript.passes)))
+            reply.usage = warming.usage
+            return Stop("max_tokens")
+        library = context.workspace.library
+        model = choose_model(request, context.conversation, library, self._stand_in)
+        while True:
+            if request.transcript.open_calls and not await self._run_open_calls():
+                return Stop("tool_use")
+            draft = await self._pass(model)
+            if stop := self._reason_to_stop(draft):
+                pending = request.transcript.open_calls.values()
+                if any(_tool_for(call.block).needs_container for call in pending):
+                    await context.container.open()
+                return stop
+
+    async def _run_open_calls(self) -> bool:
+        """False if one of them is waiting for the client."""
+        context = self._context
+        context.reply.rounds += 1
+        for call in [entry.block for entry in context.request.transcript.open_calls.values()]:
+            tool, origin = _tool_for(call), origin_of(call["id"])
+            step = origin.step if origin else 0
+            try:
+                resuming = context.container.current and context.container.current.cell
+                if not resuming and (fault := context.fault({"tool_error"}, step)):
+                    raise ToolFailure(fault.error_code)
+                fields = await tool.run(call, context)
+            except ToolFailure as failure:
+                fields = tool.failure(failure)
+            if fields is None:
+                if context.container.current and context.fault({"container_lost"}, step):
+                    context.workspace.containers.lose(context.container.current)
+                return False
+            result = tool.result(call, fields)
+            context.emit(result)
+            context.reply.settle()
+            record_result(context.workspace.journal, context.conversation.id, call, result)
+        return True
+
+    async def _pass(self, model: Model) -> Draft:
+        context = self._context
+        if self._abandoned:
+            raise asyncio.CancelledError
+        self._model_is_writing = True
+        if self._needs_mcp_tools:
+            self._needs_mcp_tools = False
+            await context.mcp.equip(context)
+        saw = what_is_new(context.request)
+        draft = Draft(context)
+        async with aclosing(model.write(context.request)) as parts:
+            async for part in parts:
+                draft.add(part)
+                if draft.stop.reason:
+                    break
+        self._model_is_writing = False
+        context.reply.usage += draft.usage
+        context.reply.settle()
+
+        script = context.conversation.script
+        if script:
+            context.workspace.verifier.reached(script, draft.step)
+        record_pass(
+            context.workspace.journal,
+            context.conversation.id,
+            script=script.name if script else None,
+            step=draft.step,
+            saw=saw,
+            wrote=draft.blocks,
+            usage=draft.usage,
+        )
+        return draft
+
+    def _reason_to_stop(self, draft: Draft) -> Stop | None:
+        context = self._context
+        if draft.stop.reason:
+            return draft.stop
+        if any(block["type"] == "tool_use" for block in draft.blocks):
+            return Stop("tool_use")  # Server calls in the same group wait for the next request.
+        if not context.request.transcript.open_calls:
+            return Stop("end_turn")
+        if context.reply.rounds >= MAX_ROUNDS or context.fault({"pause_turn"}, draft.step):
+            return Stop("pause_turn")
+        return None
+
+    def _abandon(self) -> None:
+        """Nobody is listening: let running code finish, but stop asking the model."""
+        self._abandoned = True
+        if self._model_is_writing:
+            self._task.cancel()
+
+    def _end(self, _: "asyncio.Task[None]") -> None:
+        if not self._context.reply.done:
+            self._context.reply.fail(Complaint("the request was cancelled or its workspace reset."))
+            self._let_go()
+
+    def _let_go(self) -> None:
+        lease, reply = self._context.container, self._context.reply
+        if lease.current and lease.used:
+            reply.container_id = lease.current.id
+        reply.on_abandoned = None
+        lease.close()
+
+
+def _tool_for(call: Json) -> ServerTool:
+    return mcp.TOOL if call["type"] == "mcp_tool_use" else _SERVER_TOOLS[call["name"]]

@@ -1,0 +1,1 @@
+"""What can sit in Claude's seat."""

@@ -1,0 +1,68 @@
+"""What the loop asks of a model: one pass at a time, as a stream of parts."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.usage import Usage
+
+
+@dataclass(slots=True)
+class Start:
+    """Comes first. Whatever the model raises before it can still be an HTTP error."""
+
+    step: int  # Which pass of the conversation this is, from 0.
+    # Given by a model that counts its own tokens, and so applies `max_tokens` and stops itself.
+    usage: Usage | None = None
+
+
+@dataclass(slots=True)
+class Thinking:
+    text: str
+    signature: str | None = None  # None has the emulator sign it.
+
+
+@dataclass(slots=True)
+class Text:
+    text: str
+    citations: list[Json] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Delta:
+    """More of the last `Thinking` or `Text`, in the stream's own shape."""
+
+    delta: Json
+
+
+@dataclass(slots=True)
+class Whole:
+    """A block that the emulator passes on unread, such as `redacted_thinking`."""
+
+    block: Json
+
+
+@dataclass(slots=True)
+class Call:
+    tool: Tool
+    input: Json
+
+
+@dataclass(slots=True)
+class Stop:
+    """Optional, and last. Without a reason, the loop works one out from the calls."""
+
+    reason: str | None = None
+    sequence: str | None = None
+    usage: Usage | None = None
+
+
+Part = Start | Thinking | Text | Delta | Whole | Call | Stop
+
+
+class Model(Protocol):
+    def write(self, request: Request) -> AsyncGenerator[Part]:
+        """One pass over `request.transcript.seen`, which includes this response so far."""

@@ -1,0 +1,73 @@
+"""What a model can read of its calls' results."""
+
+import orjson
+
+from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_of
+from ptc_emulator.wire.seals import sealed_text
+
+_EXECUTION_RESULTS = ("code_execution_tool_result", "bash_code_execution_tool_result")
+
+
+def execution_outcome(result: Json) -> Json:
+    """`stdout`, `stderr` and `return_code`, also for an encrypted result or a tool error."""
+    content = result["content"]
+    if "error_code" in content:
+        return {"stdout": "", "stderr": content["error_code"], "return_code": 1}
+    sealed = content.get("encrypted_stdout")
+    return {
+        "stdout": content["stdout"] if sealed is None else sealed_text(sealed),
+        "stderr": content["stderr"],
+        "return_code": content["return_code"],
+    }
+
+
+def readable_result(result: Json) -> object:
+    """Text for a client or MCP tool; for other server tools their content, with nothing sealed."""
+    content = result.get("content")
+    if result["type"] in ("tool_result", "mcp_tool_result"):
+        return text_of(content)
+    if result["type"] in _EXECUTION_RESULTS:
+        return execution_outcome(result)
+    if isinstance(content, list):
+        return [
+            {
+                "url": page["url"],
+                "title": page["title"],
+                "content": sealed_text(page["encrypted_content"]),
+            }
+            for page in content
+        ]
+    return content
+
+
+def result_text(result: Json) -> str:
+    if result["type"] in _EXECUTION_RESULTS:
+        outcome = execution_outcome(result)
+        return str(outcome["stdout"] + outcome["stderr"])
+    readable = readable_result(result)
+    return readable if isinstance(readable, str) else orjson.dumps(readable).decode()
+
+
+def newest_results(transcript: Transcript) -> list[Json]:
+    """The result blocks that the model has not answered yet, in the order of its calls."""
+    seen = transcript.seen
+    unread = {
+        entry.block["tool_use_id"]: entry.block
+        for entry in seen[transcript.unread_from :]
+        if "tool_use_id" in entry.block
+    }
+    results = []
+    for index in reversed(range(transcript.unread_from)):
+        if not unread:
+            break
+        block = seen[index].block
+        if block["type"] in CALL_TYPES and block["id"] in unread:
+            results.append(unread.pop(block["id"]))
+    return results[::-1]
+
+
+def newest_execution(transcript: Transcript) -> Json | None:
+    results = (entry.block for entry in reversed(transcript.seen))
+    newest = next((block for block in results if block["type"] in _EXECUTION_RESULTS), None)
+    return execution_outcome(newest) if newest else None

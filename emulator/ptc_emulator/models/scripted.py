@@ -1,0 +1,128 @@
+"""The model that says what a script tells it to."""
+
+from collections.abc import AsyncGenerator, Iterator
+from functools import cached_property
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.models import citations, reading
+from ptc_emulator.models.base import Call, Part, Start, Text, Thinking
+from ptc_emulator.scripts.format import Passage, Script, Step, ToolSearch
+from ptc_emulator.scripts.matching import ScriptMiss, newest_origin, next_step, offered
+from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+
+# A step's field: the server tool that it calls, and the input that its value becomes.
+SERVER_ACTIONS = {
+    "code": (types.PYTHON, "code"),
+    "bash": (types.BASH, "command"),
+    "web_search": (types.WEB_SEARCH, "query"),
+    "web_fetch": (types.WEB_FETCH, "url"),
+}
+SEARCH_VARIANTS = {"regex": (types.REGEX_SEARCH, "pattern"), "bm25": (types.BM25_SEARCH, "query")}
+
+
+class ScriptedModel:
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+    async def write(self, request: Request) -> AsyncGenerator[Part]:
+        script = self.script
+        index = next_step(script, *newest_origin(request.transcript))
+        if index >= len(script.steps):
+            raise ScriptMiss(
+                f"script '{script.name}' has {len(script.steps)} step(s), and this conversation "
+                f"needs step {index + 1}. Each tool result and each user message takes another."
+            )
+        try:
+            parts = list(_Reading(script.steps[index], request).parts())
+        except (TemplateProblem, _StepProblem) as problem:
+            raise ScriptMiss(f"script '{script.name}', step {index + 1}: {problem}") from None
+        yield Start(index)
+        for part in parts:
+            yield part
+
+
+class _StepProblem(Exception):
+    pass
+
+
+class _Reading:
+    """One step, read against one request."""
+
+    def __init__(self, step: Step, request: Request) -> None:
+        self._step = step
+        self._request = request
+
+    def parts(self) -> Iterator[Part]:
+        step = self._step
+        if step.thinking is not None and self._request.thinking["type"] != "disabled":
+            yield Thinking(step.thinking)
+        yield from map(self._text, step.text)
+        if step.actions and self._request.tool_choice["type"] == "none":
+            raise _StepProblem("it calls a tool, but the request's tool_choice is `none`.")
+        for action in step.actions:
+            yield from self._calls(action)
+
+    @cached_property
+    def _variables(self) -> Json:
+        transcript = self._request.transcript
+        results = [reading.readable_result(block) for block in reading.newest_results(transcript)]
+        return {"results": results, **(reading.newest_execution(transcript) or {})}
+
+    def _text(self, passage: Passage) -> Text:
+        text = render_text(passage.text, lambda: self._variables)
+        transcript = self._request.transcript
+        if passage.cite is None:
+            return Text(
+                text, [] if self._step.actions else citations.best_citation(text, transcript)
+            )
+        cited = []
+        for url in passage.cite:
+            if not (citation := citations.citation_of(url, text, transcript)):
+                raise _StepProblem(f"it cites {url}, which is in no citable web result so far.")
+            cited.append(citation)
+        return Text(text, cited)
+
+    def _calls(self, action: str) -> list[Call]:
+        step = self._step
+        match action:
+            case "call":
+                return [
+                    Call(
+                        self._tool(call.name, call.server or call.toolset),
+                        render_input(call.input, lambda: self._variables),
+                    )
+                    for call in step.call
+                ]
+            case "editor":
+                return [Call(self._tool(types.EDITOR), edit) for edit in step.editor]
+            case "tool_search":
+                return [self._search(search) for search in step.tool_search]
+            case _:
+                name, field = SERVER_ACTIONS[action]
+                return [Call(self._tool(name), {field: value}) for value in getattr(step, action)]
+
+    def _search(self, search: ToolSearch) -> Call:
+        by_name = self._request.toolbox.by_name
+        variant = search.variant or ("bm25" if types.BM25_SEARCH in by_name else "regex")
+        name, field = SEARCH_VARIANTS[variant]
+        limit = {} if search.limit is None else {"limit": search.limit}
+        return Call(self._tool(name), {field: search.query, **limit})
+
+    def _tool(self, name: str, group: str | None = None) -> Tool:
+        toolbox, found = self._request.toolbox, self._request.transcript.found_tools
+        match toolbox.named(name, group):
+            case []:
+                raise _StepProblem(f"it calls `{name}`, but {offered(toolbox.by_name)}.")
+            case [tool] if tool.deferred and tool.name not in found and name not in found:
+                raise _StepProblem(
+                    f"it calls `{name}`, which is deferred and has not been found. "
+                    "Add a `tool_search` step before it."
+                )
+            case [tool]:
+                return tool
+            case several:
+                groups = " and ".join(str(tool.group) for tool in several)
+                raise _StepProblem(f"{groups} each have a `{name}`. Add `server` or `toolset`.")

@@ -1,0 +1,1 @@
+"""Scripts: what Claude says across one conversation."""

@@ -1,0 +1,200 @@
+"""The script format, version 1. Users store these, so every later release must read them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import orjson
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
+
+from ptc_emulator.scripts.faults import Fault, FaultType
+from ptc_emulator.scripts.templates import check_templates
+from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
+
+ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
+
+T = TypeVar("T")
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool | float):
+        raise ValueError(f"this reads as {value}, not as text; put it in quotes")
+    return str(value) if isinstance(value, int) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _one_or_many(item: Any) -> BeforeValidator:
+    return BeforeValidator(_listed, json_schema_input_type=item | list[item])
+
+
+def _short_for(field: str) -> Callable[[Any], Any]:
+    return lambda value: value if isinstance(value, dict) else {field: value}
+
+
+def _is_json(value: T) -> T:
+    try:
+        orjson.dumps(value)
+    except orjson.JSONEncodeError as error:
+        raise ValueError(f"this can't be sent as JSON: {error}") from None
+    return value
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | int)]
+Template = Annotated[Text, AfterValidator(check_templates)]
+Object = Annotated[dict[Text, JsonValue], AfterValidator(_is_json)]
+Texts = Annotated[list[Text], _one_or_many(str)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Match(_Part):
+    """Conditions that must all hold. Text is matched as a substring, in any case."""
+
+    user: Text | None = Field(default=None, description="In the first user message.")
+    system: Text | None = Field(default=None, description="In the system prompt.")
+    model: Text | None = Field(default=None, description="In the model id.")
+    tool: Text | None = Field(default=None, description="The exact name of a tool on offer.")
+
+
+class Passage(_Part):
+    """One text block."""
+
+    text: Template
+    cite: Texts | None = Field(
+        None, description="URLs of web results to cite. Unset, the best match is cited."
+    )
+
+
+class Call(_Part):
+    """A direct call of a client or MCP tool."""
+
+    name: Text
+    input: Annotated[Object, AfterValidator(check_templates)] = {}
+    server: Text | None = Field(
+        default=None, description="The MCP server, if the name is ambiguous."
+    )
+    toolset: Literal["computer", "browser"] | None = Field(default=None, description="Likewise.")
+
+
+class ToolSearch(_Part):
+    query: Text = Field(description="A pattern for the regex variant, or words for BM25.")
+    limit: int | None = None
+    variant: Literal["regex", "bm25"] | None = Field(
+        default=None, description="If both are offered."
+    )
+
+
+AnyPassage = Annotated[Passage, BeforeValidator(_short_for("text"))]
+AnyToolSearch = Annotated[ToolSearch, BeforeValidator(_short_for("query"))]
+
+
+class Step(_Part):
+    """One pass of the model. Its calls are one parallel group, in the order written."""
+
+    thinking: Text | None = None
+    text: Annotated[list[AnyPassage], _one_or_many(str | int | Passage)] = []
+    code: Texts = Field([], description="Python to run. Never a template.")
+    bash: Texts = []
+    editor: Annotated[list[Object], _one_or_many(dict[str, Any])] = []
+    tool_search: Annotated[list[AnyToolSearch], _one_or_many(str | ToolSearch)] = []
+    web_search: Texts = []
+    web_fetch: Texts = []
+    call: Annotated[list[Call], _one_or_many(Call)] = []
+    fault: Annotated[
+        Fault | None,
+        BeforeValidator(lambda value: value, json_schema_input_type=Fault | FaultType | None),
+    ] = None
+
+    _actions: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The fields that make calls, in the order written."""
+        return self._actions
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_order(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> "Step":
+        step: Step = handler(value)
+        if isinstance(value, dict):
+            step._actions = tuple(key for key in value if key in ACTIONS and getattr(step, key))
+        if not step.model_fields_set:
+            raise ValueError("a step needs something to say, such as `text` or `code`")
+        if step.fault and step.fault.type == "thread_unsupported":
+            raise ValueError("thread_unsupported strikes before any step; use the control API")
+        if step.fault and step.fault.type in _NEED_A_CALL and not step.actions:
+            raise ValueError(f"a {step.fault.type} fault needs a step that calls a server tool")
+        return step
+
+
+_NEED_A_CALL = ("pause_turn", "tool_error", "container_lost", "shuffle")
+
+
+class Page(_Part):
+    """A page of the offline web."""
+
+    url: Annotated[str, Field(pattern="^https?://[^/]")]
+    title: Text = ""
+    content: Text = ""
+    page_age: Text | None = None
+
+
+class McpTool(_Part):
+    """A tool of a pretend MCP server."""
+
+    name: Text
+    description: Text = ""
+    input_schema: Object = {"type": "object"}
+    result: Template = Field(description="A template over `input`.")
+    is_error: bool = False
+
+
+class Script(_Part):
+    """What Claude says across one conversation."""
+
+    json_schema: str | None = Field(None, alias="$schema", description="For editors; ignored.")
+    version: Literal[1] = Field(1, description="The version of this format.")
+    name: Text = ""
+    match: Match = Field(default_factory=Match)
+    steps: list[Step] = Field(min_length=1, max_length=1 << STEP_BITS)
+    pages: list[Page] = []
+    mcp: dict[Text, list[McpTool]] = Field({}, description="Tools, by MCP server name.")
+
+    @cached_property
+    def identity(self) -> int:
+        """Changes with any edit. Tool ids carry it, so a conversation keeps its version."""
+        return digest(orjson.dumps(self.as_json()), SCRIPT_BITS) or 1
+
+    def as_json(self) -> dict[str, Any]:
+        """What was written, with each step's calls in their order."""
+        written = self.model_dump(mode="json", exclude_unset=True, by_alias=True)
+        for step, fields in zip(self.steps, written["steps"], strict=True):
+            fields.update({action: fields.pop(action) for action in step.actions})
+        return written
+
+    @cached_property
+    def conditions(self) -> dict[str, str]:
+        return {
+            field: value if field == "tool" else value.casefold()
+            for field, value in self.match.model_dump(exclude_none=True).items()
+        }
+
+    @model_validator(mode="after")
+    def _name_after_content(self) -> Self:
+        self.name = self.name or f"script-{digest(orjson.dumps(self.as_json()), 32):08x}"
+        return self

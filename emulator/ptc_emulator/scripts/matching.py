@@ -1,0 +1,105 @@
+"""Which script answers a conversation, and which of its steps comes next."""
+
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from textwrap import shorten
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.scripts.format import Script
+from ptc_emulator.wire.blocks import text_of
+from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.ids import Origin, origin_of
+
+_PLACES = {"user": "the first user message", "system": "the system prompt", "model": "the model id"}
+_QUOTED_LENGTH = 120
+
+
+class ScriptMiss(Complaint):
+    """The scripts have no answer to this request."""
+
+
+class Subject:
+    """A request, as `match` sees it."""
+
+    def __init__(self, request: Request) -> None:
+        self._tools = request.toolbox.by_name
+        self._originals = {
+            "user": request.transcript.opening,
+            "system": text_of(request.system),
+            "model": request.model.id,
+        }
+        self._texts = {field: text.casefold() for field, text in self._originals.items()}
+
+    def best(self, scripts: Iterable[Script]) -> Script | None:
+        matches = [script for script in scripts if not self._unmet(script)]
+        most = max((len(script.conditions) for script in matches), default=0)
+        winners = [script for script in matches if len(script.conditions) == most]
+        if len(winners) > 1:
+            raise ScriptMiss(
+                f"scripts '{winners[0].name}' and '{winners[1].name}' match equally well. "
+                "Give one of them another condition under `match`."
+            )
+        return winners[0] if winners else None
+
+    def miss(self, scripts: Sequence[Script]) -> str:
+        if not scripts:
+            return (
+                f"no script matches {self._quote('user')}, because there are none. "
+                "Post one to /_emulator/scripts with this API key, or start with --scripts."
+            )
+        nearest = max(scripts, key=self._closeness)
+        reasons = "; ".join(self._explain(nearest, field) for field in self._unmet(nearest))
+        return f"no script matches. The nearest is '{nearest.name}', but {reasons}."
+
+    def _unmet(self, script: Script) -> list[str]:
+        return [
+            field
+            for field, wanted in script.conditions.items()
+            if wanted not in (self._tools if field == "tool" else self._texts[field])
+        ]
+
+    def _closeness(self, script: Script) -> float:
+        """The mean, over a script's conditions, of how much of each was found."""
+        score = float(len(script.conditions))
+        for field in self._unmet(script):
+            wanted = script.conditions[field][:_QUOTED_LENGTH]
+            found = " ".join(self._tools) if field == "tool" else self._texts[field]
+            runs = SequenceMatcher(None, wanted, found[:500], autojunk=False).get_matching_blocks()
+            score -= 1 - sum(run.size for run in runs if run.size > 2) / (len(wanted) + 1)
+        return score / len(script.conditions)
+
+    def _explain(self, script: Script, field: str) -> str:
+        wanted = getattr(script.match, field)
+        if field == "tool":
+            return f"match.tool '{wanted}' is not on offer ({offered(self._tools)})"
+        return f"match.{field} '{wanted}' is not in {_PLACES[field]}, {self._quote(field)}"
+
+    def _quote(self, field: str) -> str:
+        text = self._originals[field]
+        return repr(text if len(text) <= _QUOTED_LENGTH else f"{text[:_QUOTED_LENGTH]}...")
+
+
+def offered(names: Iterable[str]) -> str:
+    return "the request offers " + (
+        shorten(", ".join(names), 300, placeholder=" ...") or "no tools"
+    )
+
+
+def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | None]]:
+    """The origin of the newest call that an emulator issued, and the passes since."""
+    passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
+    for index in reversed(range(len(passes))):
+        if (call_id := passes[index]) and (origin := origin_of(call_id)):
+            return origin, passes[index + 1 :]
+    return None, passes
+
+
+def next_step(script: Script, origin: Origin | None, later_passes: list[str | None]) -> int:
+    step = origin.step + 1 if origin else 0
+    for call_id in later_passes:
+        # A client that keeps only a turn's text has dropped the steps with calls too.
+        while call_id is None and step < len(script.steps) - 1 and script.steps[step].actions:
+            step += 1
+        step += 1
+    return step

@@ -1,0 +1,102 @@
+"""The Jinja templates in a script's text and inputs."""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import orjson
+
+from ptc_emulator.wire.blocks import Json
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+T = TypeVar("T")
+
+_SYNTAX = re.compile(r"\{[{%]")
+_LONE_EXPRESSION = re.compile(r"\{\{(?!-)((?:(?!\{\{|\}\}).)*)(?<!-)\}\}", re.DOTALL)
+
+
+class TemplateProblem(ValueError):
+    pass
+
+
+def check_templates(value: T) -> T:
+    _map_templates(value, _compile_text)
+    return value
+
+
+def render_text(source: str, variables: Callable[[], Json]) -> str:
+    return str(_map_templates(source, lambda text: _run(_compile_text(text), variables())))
+
+
+def render_input(value: Json, variables: Callable[[], Json]) -> Json:
+    """A value that is one expression keeps its type, so a template can give a number."""
+
+    def render(source: str) -> Any:
+        lone = _LONE_EXPRESSION.fullmatch(source)
+        return _run(_compile_value(lone[1]) if lone else _compile_text(source), variables())
+
+    return dict(_map_templates(value, render))
+
+
+def literal(text: str) -> str:
+    """A template that renders as exactly `text`."""
+    if not _SYNTAX.search(text):
+        return text
+    return re.sub(r"\{(?=[{%])|\r", lambda match: f"{{{{ {match[0]!r} }}}}", text)
+
+
+def _map_templates(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_templates(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_templates(item, change) for item in value]
+    return change(value) if isinstance(value, str) and _SYNTAX.search(value) else value
+
+
+def _run(template: Callable[[Json], Any], variables: Json) -> Any:
+    try:
+        return orjson.loads(orjson.dumps(template(variables), default=str))
+    except Exception as error:  # A template can raise whatever Python can.
+        raise TemplateProblem(f"the template failed: {error}") from None
+
+
+@lru_cache(maxsize=4096)
+def _compile_text(source: str) -> Callable[[Json], Any]:
+    from jinja2 import TemplateSyntaxError
+
+    try:
+        return _environment().from_string(source).render
+    except (TemplateSyntaxError, RecursionError) as error:
+        raise TemplateProblem(
+            f"not a valid template: {error}. For literal braces, use {{% raw %}}"
+        ) from None
+
+
+@lru_cache(maxsize=4096)
+def _compile_value(source: str) -> Callable[[Json], Any]:
+    expression = _environment().compile_expression(source, undefined_to_none=False)
+
+    def evaluate(variables: Json) -> Any:
+        value = expression(variables)
+        str(value)  # An undefined value says what is missing only when it is used.
+        return value
+
+    return evaluate
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        # Claude's Markdown may hold `{#`, and a script has YAML's comments.
+        comment_start_string="\0{#",
+    )
+    environment.filters["fromjson"] = orjson.loads
+    return environment

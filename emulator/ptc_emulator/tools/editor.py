@@ -1,0 +1,104 @@
+"""`text_editor_code_execution`: view, create and edit files in the container."""
+
+import base64
+import difflib
+import mimetypes
+
+from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.wire.blocks import Json
+from ptc_sandbox import FileProblem, Sandbox
+
+MAX_EDITED_BYTES = 16 << 20
+_CONTEXT_LINES = 3
+
+
+async def run(call: Json, context: Context) -> Json:
+    command, path = text_argument(call, "command"), text_argument(call, "path")
+    if command not in _COMMANDS:
+        raise ToolFailure("invalid_tool_input", f"Unknown command: {command}")
+    async with context.container.running(context.request.transcript) as sandbox:
+        try:
+            outcome = await _COMMANDS[command](call, path, sandbox)
+        except FileProblem as problem:
+            code = "file_not_found" if problem.kind == "not_found" else "unavailable"
+            raise ToolFailure(code, str(problem)) from None
+    return {"content": {"type": f"text_editor_code_execution_{command}_result", **outcome}}
+
+
+async def _view(call: Json, path: str, sandbox: Sandbox) -> Json:
+    data = await _read(path, sandbox)
+    media_type = mimetypes.guess_type(path)[0]
+    if media_type in ("application/pdf", "image/png", "image/jpeg", "image/gif", "image/webp"):
+        file_type = "pdf" if media_type == "application/pdf" else "image"
+        no_lines = dict.fromkeys(("num_lines", "start_line", "total_lines"))
+        return {"file_type": file_type, "content": base64.b64encode(data).decode(), **no_lines}
+    lines = [line.decode(errors="replace") for line in data.splitlines(keepends=True)]
+    match call["input"].get("view_range") or [1, -1]:
+        case [int(first), int(last)] if first >= 1 and (last == -1 or last >= first):
+            shown = lines[first - 1 : None if last == -1 else last]
+        case _:
+            raise ToolFailure("invalid_tool_input", "`view_range` must be [first, last], from 1")
+    return {
+        "file_type": "text",
+        "content": "".join(shown),
+        "num_lines": len(shown),
+        "start_line": first,
+        "total_lines": len(lines),
+    }
+
+
+async def _create(call: Json, path: str, sandbox: Sandbox) -> Json:
+    text = text_argument(call, "file_text")
+    return {"is_file_update": await sandbox.write_file(path, [text.encode()])}
+
+
+async def _str_replace(call: Json, path: str, sandbox: Sandbox) -> Json:
+    old = text_argument(call, "old_str").encode()
+    new = text_argument(call, "new_str").encode() if "new_str" in call["input"] else b""
+    before = await _read(path, sandbox)
+    if not old or before.count(old) != 1:
+        times = before.count(old) if old else 0
+        message = f"`old_str` must appear exactly once in {path}, and appears {times} times"
+        raise ToolFailure("invalid_tool_input", message)
+    after = before.replace(old, new)
+    await sandbox.write_file(path, [after])
+    return _hunk(*(data.decode(errors="replace").splitlines() for data in (before, after)))
+
+
+def _hunk(before: list[str], after: list[str]) -> Json:
+    """The change as one hunk of a unified diff."""
+    # One replacement leaves both ends alone, so only the middle needs comparing.
+    head = _common_length(before, after)
+    tail = _common_length(before[head:][::-1], after[head:][::-1])
+    start, spare = max(head - _CONTEXT_LINES, 0), max(tail - _CONTEXT_LINES, 0)
+    old, new = before[start : len(before) - spare], after[start : len(after) - spare]
+    diff = difflib.unified_diff(old, new, n=len(old) + len(new), lineterm="")
+    return {
+        "old_start": start + 1,
+        "old_lines": len(old),
+        "new_start": start + 1,
+        "new_lines": len(new),
+        "lines": list(diff)[3:],
+    }
+
+
+def _common_length(left: list[str], right: list[str]) -> int:
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+async def _read(path: str, sandbox: Sandbox) -> bytes:
+    data = bytearray()
+    async for chunk in sandbox.read_file(path):
+        data += chunk
+        if len(data) > MAX_EDITED_BYTES:
+            message = f"{path} is larger than the editor's {MAX_EDITED_BYTES >> 20} MB"
+            raise ToolFailure("invalid_tool_input", message)
+    return bytes(data)
+
+
+_COMMANDS = {"view": _view, "create": _create, "str_replace": _str_replace}
+
+TOOL = ServerTool(
+    "text_editor_code_execution_tool_result", run, needs_container=True, explains_failures=True
+)

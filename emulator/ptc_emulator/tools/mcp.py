@@ -1,0 +1,121 @@
+"""The MCP connector. A server is known by its name alone: a request's URL is never dialled."""
+
+import asyncio
+from collections.abc import Mapping
+
+from ptc_emulator.conversation.toolbox import MCP, Tool, Toolbox, member_settings
+from ptc_emulator.scripts.format import McpTool
+from ptc_emulator.scripts.matching import ScriptMiss
+from ptc_emulator.scripts.templates import TemplateProblem, render_text
+from ptc_emulator.tools.base import Context, ServerTool, ToolFailure
+from ptc_emulator.wire.blocks import Json, text_block
+from ptc_emulator.wire.errors import Complaint
+
+_LISTING_BETA, _IMAGES_BETA = "mcp-client-2026-09-15", "mcp-client-2026-11-21"
+
+
+class McpServers:
+    def __init__(self, urls: Mapping[str, str]) -> None:
+        self._urls = urls
+        if urls:
+            # The SDK takes half a second to import, which must not happen inside a request.
+            from ptc_emulator.tools import mcp_client
+
+            self._client = mcp_client
+
+    async def equip(self, context: Context) -> None:
+        """Add the tools of the request's servers to its toolbox."""
+        request = context.request
+        servers = request.body.get("mcp_servers", [])
+        listings = await asyncio.gather(*(self._listing(server, context) for server in servers))
+        tools = []
+        for server, (listing, is_new) in zip(servers, listings, strict=True):
+            toolset = _toolset(server, request.toolbox)
+            if is_new and request.headers.betas & {_LISTING_BETA, _IMAGES_BETA}:
+                block = {"type": "mcp_tool_listing", "mcp_server_name": server["name"]}
+                context.emit({**block, "tools": listing})
+            for definition in listing:
+                settings = member_settings(toolset, definition["name"])
+                if settings["enabled"]:
+                    deferred = settings["defer_loading"]
+                    tools.append(Tool(definition, MCP, deferred=deferred, group=server["name"]))
+        request.toolbox = Toolbox(request.toolbox.definitions, tools)
+
+    async def call(self, call: Json, context: Context) -> Json:
+        name = call["server_name"]
+        servers = context.request.body.get("mcp_servers", [])
+        server = next((server for server in servers if server["name"] == name), None)
+        if declared := _declared(name, context):
+            return _pretend(call, declared)
+        if server is None or name not in self._urls:
+            raise ToolFailure("unavailable", f"MCP server '{name}' is not in this request.")
+        try:
+            is_error, content = await self._client.call_tool(
+                self._urls[name], server.get("authorization_token"), call["name"], call["input"]
+            )
+        except ConnectionError as error:
+            raise ToolFailure("unavailable", f"MCP server '{name}' failed: {error}") from None
+        if _IMAGES_BETA not in context.request.headers.betas:
+            content = [block for block in content if block["type"] == "text"]
+        return {"is_error": is_error, "content": content}
+
+    async def _listing(self, server: Json, context: Context) -> tuple[list[Json], bool]:
+        """A server's tools, and whether the conversation has yet to pin them."""
+        name, request = server["name"], context.request
+        if (pinned := _toolset(server, request.toolbox).get("tools")) is not None:
+            return pinned, False
+        for entry in request.transcript.seen:
+            match entry.block:
+                case {"type": "mcp_tool_listing", "mcp_server_name": listed, "tools": tools} if (
+                    listed == name
+                ):
+                    return tools, False
+        if declared := _declared(name, context):
+            fields = {"name", "description", "input_schema"}
+            return [tool.model_dump(include=fields) for tool in declared], True
+        if name not in self._urls:
+            raise Complaint(
+                f"MCP server '{name}' is unknown, and a request's URL is never dialled. Start with "
+                f"--mcp {name}=URL, or declare its tools under `mcp` in the script."
+            )
+        try:
+            token = server.get("authorization_token")
+            return await self._client.list_tools(self._urls[name], token), True
+        except ConnectionError as error:
+            raise Complaint(f"MCP server '{name}' did not list its tools: {error}") from None
+
+
+def _toolset(server: Json, toolbox: Toolbox) -> Json:
+    for toolset in toolbox.mcp_toolsets:
+        if toolset["mcp_server_name"] == server["name"]:
+            return toolset
+    # The first beta had no toolsets, and kept these options on the server.
+    options = server.get("tool_configuration") or {}
+    enabled, allowed = options.get("enabled") is not False, options.get("allowed_tools")
+    return {
+        "default_config": {"enabled": enabled and allowed is None},
+        "configs": {name: {"enabled": enabled} for name in allowed or ()},
+    }
+
+
+def _declared(server: str, context: Context) -> list[McpTool]:
+    script = context.conversation.script
+    return script.mcp.get(server, []) if script else []
+
+
+def _pretend(call: Json, declared: list[McpTool]) -> Json:
+    tool = next((tool for tool in declared if tool.name == call["name"]), None)
+    if tool is None:
+        raise ToolFailure("invalid_tool_input", f"Unknown tool: {call['name']}")
+    try:
+        text = render_text(tool.result, lambda: {"input": call["input"]})
+    except TemplateProblem as problem:
+        raise ScriptMiss(f"the result of MCP tool '{tool.name}': {problem}") from None
+    return {"is_error": tool.is_error, "content": [text_block(text)]}
+
+
+async def run(call: Json, context: Context) -> Json:
+    return await context.mcp.call(call, context)
+
+
+TOOL = ServerTool("mcp_tool_result", run)

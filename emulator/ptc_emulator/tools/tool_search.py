@@ -1,0 +1,94 @@
+"""`tool_search_tool_regex` and `tool_search_tool_bm25`: find deferred tools."""
+
+import asyncio
+import marshal
+import sys
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from subprocess import DEVNULL, PIPE
+from typing import Any
+
+from ptc_emulator.conversation.toolbox import Toolbox
+from ptc_emulator.tools import regex_worker
+from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.tools.ranking import Index, with_humps_split
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+
+DEFAULT_LIMIT, MAX_LIMIT = 5, 10_000
+MAX_PATTERN_LENGTH, MAX_QUERY_LENGTH = 200, 500
+REGEX_SECONDS = 2
+
+
+class _Catalog:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self.texts = [
+            [tool.name, tool.description, *_argument_texts(tool.schema)]
+            for tool in toolbox.deferred
+        ]
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(
+            (with_humps_split(name), with_humps_split(" ".join(rest))) for name, *rest in self.texts
+        )
+
+
+_catalog_of = lru_cache(maxsize=16)(_Catalog)
+
+
+async def run(call: Json, context: Context) -> Json:
+    toolbox = context.request.toolbox
+    limit = call["input"].get("limit", DEFAULT_LIMIT)
+    if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
+        raise ToolFailure("invalid_tool_input", f"limit must be from 1 to {MAX_LIMIT}")
+    if call["name"] == types.REGEX_SEARCH:
+        pattern = _bounded(call, "pattern", MAX_PATTERN_LENGTH)
+        hits = await _by_regex(pattern, await asyncio.to_thread(_catalog_of, toolbox))
+    else:
+        query = _bounded(call, "query", MAX_QUERY_LENGTH)
+        hits = await asyncio.to_thread(lambda: _catalog_of(toolbox).index.search(query))
+    references = [
+        {"type": "tool_reference", "tool_name": toolbox.deferred[position].name}
+        for position in hits[:limit]
+    ]
+    return {"content": {"type": "tool_search_tool_search_result", "tool_references": references}}
+
+
+def _bounded(call: Json, name: str, most: int) -> str:
+    text = text_argument(call, name)
+    if len(text) > most:
+        raise ToolFailure("invalid_tool_input", f"The {name} is longer than {most} characters")
+    return text
+
+
+async def _by_regex(pattern: str, catalog: _Catalog) -> list[int]:
+    worker = await asyncio.create_subprocess_exec(
+        sys.executable, "-I", "-S", regex_worker.__file__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+    )
+    output, _ = await worker.communicate(marshal.dumps((pattern, catalog.texts, REGEX_SECONDS)))
+    if worker.returncode:
+        raise ToolFailure("execution_time_exceeded", f"The search took over {REGEX_SECONDS} s")
+    hits: list[int] | str = marshal.loads(output)
+    if isinstance(hits, str):
+        raise ToolFailure("invalid_tool_input", f"Invalid regular expression pattern: {hits}")
+    return hits
+
+
+def _argument_texts(schema: Any) -> Iterator[str]:
+    """The names and descriptions of arguments, at any depth."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _argument_texts(item)
+    elif isinstance(schema, dict):
+        for keyword, value in schema.items():
+            if keyword == "properties" and isinstance(value, dict):
+                yield from value
+                yield from _argument_texts(list(value.values()))
+            elif keyword == "description" and isinstance(value, str):
+                yield value
+            elif isinstance(value, dict | list):
+                yield from _argument_texts(value)
+
+
+TOOL = ServerTool("tool_search_tool_result", run, explains_failures=True)

@@ -1,0 +1,66 @@
+"""`web_search`, over the offline web."""
+
+import re
+from itertools import islice
+
+import orjson
+
+from ptc_emulator.models.reading import readable_result
+from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.tools.web_pages import is_under, passes_filters
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.seals import seal
+
+MAX_RESULTS = 10
+MAX_QUERY_LENGTH = 500
+MAX_RESULT_CHARACTERS = 20_000
+_SITE = re.compile(r"\bsite:(\S+)")
+
+
+async def run(call: Json, context: Context) -> Json:
+    tool = context.request.toolbox.by_name[types.WEB_SEARCH].definition
+    query, uses = text_argument(call, "query"), context.reply.server_tool_use
+    if not query.strip():
+        raise ToolFailure("invalid_tool_input")
+    if len(query) > MAX_QUERY_LENGTH:
+        raise ToolFailure("query_too_long")
+    if tool.get("max_uses") is not None and uses[types.WEB_SEARCH] >= tool["max_uses"]:
+        raise ToolFailure("max_uses_exceeded")
+    uses[types.WEB_SEARCH] += 1
+    sites = _SITE.findall(query)
+    ranked = await context.web.search(
+        _SITE.sub("", query).strip() or query, context.conversation.script
+    )
+    allowed = (
+        page
+        for page in ranked
+        if passes_filters(page.url, tool, with_paths=True)
+        and (not sites or any(is_under(page.url, site) for site in sites))
+    )
+    return {
+        "content": [
+            {
+                "type": "web_search_result",
+                "title": page.title,
+                "url": page.url,
+                "encrypted_content": seal(page.content[:MAX_RESULT_CHARACTERS].encode()),
+                "page_age": page.page_age,
+            }
+            for page in islice(allowed, MAX_RESULTS)
+        ]
+    }
+
+
+def for_code(result: Json, tool_type: str) -> str:
+    """Code gets each page's text in the clear."""
+    content, readable = result["content"], readable_result(result)
+    if isinstance(readable, list):
+        content = [
+            {"type": "web_search_result", **page, "page_age": sealed["page_age"]}
+            for page, sealed in zip(readable, content, strict=True)
+        ]
+    return orjson.dumps(content).decode()
+
+
+TOOL = ServerTool("web_search_tool_result", run, names_caller=True)

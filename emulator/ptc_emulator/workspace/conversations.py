@@ -1,0 +1,84 @@
+"""Which conversation a request belongs to, and the ids that a conversation issues."""
+
+from dataclasses import dataclass, field
+
+from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.matching import newest_origin
+from ptc_emulator.wire import ids
+from ptc_emulator.wire.blocks import essence
+from ptc_emulator.workspace.recent import Recent
+
+MAX_CONVERSATIONS = 2048
+_TITLE_LENGTH = 200
+_TOOL_ID_LENGTH = len("toolu_01") + 22
+
+
+@dataclass(eq=False, slots=True)
+class Conversation:
+    """Only the journal and id generation rely on this; the next step follows from the history."""
+
+    key: int
+    salt: str
+    title: str
+    script: Script | None = None
+    # URLs that only code has seen, with where each came from: (source, tool name).
+    urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
+    _serial: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.key:08x}"
+
+    def opaque_id(self, prefix: str) -> str:
+        self._serial += 1
+        return ids.opaque_id(prefix, f"{self.salt}:{self.key}:{self._serial}")
+
+    def tool_id(self, prefix: str, step: int, *, from_code: bool = False) -> str:
+        self._serial += 1
+        script = self.script.identity if self.script else 0
+        return ids.tool_id(prefix, ids.Origin(self.key, script, step, from_code), self._serial)
+
+
+class Conversations:
+    def __init__(self, salt: str) -> None:
+        self.salt = salt
+        self.by_key = Recent[int, Conversation](MAX_CONVERSATIONS)
+        self._ordinal = 0
+        # A history with no tool id is known by its first and last words.
+        self._by_words = Recent[int, Conversation](MAX_CONVERSATIONS)
+
+    def claim(self, transcript: Transcript) -> Conversation:
+        origin, _ = newest_origin(transcript)
+        if origin:
+            conversation = self.by_key.get(origin.conversation)
+        else:
+            conversation = self._by_words.pop(words_of(transcript), None)
+        if conversation is None:
+            key = origin.conversation if origin else self._new_key()
+            conversation = Conversation(key, self.salt, transcript.opening[:_TITLE_LENGTH])
+        self.by_key.keep(conversation.key, conversation)
+        return conversation
+
+    def park(self, conversation: Conversation, words: int) -> None:
+        """Expect the conversation to go on from a history with these `words_of`."""
+        self._by_words.keep(words, conversation)
+
+    def mentioned_in(self, raw_request: bytes) -> Conversation | None:
+        """For a request that was refused, and so could not be read properly."""
+        start = raw_request.rfind(b"toolu_01")
+        candidate = raw_request[start : start + _TOOL_ID_LENGTH].decode(errors="replace")
+        origin = ids.origin_of(candidate)
+        return self.by_key.get(origin.conversation) if origin else None
+
+    def _new_key(self) -> int:
+        while True:
+            self._ordinal += 1
+            key = ids.digest(f"{self.salt}:{self._ordinal}", ids.CONVERSATION_BITS)
+            if key not in self.by_key:
+                return key
+
+
+def words_of(transcript: Transcript) -> int:
+    last = essence(transcript.seen[transcript.unread_from - 1].block) if transcript.passes else ""
+    return hash((transcript.opening, last))

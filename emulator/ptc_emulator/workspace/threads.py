@@ -1,0 +1,96 @@
+"""Message threads: the history that the server holds under a response's id."""
+
+from dataclasses import dataclass
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.journal.entries import Journal
+from ptc_emulator.rules.admission import Earlier
+from ptc_emulator.rules.catalog import Breach, Judge, Refusal
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.headers import ApiHeaders
+from ptc_emulator.wire.model_table import model_info
+from ptc_emulator.workspace.clock import Clock
+from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.workspace.recent import Recent
+
+THREAD_TTL = 300
+MAX_THREADS = 2048
+
+_FIXED_FIELDS = ("tool_choice", "thinking", "context_management", "output_config", "cache_control")
+
+
+@dataclass(eq=False)
+class Thread:
+    message_id: str
+    earlier: Earlier
+    conversation: Conversation
+    fingerprint: Json
+    expires_at: float
+    in_flight: bool = False
+
+
+class Threads:
+    def __init__(self, clock: Clock, journal: Journal) -> None:
+        self._clock = clock
+        self._open = Recent[str, Thread](
+            MAX_THREADS, lambda *_: journal.limit_hit(f"only {MAX_THREADS} threads are kept")
+        )
+        self._continued = Recent[str, None](MAX_THREADS)
+
+    def continued_by(self, body: Json, headers: ApiHeaders, judge: Judge) -> Thread | None:
+        """The thread that a request continues, if it continues one and may."""
+        message_id = (body.get("thread") or {}).get("previous_message_id")
+        if message_id is None:
+            return None
+        for field in ("system", "tools"):
+            if field in body:
+                judge.refuse("thread-create-only", field=field)
+        self.expire_due()
+        thread = self._open.get(message_id)
+        if thread is None:
+            if message_id in self._continued:
+                judge.refuse("thread-already-continued")
+            raise Refusal(Breach("thread-not-found"))
+        if thread.in_flight:
+            judge.refuse("thread-in-flight")
+        sent = _fingerprint(body, headers)
+        if changed := [
+            field for field, value in sent.items() if value != thread.fingerprint[field]
+        ]:
+            judge.refuse("thread-mismatch", fields=", ".join(changed))
+        return thread
+
+    def advance(
+        self, previous: Thread | None, message_id: str, request: Request, conversation: Conversation
+    ) -> None:
+        """Hold a delivered response's conversation; `request.transcript` includes the response."""
+        if previous:
+            self._open.pop(previous.message_id, None)
+            self._continued.keep(previous.message_id, None)
+        earlier = Earlier(request.system, request.toolbox, request.transcript)
+        fingerprint = _fingerprint(request.body, request.headers)
+        expires_at = self._clock.now() + THREAD_TTL
+        self._open.keep(
+            message_id, Thread(message_id, earlier, conversation, fingerprint, expires_at)
+        )
+
+    def expire_due(self) -> None:
+        now = self._clock.now()
+        while self._open and next(iter(self._open.values())).expires_at <= now:
+            self._open.popitem(last=False)
+
+
+def _fingerprint(body: Json, headers: ApiHeaders) -> Json:
+    container = body.get("container")
+    return {
+        "model": model_info(body["model"]).id,
+        **{field: body.get(field) for field in _FIXED_FIELDS},
+        "mcp_servers": [
+            {**server, "authorization_token": None} for server in body.get("mcp_servers", ())
+        ],
+        "container.skills": container.get("skills") or None
+        if isinstance(container, dict)
+        else None,
+        "fallbacks": body.get("fallbacks") is not None,
+        "anthropic-beta": headers.betas,
+    }
