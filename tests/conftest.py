@@ -1,15 +1,27 @@
 import os
 
 import pytest
+from hypothesis import settings
+
+from ptc_emulator import Emulator
+from tests.support import sandboxes
 
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
 
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
 
-@pytest.fixture(scope="session")
-def anyio_backend():
-    return "asyncio"
+
+def pytest_configure():
+    """Servers that don't name a sandbox get the best one that this machine has."""
+    os.environ["PTC_EMULATOR_SANDBOX"] = sandboxes.best()
+
+
+def pytest_report_header():
+    note = " (no sandbox can be had here, and the tests run only their own code)"
+    return f"sandbox: {sandboxes.best()}" + (note if sandboxes.best() == "unconfined" else "")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -20,3 +32,50 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skips are forbidden here: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Starts a server for each set of options, once."""
+    started = {}
+
+    def server(**options):
+        key = repr(sorted(options.items()))
+        if key not in started:
+            started[key] = Emulator(**options).__enter__()
+        return started[key]
+
+    yield server
+    for emulator in started.values():
+        emulator.close()
+
+
+@pytest.fixture
+def workspace(servers):
+    """Opens a fresh workspace on a shared server that has these options."""
+    opened = []
+
+    def open_workspace(**options):
+        opened.append(Emulator(servers(**options).url))
+        return opened[-1]
+
+    yield open_workspace
+    for emulator in opened:
+        emulator.reset()
+        emulator.close()
+
+
+@pytest.fixture
+def emulator(workspace):
+    return workspace()
+
+
+@pytest.fixture(params=sandboxes.KINDS)
+def on_each_sandbox(request, workspace):
+    sandboxes.require(request.param)
+    return workspace() if request.param == sandboxes.best() else workspace(sandbox=request.param)

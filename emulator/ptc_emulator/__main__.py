@@ -1,0 +1,3 @@
+from ptc_emulator.cli import main
+
+main(prog_name="ptc-emulator")

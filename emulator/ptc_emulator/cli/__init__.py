@@ -1,0 +1,29 @@
+"""The `ptc-emulator` command. Each module in `commands` is one subcommand, imported when used."""
+
+import importlib
+import pkgutil
+
+import click
+
+from ptc_emulator.cli import commands
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in pkgutil.iter_modules(commands.__path__):
+            if module.name.rstrip("_") == cmd_name:
+                loaded = importlib.import_module(f"{commands.__name__}.{module.name}")
+                command: click.Command = loaded.command
+                return command
+        return None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
+@click.version_option(package_name="ptc-emulator")
+def main() -> None:
+    """A local stand-in for Anthropic's Messages API that really runs Claude's code."""

@@ -1,0 +1,42 @@
+"""`ptc-emulator doctor`."""
+
+import asyncio
+import time
+
+import click
+
+from ptc_emulator.cli.options import image_option, sandbox_option
+from ptc_emulator.cli.sandboxes import choose
+from ptc_sandbox import Finished, Kind, Launcher, Pool, SandboxLost, SandboxUnavailable
+
+_PROBE = """
+import importlib.util, platform
+libraries = ["numpy", "pandas", "matplotlib", "scipy"]
+found = [name for name in libraries if importlib.util.find_spec(name)]
+print("Python", platform.python_version(), "with", ", ".join(found) or "no data libraries", end="")
+"""
+
+
+@click.command("doctor")
+@sandbox_option
+@image_option
+def command(sandbox: Kind, image: str | None) -> None:
+    """Say which sandbox would be used, why, and how to get a better one."""
+    choice = choose(sandbox, image)
+    click.echo(f"Sandbox: {choice.launcher.name}, because {choice.reason}.")
+    started = time.monotonic()
+    try:
+        found = asyncio.run(_try_out(choice.launcher))
+    except (SandboxLost, SandboxUnavailable) as error:
+        raise click.ClickException(f"it could not run code: {error}") from None
+    click.echo(f"It ran code in {time.monotonic() - started:.2f} s: {found}.")
+    for advice in choice.advice:
+        click.echo(advice)
+
+
+async def _try_out(launcher: Launcher) -> str:
+    async with Pool(launcher) as pool:
+        outcome = await (await pool.lease()).run_python(_PROBE, cell_id="doctor")
+    if not isinstance(outcome, Finished) or outcome.return_code:
+        raise SandboxUnavailable(str(outcome))
+    return outcome.stdout

@@ -1,0 +1,130 @@
+"""The options that describe a server. Each is also `PTC_EMULATOR_<NAME>` in the environment."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ptc_emulator.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_DEFAULTS = Settings()
+_SECONDS = click.FloatRange(0, 31 * 86_400, min_open=True)
+
+
+def option(flag: str, field: str | None = None, **attributes: Any) -> Callable[[F], F]:
+    """An option that fills the field of `Settings` with its name, or else `field`."""
+    name = flag.partition("/")[0].removeprefix("--").replace("-", "_")
+    field = field or name
+    if not attributes.get("multiple"):
+        attributes.setdefault("default", getattr(_DEFAULTS, field))
+    return click.option(flag, field, envvar=f"PTC_EMULATOR_{name.upper()}", **attributes)
+
+
+def _known_rules(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
+    from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
+
+    ids = frozenset(rule_id for value in values for rule_id in value.split(",") if rule_id)
+    for rule_id in ids:
+        if rule_id not in RULES:
+            raise click.BadParameter(f"there is no rule '{rule_id}'. docs/rules.md lists them.")
+        if rule_id in ESSENTIAL_RULES:
+            raise click.BadParameter(f"nothing can be run for a request that breaks '{rule_id}'.")
+    return ids
+
+
+def _named_urls(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if not all(name and url.startswith(("http://", "https://")) for name, _, url in pairs):
+        raise click.BadParameter("expected NAME=URL, such as crm=http://127.0.0.1:8000/mcp")
+    return {name: url for name, _, url in pairs}
+
+
+sandbox_option = option(
+    "--sandbox",
+    type=click.Choice(["auto", "docker", "local", "unconfined"]),
+    help="Where code runs. `auto` is docker, else local.",
+)
+image_option = option("--image", metavar="NAME", help="A Docker image with Python 3.11 or later.")
+allow_option = option(
+    "--allow",
+    "allowed_rules",
+    metavar="RULE",
+    multiple=True,
+    callback=_known_rules,
+    help="Turn a rule off. Repeatable.",
+)
+
+SERVER_OPTIONS = [
+    option("--host", help="The address to listen on."),
+    option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="0 takes a free one."),
+    option(
+        "--scripts",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="A script file, or a folder of them. Repeatable.",
+    ),
+    sandbox_option,
+    image_option,
+    option(
+        "--container-ttl",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="How long an unused container lasts.",
+    ),
+    option(
+        "--cell-timeout",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="How long code may run, not counting time suspended.",
+    ),
+    option(
+        "--idle-containers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="How many idle containers keep their state.",
+    ),
+    option(
+        "--max-sandboxes",
+        type=click.IntRange(1),
+        metavar="N",
+        help="How many sandboxes may be in use.",
+    ),
+    option("--single-workspace", is_flag=True, help="Give every API key the same workspace."),
+    option("--seed", type=int, help="Make ids repeatable."),
+    allow_option,
+    option(
+        "--web",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="HTML, Markdown and text files for web search and fetch.",
+    ),
+    option(
+        "--mcp",
+        "mcp_servers",
+        metavar="NAME=URL",
+        multiple=True,
+        callback=_named_urls,
+        help="Where the MCP server of that name really is. Repeatable.",
+    ),
+    option(
+        "--allow-host",
+        "allowed_hosts",
+        metavar="NAME",
+        multiple=True,
+        help="Also answer under this public host name. Repeatable.",
+    ),
+    option(
+        "--ping-interval", type=_SECONDS, metavar="SECONDS", help="The longest silence on a stream."
+    ),
+    option(
+        "--log", type=click.Choice(["text", "json", "none"]), help="The log, on standard error."
+    ),
+]
+
+
+def server_options(command: F) -> F:
+    for add in reversed(SERVER_OPTIONS):
+        command = add(command)
+    return command

@@ -1,0 +1,1 @@
+"""The HTTP surface: the emulated API and the control API."""

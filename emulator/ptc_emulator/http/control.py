@@ -1,0 +1,111 @@
+"""The control API, under `/_emulator`. Bodies are JSON, whatever their content type says."""
+
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ptc_emulator.http.context import ControlWorkspace, control_key, emulation_of, read_body
+from ptc_emulator.http.responses import json_response
+from ptc_emulator.rules.shape import parse_json
+from ptc_emulator.scripts.faults import Fault
+from ptc_emulator.scripts.loading import ScriptError, describe, parse_scripts
+from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.workspace.clock import timestamp
+
+M = TypeVar("M", bound=BaseModel)
+
+_MAX_SKIPPED_SECONDS = 100 * 365 * 86_400
+
+router = APIRouter(prefix="/_emulator")
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class _Advance(_Body):
+    advance_seconds: float = Field(ge=0)
+
+
+class _Seed(_Body):
+    seed: int
+
+
+@router.get("/health")
+async def health(request: Request) -> Response:
+    return json_response(request, {"status": "ok", "sandbox": emulation_of(request).sandbox_name})
+
+
+@router.post("/scripts")
+async def post_scripts(request: Request, workspace: ControlWorkspace) -> Response:
+    try:
+        scripts = parse_scripts(await _json(request))
+    except ScriptError as error:
+        raise Complaint(str(error)) from None
+    workspace.library.post(scripts)
+    return json_response(request, {"scripts": [script.name for script in scripts]})
+
+
+@router.post("/clock")
+async def advance_clock(request: Request, workspace: ControlWorkspace) -> Response:
+    seconds = _parse(_Advance, await _json(request)).advance_seconds
+    if workspace.clock.skipped + seconds > _MAX_SKIPPED_SECONDS:
+        raise Complaint("the clock can be moved by at most 100 years.")
+    workspace.clock.skipped += seconds
+    await workspace.containers.settle()
+    return json_response(request, {"now": timestamp(workspace.clock.now())})
+
+
+@router.post("/faults")
+async def post_faults(request: Request, workspace: ControlWorkspace) -> Response:
+    body = await _json(request)
+    faults = [_parse(Fault, each) for each in (body if isinstance(body, list) else [body])]
+    workspace.faults.add(faults)
+    return json_response(request, {"faults": [fault.type for fault in faults]})
+
+
+@router.post("/seed")
+async def post_seed(request: Request, workspace: ControlWorkspace) -> Response:
+    seed = _parse(_Seed, await _json(request)).seed
+    workspace.seed(seed)
+    return json_response(request, {"seed": seed})
+
+
+@router.get("/journal")
+async def journal(request: Request, workspace: ControlWorkspace, raw: bool = False) -> Response:
+    workspace.expire_due()
+    entries, dropped = workspace.journal.entries(raw=raw), workspace.journal.dropped
+    limits_hit = workspace.journal.limits_hit
+    return json_response(
+        request, {"entries": entries, "dropped": dropped, "limits_hit": limits_hit}
+    )
+
+
+@router.get("/verify")
+async def verify(
+    request: Request, workspace: ControlWorkspace, everywhere: bool = False
+) -> Response:
+    workspaces = emulation_of(request).workspaces
+    problems = workspaces.problems() if everywhere else workspace.problems()
+    requests = workspaces.requests() if everywhere else workspace.verifier.requests
+    verdict = {"ok": not problems, "problems": list(map(asdict, problems)), "requests": requests}
+    return json_response(request, verdict)
+
+
+@router.post("/reset")
+async def reset(request: Request) -> Response:
+    emulation_of(request).workspaces.reset(await control_key(request))
+    return json_response(request, {"status": "ok"})
+
+
+async def _json(request: Request) -> Any:
+    return parse_json(await read_body(request))
+
+
+def _parse(model: type[M], data: Any) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as invalid:
+        raise Complaint("; ".join(map(describe, invalid.errors()))) from None

@@ -1,0 +1,107 @@
+"""`/v1/messages`: a reply's events as one JSON body, or as a stream."""
+
+import asyncio
+import time
+from contextlib import aclosing
+
+import orjson
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ptc_emulator.http.context import api_workspace, emulation_of, read_body
+from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
+from ptc_emulator.loop.exchange import ConnectionCut, Exchange
+from ptc_emulator.rules.admission import admit_count
+from ptc_emulator.rules.catalog import Refusal
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.wire.headers import ApiHeaders
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+]
+
+
+async def create_message(request: Request) -> Response:
+    workspace = await api_workspace(request)
+    raw = await read_body(request)
+    try:
+        exchange = emulation_of(request).messages.accept(
+            workspace, ApiHeaders.read(request.headers), raw
+        )
+    except Refusal as refusal:
+        # The real API has opened the stream by the time it looks for the container.
+        if refusal.rule.id == "container-not-found" and orjson.loads(raw).get("stream"):
+            response = Response(_encode([_error_event(request, refusal)]))
+            response.raw_headers += _STREAM_HEADERS + api_headers(request)
+            return response
+        raise
+    return _Delivery(request, exchange)
+
+
+async def count_tokens(request: Request) -> Response:
+    await api_workspace(request)
+    headers, judge = ApiHeaders.read(request.headers), emulation_of(request).judge
+    counted = admit_count(await read_body(request), headers, judge)
+    return json_response(request, {"input_tokens": counted.input_tokens()})
+
+
+class _Delivery(Response):
+    """Sends nothing until it has to, so that an early error can still be an HTTP status."""
+
+    def __init__(self, request: Request, exchange: Exchange) -> None:
+        self._request = request
+        self._exchange = exchange
+        self._stream_is_open = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        transport: asyncio.Transport = scope["transport"]
+        try:
+            await self._deliver(transport, scope, receive, send)
+        except ApiError as error:
+            error.conversation = self._exchange.conversation.id
+            if self._stream_is_open:
+                await self._send_events(send, [_error_event(self._request, error)], last=True)
+            else:
+                await error_response(self._request, error)(scope, receive, send)
+        except ConnectionCut:
+            transport.close()
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+    async def _deliver(
+        self, transport: asyncio.Transport, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        streaming = self._exchange.request.body.get("stream")
+        ping_interval = emulation_of(self._request).settings.ping_interval
+        last_sent = time.monotonic()
+        async with aclosing(self._exchange.events(transport.is_closing)) as batches:
+            async for batch in batches:
+                if streaming and (batch or time.monotonic() - last_sent >= ping_interval):
+                    last = bool(batch) and batch[-1]["type"] == "message_stop"
+                    await self._send_events(send, batch or [{"type": "ping"}], last=last)
+                    last_sent = time.monotonic()
+        if not streaming:
+            await json_response(self._request, self._exchange.reply.message)(scope, receive, send)
+
+    async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
+        if not self._stream_is_open:
+            self._stream_is_open = True
+            headers = _STREAM_HEADERS + api_headers(self._request)
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": _encode(events), "more_body": not last})
+
+
+def _error_event(request: Request, error: ApiError) -> Json:
+    event = reported(request, error)
+    event["error"].setdefault("details", None)
+    return event
+
+
+def _encode(events: list[Json]) -> bytes:
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % (event["type"].encode(), orjson.dumps(event))
+        for event in events
+    )

@@ -1,0 +1,87 @@
+"""Responses with the real API's headers, and errors in its envelope."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+
+import orjson
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ptc_emulator.rules.catalog import Refusal
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.wire.ids import opaque_id
+from ptc_emulator.workspace.workspace import Workspace
+
+RawHeaders = list[tuple[bytes, bytes]]
+
+_RATE_LIMITS = {
+    "requests": 4000,
+    "tokens": 2_400_000,
+    "input-tokens": 2_000_000,
+    "output-tokens": 400_000,
+}
+_ORGANIZATION = (b"anthropic-organization-id", b"00000000-0000-4000-8000-000000000000")
+
+
+def request_id(request: Request) -> str:
+    if "request_id" not in request.scope:
+        workspace: Workspace | None = request.scope.get("workspace")
+        issued = workspace.new_id("req") if workspace else opaque_id("req", secrets.token_hex())
+        request.scope["request_id"] = issued
+    return str(request.scope["request_id"])
+
+
+def api_headers(request: Request) -> RawHeaders:
+    headers = [(b"request-id", request_id(request).encode()), _ORGANIZATION]
+    if request.scope["path"] == "/v1/messages":
+        headers += _rate_limit_headers(int(time.time()))
+    return headers
+
+
+def json_response(
+    request: Request, body: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    response = Response(orjson.dumps(body), status, media_type="application/json")
+    response.raw_headers += api_headers(request)
+    if headers:
+        response.headers.update(headers)
+    return response
+
+
+def error_response(request: Request, error: ApiError) -> Response:
+    retry = error.status in (409, 429) or error.status >= 500
+    headers = {"x-should-retry": str(retry).lower(), **error.headers}
+    return json_response(request, reported(request, error), error.status, headers)
+
+
+def reported(request: Request, error: ApiError) -> Json:
+    """The error's envelope. The journal gets the error too, with the rule's id and its fix."""
+    workspace: Workspace | None = request.scope.get("workspace")
+    if workspace:
+        raw = request.scope.get("body", b"")
+        mentioned = workspace.conversations.mentioned_in(raw)
+        rule = error.rule if isinstance(error, Refusal) else None
+        workspace.journal.record(
+            "error",
+            error.conversation or (mentioned.id if mentioned else None),
+            raw=None if error.conversation else raw,
+            path=request.scope["path"],
+            status=error.status,
+            message=error.message,
+            rule=rule.id if rule else None,
+            hint=rule.hint if rule else None,
+        )
+    return error.envelope(request_id(request))
+
+
+@lru_cache(maxsize=1)
+def _rate_limit_headers(second: int) -> RawHeaders:
+    reset = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second + 1))
+    return [
+        (f"anthropic-ratelimit-{resource}-{name}".encode(), str(value).encode())
+        for resource, limit in _RATE_LIMITS.items()
+        for name, value in (("limit", limit), ("remaining", limit - 1), ("reset", reset))
+    ]

@@ -1,0 +1,252 @@
+"""`Emulator`: a client of the control API."""
+
+import os
+import secrets
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import httpx2
+
+from ptc_emulator.journal.lines import timeline
+from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Verdict
+from ptc_emulator.testkit.process import EmulatorError, ServerProcess
+
+if TYPE_CHECKING:
+    import anthropic
+
+    from ptc_emulator.scripts.faults import FaultType
+
+Json = dict[str, Any]
+Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+
+class Emulator:
+    """One workspace of a server: one at `url`, or else one that `with` starts and stops.
+
+    `options` are those of `ptc-emulator serve`: `container_ttl=5` is `--container-ttl 5`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        args: Sequence[str] = (),
+        **options: Option,
+    ) -> None:
+        if url and (args or options):
+            raise TypeError("server options have no effect on a server that is already running")
+        self.api_key = api_key or f"ptc-test-{secrets.token_hex(8)}"
+        self.expected: set[ProblemKind] = set()
+        self._url = url.rstrip("/") if url else None
+        self._arguments = [*_as_arguments(options), *args]
+        self._process: ServerProcess | None = None
+        self._http: httpx2.Client | None = None
+        self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
+
+    def __enter__(self) -> Self:
+        if self._url is None:
+            self._process = ServerProcess(self._arguments)
+            self._url = self._process.url
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close connections, and stop the server if this object started it."""
+        while self._clients:
+            self._clients.pop().close()
+        if self._http:
+            self._http.close()
+            self._http = None
+        if self._process:
+            self._process.stop()
+            self._process = self._url = None
+
+    # Connecting an agent
+
+    @property
+    def url(self) -> str:
+        if self._url is None:
+            raise EmulatorError("no server is running. Use `with Emulator() as emulator:`.")
+        return self._url
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that point an unchanged agent here."""
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key}
+
+    def client(self, **options: Any) -> "anthropic.Anthropic":
+        import anthropic
+
+        client = anthropic.Anthropic(**self._client_options(anthropic.DefaultHttpxClient, options))
+        self._clients.add(client)
+        return client
+
+    def async_client(self, **options: Any) -> "anthropic.AsyncAnthropic":
+        import anthropic
+
+        return anthropic.AsyncAnthropic(
+            **self._client_options(anthropic.DefaultAsyncHttpxClient, options)
+        )
+
+    # Arranging
+
+    def script(self, *steps: Mapping[str, Any], **fields: Any) -> None:
+        """Post a script of these steps. Its other `fields` are such as `name` and `match`."""
+        self._send("POST", "scripts", {**fields, "steps": steps})
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Post the scripts in a YAML or JSON file, or in a folder of them."""
+        from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
+
+        try:
+            scripts = [script for file in script_files(Path(path)) for script in load_file(file)]
+        except ScriptError as error:
+            raise EmulatorError(str(error)) from None
+        if not scripts:
+            raise EmulatorError(f"{path}: holds no script")
+        self._send("POST", "scripts", [script.as_json() for script in scripts])
+
+    def fault(self, type: "FaultType", **options: Any) -> None:  # noqa: A002 - the field's name
+        """Make something go wrong at the next chance."""
+        self._send("POST", "faults", {"type": type, **options})
+
+    def advance(self, seconds: float) -> None:
+        """Move the workspace's clock. Whatever expires has done so when this returns."""
+        self._send("POST", "clock", {"advance_seconds": seconds})
+
+    def seed(self, seed: int) -> None:
+        """Make ids repeatable, until the next reset."""
+        self._send("POST", "seed", {"seed": seed})
+
+    def expect(self, *kinds: ProblemKind) -> None:
+        """Say that these problems are the point of the test, so that `check` requires them."""
+        self.expected.update(kinds)
+
+    def reset(self) -> None:
+        """Forget scripts, containers, files, faults and the journal."""
+        self.expected.clear()
+        self._send("POST", "reset")
+
+    # Asserting
+
+    @property
+    def calls(self) -> list[Call]:
+        """Calls of the agent's tools, by code or by the model, in order."""
+        entries = self._whole_journal()
+        results = {entry["id"]: entry for entry in entries if entry["kind"] == "result"}
+        return [
+            Call(
+                id=entry["id"],
+                name=entry["name"],
+                input=entry["input"],
+                from_code=entry["execution"] is not None,
+                result=results.get(entry["id"], {}).get("content"),
+                is_error=results.get(entry["id"], {}).get("is_error", False),
+            )
+            for entry in entries
+            if entry["kind"] == "call" and entry["runs_on"] == "client"
+        ]
+
+    @property
+    def executions(self) -> list[Execution]:
+        return [
+            Execution(
+                **{
+                    name: entry[name]
+                    for name in ("id", "tool", "code", "stdout", "stderr", "return_code")
+                },
+                files={file["filename"]: file["id"] for file in entry["files"]},
+            )
+            for entry in self._whole_journal()
+            if entry["kind"] == "execution"
+        ]
+
+    @property
+    def stdout(self) -> str:
+        """Everything that code has printed."""
+        return "".join(execution.stdout for execution in self.executions)
+
+    @property
+    def model_saw(self) -> str:
+        """The prompts and results that reached the model. Results of calls from code never do."""
+        passes = (entry for entry in self._whole_journal() if entry["kind"] == "pass")
+        return "\n".join(block["text"] for entry in passes for block in entry["saw"])
+
+    def journal(self, *, raw: bool = False) -> list[Json]:
+        """Every entry still kept. With `raw`, requests and responses come with their traffic."""
+        return list(self._send("GET", f"journal?raw={raw}")["entries"])
+
+    def timeline(self) -> str:
+        return timeline(self.journal())
+
+    def health(self) -> Json:
+        return self._send("GET", "health")
+
+    def verify(self, *, everywhere: bool = False) -> Verdict:
+        """The problems in this workspace, or in all of the server's."""
+        verdict = self._send("GET", f"verify?everywhere={everywhere}")
+        return Verdict([Problem(**each) for each in verdict["problems"]], verdict["requests"])
+
+    def check(self) -> None:
+        """Raise `AssertionError` unless the problems are exactly the expected ones."""
+        __tracebackhide__ = True
+        verdict = self.verify()
+        found = {problem.kind for problem in verdict.problems}
+        # Whatever stopped the conversation early also left steps over.
+        excused = self.expected | {"unreached_steps"} if self.expected & found else self.expected
+        complaints = [str(problem) for problem in verdict.problems if problem.kind not in excused]
+        if complaints and not verdict.requests:
+            complaints = [
+                f"A script was posted, but no request reached {self.url}. The agent may be talking "
+                "to something else: check that it takes its base URL from ANTHROPIC_BASE_URL. If "
+                "it builds its client at import, set `ptc_early_env = true` in pytest's settings."
+            ]
+        complaints += [
+            f"{kind} was expected, and did not happen." for kind in sorted(self.expected - found)
+        ]
+        if complaints:
+            raise AssertionError("\n".join(complaints))
+
+    def _whole_journal(self) -> list[Json]:
+        journal = self._send("GET", "journal")
+        if journal["dropped"]:  # An assertion on part of it could pass for the wrong reason.
+            raise EmulatorError(f"the journal is incomplete: {'; '.join(journal['limits_hit'])}")
+        return list(journal["entries"])
+
+    def _client_options(self, http_client: type, options: Json) -> Json:
+        if "http_client" not in options:
+            options["http_client"] = http_client(**self._connection_options())
+        return {"base_url": self.url, "api_key": self.api_key, **options}
+
+    def _connection_options(self) -> Json:
+        # Plain HTTP needs no certificates, which take longer to load than a test takes to run.
+        return {"trust_env": False, "verify": self.url.startswith("https:")}
+
+    def _send(self, method: str, route: str, body: object = None) -> Json:
+        __tracebackhide__ = True
+        self._http = self._http or httpx2.Client(timeout=120, **self._connection_options())
+        url, headers = f"{self.url}/_emulator/{route}", {"x-api-key": self.api_key}
+        try:
+            response = self._http.request(method, url, json=body, headers=headers)
+            answer: Json = response.json()
+        except (httpx2.TransportError, ValueError) as error:
+            raise EmulatorError(f"no emulator answers at {self.url}: {error}") from error
+        if response.is_error:
+            raise EmulatorError(answer.get("error", {}).get("message", response.text))
+        return answer
+
+
+def _as_arguments(options: Mapping[str, Option]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif isinstance(value, list | tuple):
+            yield from (f"{flag}={item}" for item in value)
+        elif value is not None and value is not False:
+            yield f"{flag}={value}"
