@@ -11,6 +11,7 @@ from ptc_emulator.http import control, files, messages, models
 from ptc_emulator.http.context import api_workspace
 from ptc_emulator.http.guard import OriginGuard
 from ptc_emulator.http.responses import error_response
+from ptc_emulator.inspector.routes import inspector_routes
 from ptc_emulator.wire.errors import ApiError, Complaint, NotEmulated
 
 
@@ -20,6 +21,7 @@ def create_app(emulation: Emulation) -> FastAPI:
         routes=[
             Route("/v1/messages", messages.create_message, methods=["POST"]),
             Route("/v1/messages/count_tokens", messages.count_tokens, methods=["POST"]),
+            *inspector_routes(emulation),
         ],
         lifespan=lambda _: emulation.running(),
         openapi_url=None,

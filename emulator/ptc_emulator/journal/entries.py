@@ -4,9 +4,10 @@ Entries are kept serialised, which makes their weight exact and costs the garbag
 """
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -25,6 +26,7 @@ class _Stored:
     conversation: str | None
     entry: bytes
     raw: bytes | None
+    real_time: float = field(default_factory=time.time)
 
 
 class Journal:
@@ -69,6 +71,7 @@ class Journal:
     def limit_hit(self, message: str) -> None:
         if message not in self.limits_hit:
             self.limits_hit.append(message)
+            self._archive.limits_hit.add(message)
             self.record("notice", None, message=f"a limit was hit: {message}")
 
     def entries(self, conversation: str | None = None, *, raw: bool = False) -> list[Json]:
@@ -77,6 +80,14 @@ class Journal:
             for stored in self._stored
             if conversation in (None, stored.conversation)
         ]
+
+    def entry(self, seq: int, *, raw: bool = False) -> Json:
+        """Raises `LookupError` for an entry that was dropped, or is yet to come."""
+        return _read(self._find(seq), raw)
+
+    def real_time_of(self, seq: int) -> float:
+        """An entry's `time` is on the workspace's clock, which can't order two workspaces."""
+        return self._find(seq).real_time
 
     def shed(self) -> None:
         """Give up an eighth of the weight: old raw traffic, and only then old entries."""
@@ -93,6 +104,11 @@ class Journal:
         self._weigh(-self.weight)
         self._archive.journals.discard(self)
 
+    def _find(self, seq: int) -> _Stored:
+        if seq <= self.dropped:
+            raise LookupError(seq)
+        return self._stored[seq - self.dropped - 1]
+
     def _weigh(self, change: int) -> None:
         self.weight += change
         self._archive.weight += change
@@ -104,6 +120,7 @@ class Archive:
     def __init__(self) -> None:
         self.journals: set[Journal] = set()
         self.watchers: list[Watcher] = []
+        self.limits_hit: set[str] = set()  # Also by journals that have since been closed.
         self.weight = 0
 
     def open(self, label: str, now: Callable[[], float]) -> Journal:

@@ -1,0 +1,113 @@
+// Polls the server, and shows whatever the URL asks for.
+
+import { Refused, askForKey, get } from "./api.js";
+import { ContainersView } from "./containers.js";
+import { installControls } from "./controls.js";
+import { ConversationView } from "./conversation.js";
+import { $, fill, h, setText } from "./dom.js";
+import { count, joined } from "./format.js";
+import { ConversationList } from "./list.js";
+import { currentRoute, keyOf, linkTo } from "./route.js";
+import { welcome } from "./welcome.js";
+
+const POLL_MS = 400;
+const GONE = "This conversation is gone: its workspace was reset, the journal filled up, or the server restarted.";
+
+const list = new ConversationList();
+const sideBySide = matchMedia("(width > 760px)");
+let overview;
+let view;
+let viewName;
+let hurry = false;
+let wake = () => {};
+
+function show(name, create) {
+  if (name === viewName) return;
+  [viewName, view] = [name, create()];
+  fill($("main"), view.element);
+  $("main").scrollTop = 0;
+}
+
+function navigate() {
+  if (!overview) return;
+  const { containers, key, tab } = currentRoute();
+  const row = list.rows.get(key);
+  const message = (text) => show(text, () => ({ element: h("p.sheet.muted", text) }));
+  if (containers) {
+    show("containers", () => new ContainersView((each) => list.rows.get(each)?.title));
+  } else if (row) {
+    // With a seed, a conversation after a reset has the id of one from before.
+    show(`${key} ${row.started}`, () => new ConversationView(row));
+    view.showTab(tab);
+  } else if (overview.more) {
+    message("Reading the journal…");
+  } else if (!list.rows.size) {
+    if (key) location.replace("#/");
+    show(`welcome ${overview.stand_in}`, () => ({ element: welcome(overview) }));
+  } else if (key) {
+    message(GONE);
+  } else if (sideBySide.matches && list.shown.length) {
+    location.replace(linkTo(keyOf(list.shown[0])));
+  } else {
+    message("Choose a conversation.");
+  }
+  list.select(key);
+  document.body.dataset.panes = containers || !list.rows.size ? "main" : key ? "detail" : "list";
+  $("#to-conversations").ariaCurrent = containers ? null : "page";
+  $("#to-containers").ariaCurrent = containers ? "page" : null;
+}
+
+function drawBar() {
+  const { sandbox, stand_in, containers, limits_hit } = overview;
+  setText($("#to-conversations .count"), count(list.rows.size));
+  setText($("#to-containers .count"), count(containers));
+  setText($("#setup"), joined(`sandbox: ${sandbox}`, `model: ${stand_in ?? "scripts"}`));
+  setText($("#limits"), `A limit was hit: ${limits_hit.join("; ")}.`);
+  $("#limits").hidden = !limits_hit.length;
+}
+
+function showConnection(state, tone) {
+  setText($("#connection"), state);
+  $("#connection").className = `badge ${tone}`;
+}
+
+/** Whether the server has more to tell at once. */
+async function poll() {
+  try {
+    overview = await get(`overview?cursor=${overview?.cursor ?? ""}`);
+    list.apply(overview);
+    drawBar();
+    navigate();
+    const more = await view?.refresh?.(overview);
+    showConnection("live", "good");
+    return more || overview.more;
+  } catch (error) {
+    if (error instanceof Refused && error.status === 401) {
+      showConnection("locked", "agent");
+      await askForKey();
+      return true;
+    }
+    showConnection("offline", "bad");
+    console.warn(error);
+    return false;
+  }
+}
+
+function pollNow() {
+  hurry = true;
+  wake();
+}
+
+installControls(list);
+document.onvisibilitychange = pollNow;
+window.onhashchange = () => {
+  navigate();
+  pollNow();
+};
+
+for (;;) {
+  hurry = false;
+  const more = !document.hidden && (await poll());
+  if (more || hurry) continue;
+  await new Promise((resolve) => setTimeout((wake = resolve), POLL_MS));
+}

@@ -1,0 +1,163 @@
+"""What the page reads and does, under `/_emulator/inspector`. Only the page relies on these."""
+
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+
+import orjson
+from pydantic import ValidationError
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ptc_emulator.emulation import Emulation
+from ptc_emulator.http.context import key_of, read_body
+from ptc_emulator.http.files import file_response
+from ptc_emulator.inspector.assets import HEADERS, serve_asset
+from ptc_emulator.inspector.containers import can_expire, describe_container, list_containers
+from ptc_emulator.inspector.excerpts import abridge, whole_text
+from ptc_emulator.inspector.index import Index
+from ptc_emulator.inspector.summary import Summary
+from ptc_emulator.rules.shape import parse_json
+from ptc_emulator.scripts.faults import Fault
+from ptc_emulator.scripts.loading import describe
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.workspace.workspace import Workspace
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_PREFIX = "/_emulator/inspector"
+_ENTRIES_PER_ANSWER = 1000
+
+
+def inspector_routes(emulation: Emulation) -> list[Route]:
+    inspector = _Inspector(emulation)
+    endpoints = [
+        ("GET", "/overview", inspector.overview),
+        ("GET", "/containers", inspector.containers),
+        ("GET", "/{workspace}/conversations/{id}/after/{seq:int}", inspector.conversation),
+        ("GET", "/{workspace}/conversations/{id}/script", inspector.script),
+        ("GET", "/{workspace}/entries/{seq:int}/{path}", inspector.text),
+        ("GET", "/{workspace}/files/{id}", inspector.file),
+        ("POST", "/{workspace}/containers/{id}/expire", inspector.expire),
+        ("POST", "/{workspace}/faults", inspector.inject),
+    ]
+    return [
+        Route("/", serve_asset),
+        Route(_PREFIX + "/page/{name}", serve_asset),
+        *(Route(_PREFIX + path, _guarded(run), methods=[verb]) for verb, path, run in endpoints),
+    ]
+
+
+def _guarded(endpoint: Endpoint) -> Endpoint:
+    async def guarded(request: Request) -> Response:
+        key_of(request)  # Refuses the request if the server has a client key and this is not it.
+        response = await endpoint(request)
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return guarded
+
+
+class _Inspector:
+    def __init__(self, emulation: Emulation) -> None:
+        self._emulation = emulation
+        self._workspaces = emulation.workspaces.by_label
+        self._index = Index(emulation.workspaces)
+
+    async def overview(self, request: Request) -> Response:
+        settings = self._emulation.settings
+        stand_in = "upstream" if settings.upstream else "improviser" if settings.improvise else None
+        return _json(
+            self._index.changes_since(request.query_params.get("cursor", ""))
+            | {
+                "sandbox": self._emulation.sandbox_name,
+                "stand_in": stand_in,
+                "needs_key": bool(settings.client_key),
+                "limits_hit": sorted(self._emulation.archive.limits_hit),
+                "containers": sum(len(each.containers.all()) for each in self._workspaces.values()),
+            }
+        )
+
+    async def containers(self, _: Request) -> Response:
+        return _json({"containers": list_containers(self._workspaces.values())})
+
+    async def conversation(self, request: Request) -> Response:
+        workspace, summary = self._conversation(request)
+        journal, seqs = workspace.journal, summary.seqs
+        start = bisect_right(seqs, max(request.path_params["seq"], journal.dropped))
+        end = start + _ENTRIES_PER_ANSWER
+        began_earlier = summary.savings.passes and not summary.has_first_pass
+        return _json(
+            {
+                "summary": summary.describe(),
+                "entries": [abridge(journal.entry(seq)) for seq in seqs[start:end]],
+                "more": end < len(seqs),
+                "incomplete": seqs[0] <= journal.dropped or bool(journal.dropped and began_earlier),
+                "savings": summary.savings.describe(),
+                "now": workspace.clock.now(),
+                "containers": [
+                    describe_container(workspace, container)
+                    for container in workspace.containers.all()
+                    if container.conversation == summary.id or container.id == summary.container
+                ],
+            }
+        )
+
+    async def script(self, request: Request) -> Response:
+        from ptc_emulator.scripts.export import from_journal, to_yaml
+
+        workspace, summary = self._conversation(request)
+        entries = workspace.journal.entries(summary.id, raw=True)
+        first = next((entry for entry in entries if entry["kind"] == "pass"), None)
+        if first is None or first["step"] != 1:
+            raise Complaint("the journal lacks the model's first pass, where a script must start.")
+        return Response(to_yaml(from_journal(entries)), media_type="application/yaml")
+
+    async def text(self, request: Request) -> Response:
+        journal, path = self._workspace(request).journal, request.path_params["path"]
+        try:
+            text = whole_text(journal.entry(request.path_params["seq"], raw=path == "raw"), path)
+        except LookupError:
+            raise Complaint(
+                "the journal does not hold this. Old traffic is dropped.", 404
+            ) from None
+        return Response(text, media_type="text/plain")
+
+    async def file(self, request: Request) -> Response:
+        stored = self._workspace(request).files.readable(request.path_params["id"])
+        if not stored.downloadable:
+            raise Complaint("only files that code wrote can be downloaded.", 403)
+        return file_response(stored)
+
+    async def expire(self, request: Request) -> Response:
+        containers = self._workspace(request).containers
+        container = containers.find(request.path_params["id"])
+        if container is None or not can_expire(container):
+            raise Complaint("this container is in use, or has already expired.", 409)
+        containers.expire(container)
+        return _json({})
+
+    async def inject(self, request: Request) -> Response:
+        try:
+            fault = Fault.model_validate(parse_json(await read_body(request)))
+        except ValidationError as invalid:
+            raise Complaint("; ".join(map(describe, invalid.errors()))) from None
+        self._workspace(request).faults.add([fault])
+        return _json({})
+
+    def _workspace(self, request: Request) -> Workspace:
+        if workspace := self._workspaces.get(request.path_params["workspace"]):
+            return workspace
+        raise Complaint("this workspace is gone.", 404)
+
+    def _conversation(self, request: Request) -> tuple[Workspace, Summary]:
+        workspace = self._workspace(request)
+        if summary := self._index.find(workspace, request.path_params["id"]):
+            return workspace, summary
+        raise Complaint("this conversation is gone.", 404)
+
+
+def _json(body: Json) -> Response:
+    return Response(orjson.dumps(body), media_type="application/json")

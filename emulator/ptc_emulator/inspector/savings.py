@@ -1,0 +1,86 @@
+"""What a conversation cost, and what it would have cost had the model made each call itself.
+
+The imagined conversation has one pass for each suspension, and every call and result stays in its
+context from then on. In return it lacks the code tool's prompt, the calling code and its output.
+"""
+
+from dataclasses import dataclass, field
+
+from ptc_emulator.wire import tokens
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.model_table import model_info
+
+_CODE_PROMPT = tokens.PTC_PROMPT + tokens.DEFINED_TOOL_PROMPTS[types.PYTHON]
+_INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+@dataclass(slots=True)
+class Savings:
+    passes: int = 0
+    tokens: int = 0
+    direct_passes: int = 0
+    direct_tokens: int = 0
+    kept_tokens: int = 0  # Of the results that only code read.
+    _scale: float = 1  # Of input, for the model's tokenizer.
+    _context: int = 0  # What the newest pass read, less the code tool's prompt.
+    _surplus: int = 0  # How much longer the imagined context is.
+    _batch_is_open: bool = False
+    _code_tokens: dict[str, int] = field(default_factory=dict)
+    _calling_code: set[str] = field(default_factory=set)
+
+    def add(self, entry: Json) -> None:
+        match entry:
+            case {"kind": "request", "model": model}:
+                self._scale = tokens.NEW_TOKENIZER if model_info(model).version >= (4, 7) else 1
+                self._batch_is_open = False
+            case {"kind": "pass", "usage": usage}:
+                self._add_pass(usage)
+            case {"kind": "call", "execution": None, "name": types.PYTHON}:
+                self._code_tokens[entry["id"]] = _call_tokens(entry)
+            case {"kind": "call", "execution": str(execution)}:
+                self._add_call(entry, execution)
+            case {"kind": "result", "execution": str()}:
+                size = _result_tokens(entry)
+                self.kept_tokens += round(size * self._scale)
+                self._surplus += size
+            case {"kind": "result"} if entry["id"] in self._calling_code:
+                self._surplus -= _result_tokens(entry)
+
+    def describe(self) -> Json | None:
+        """None until code has called a tool, since there is nothing to compare before that."""
+        names = ("passes", "tokens", "direct_passes", "direct_tokens", "kept_tokens")
+        return {name: getattr(self, name) for name in names} if self._calling_code else None
+
+    def _add_pass(self, usage: Json) -> None:
+        read = sum(usage[counter] for counter in _INPUT_COUNTERS)
+        self._context = max(read - round(_CODE_PROMPT * self._scale), 0)
+        self._batch_is_open = False
+        self.passes += 1
+        self.tokens += read + usage["output_tokens"]
+        self._imagine_pass()
+        self.direct_tokens += usage["output_tokens"]
+
+    def _add_call(self, call: Json, execution: str) -> None:
+        change = _call_tokens(call)
+        if execution not in self._calling_code:
+            # The pass that wrote the code makes the first calls instead.
+            self._calling_code.add(execution)
+            change -= self._code_tokens.pop(execution, 0)
+        elif not self._batch_is_open:
+            self._imagine_pass()
+        self._batch_is_open = True
+        self.direct_tokens += change
+        self._surplus += change
+
+    def _imagine_pass(self) -> None:
+        self.direct_passes += 1
+        self.direct_tokens += max(self._context + round(self._surplus * self._scale), 0)
+
+
+def _call_tokens(call: Json) -> int:
+    return tokens.block_tokens({**call, "type": "tool_use"})
+
+
+def _result_tokens(result: Json) -> int:
+    return tokens.block_tokens({"type": "tool_result", "content": result["content"]})
