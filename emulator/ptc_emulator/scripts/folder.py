@@ -8,8 +8,9 @@ from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.loading import SUFFIXES, ScriptError, load_file, script_files
 
 # Looking at the files when they are needed misses no edit, even on a mount that sends no events.
-# Resting this many times as long as a look takes keeps a huge folder from slowing requests.
+# A large folder would slow requests, so it rests this many times as long as a look takes.
 _REST_FACTOR = 50
+_MOST_FILES_WITHOUT_REST = 16
 
 _Stamp = tuple[int, int, int]
 
@@ -40,7 +41,8 @@ class ScriptFolder:
         if self._paths and time.monotonic() >= self._next_look:
             for file in self._load(self._look()):
                 problem = self.problems.get(file)
-                self._report(f"kept the old script: {problem}" if problem else f"reloaded {file}")
+                outcome = "kept the old script" if self._by_file.get(file) else "not loaded"
+                self._report(f"{outcome}: {problem}" if problem else f"reloaded {file}")
         return self._scripts
 
     def _look(self) -> dict[Path, _Stamp]:
@@ -53,7 +55,8 @@ class ScriptFolder:
                 except OSError:
                     continue  # Deleted, perhaps by an editor that is about to write it again.
                 stamps[file] = (status.st_mtime_ns, status.st_size, status.st_ino)
-        self._next_look = started + (time.monotonic() - started) * _REST_FACTOR
+        if len(stamps) > _MOST_FILES_WITHOUT_REST:
+            self._next_look = started + (time.monotonic() - started) * _REST_FACTOR
         return stamps
 
     def _load(self, stamps: dict[Path, _Stamp]) -> list[Path]:

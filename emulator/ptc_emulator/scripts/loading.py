@@ -3,7 +3,9 @@
 import difflib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,37 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ptc_emulator.scripts import format as script_format
 from ptc_emulator.scripts.faults import Fault
-from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.format import (
+    Call,
+    Match,
+    McpTool,
+    Page,
+    Passage,
+    Script,
+    Step,
+    ToolSearch,
+)
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
 Location = tuple[str | int, ...]
+
+# What the parser reports, what is written there, and the advice. The first that fits is given.
+_CAUSES = [
+    ("", r"^```", "remove the Markdown fence around the script"),
+    ("", r"(^ *|[:-])\u00a0", "replace the no-break space with an ordinary one"),
+    ("token|tab", r"^ *\t", "indent with spaces, not tabs"),
+    ("", r"(^|[:,\[{])\s*[\u2018\u201c]", "replace the curly quotes with straight ones"),
+    ("^Expecting|^Extra", r"(^|\s)(//|/\*|#)", "JSON has no comments, but YAML does"),
+    ("^Expecting", r",\s*[]}]", "JSON allows no comma before a closing bracket"),
+    ("cannot start any token", "", "quote text that starts with a symbol"),
+    (
+        "mapping values|did not find expected key",
+        "",
+        "check the indentation, and quote text that holds `: ` or starts with `{{`",
+    ),
+]
 
 
 class ScriptError(Exception):
@@ -58,6 +84,7 @@ def script_files(path: Path) -> list[Path]:
         file
         for file in path.rglob("*")
         if file.suffix.lower() in SUFFIXES
+        and not file.name.endswith(".schema.json")
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and file.is_file()
     )
@@ -65,28 +92,17 @@ def script_files(path: Path) -> list[Path]:
 
 def load_file(path: Path) -> list[Script]:
     """A script without a name gets its file's."""
-    try:
-        raw = path.read_bytes()
-        is_json = path.suffix.lower() == ".json"
-        documents = [json.loads(raw)] if is_json else list(yaml.load_all(raw, _Loader))
-    except OSError as error:
-        raise ScriptError(f"{path}: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        raise ScriptError(f"{path}:{error.lineno}: {error.msg}") from None
-    except yaml.MarkedYAMLError as error:
-        raise ScriptError(f"{path}:{_yaml_problem(error)}") from None
-    except (yaml.YAMLError, UnicodeError) as error:
-        reason = getattr(error, "reason", error)
-        raise ScriptError(f"{path}: not readable as UTF-8 text ({reason})") from None
-    except RecursionError:
-        raise ScriptError(f"{path}: nested too deeply") from None
+    text = _read(path)
+    found = list(_each_script(_parse(path, text)))
 
-    found = list(_each_script(documents))
+    def place(start: Location, field: Location) -> str:
+        return f"{path}:{_line(text, start + field)}"
+
     scripts = []
     for number, (start, data) in enumerate(found, 1):
         if isinstance(data, dict):
             data = {"name": path.stem if len(found) == 1 else f"{path.stem}-{number}", **data}
-        scripts.append(_validate(data, lambda at, start=start: f"{path}:{_line(raw, start + at)}"))  # type: ignore[misc]
+        scripts.append(_validate(data, partial(place, start)))
     return scripts
 
 
@@ -109,6 +125,55 @@ def describe(error: ErrorDetails) -> str:
     return f"{field}: {reason}" if field else reason
 
 
+def _read(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+        return raw.decode(json.detect_encoding(raw))  # YAML allows the same encodings as JSON.
+    except OSError as error:
+        raise ScriptError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ScriptError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
+
+
+def _parse(path: Path, text: str) -> list[Any]:
+    """The file's documents."""
+    try:
+        if path.suffix.lower() != ".json":
+            return list(yaml.load_all(text, _Loader))
+        return [json.loads(text, object_pairs_hook=_without_repeats)] if text.strip() else []
+    except json.JSONDecodeError as error:
+        line, problem = error.lineno, error.msg
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = error.problem or ""
+    except yaml.reader.ReaderError as error:
+        line, problem = text.encode().count(b"\n", 0, error.position) + 1, error.reason
+    except RecursionError:
+        raise ScriptError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        raise ScriptError(f"{path}: {error}") from None
+    raise ScriptError(f"{path}:{line}: {problem}{_likely_cause(problem, text, line)}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"`{repeated}` appears twice in one object")
+    return mapping
+
+
+def _likely_cause(problem: str, text: str, line: int) -> str:
+    # A parser often notices on the line after the mistake.
+    nearby = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    causes = (
+        cause
+        for reported, written, cause in _CAUSES
+        if re.search(reported, problem) and re.search(written, nearby, re.MULTILINE)
+    )
+    return next((f"; {cause}" for cause in causes), "")
+
+
 def _each_script(documents: list[Any]) -> Iterator[tuple[Location, Any]]:
     for index, document in enumerate(documents):
         if isinstance(document, list):
@@ -127,11 +192,14 @@ def _validate(data: Any, place: Callable[[Location], str]) -> Script:
         raise ScriptError("\n".join(lines)) from None
 
 
-def _line(raw: bytes, location: Location) -> int:
+def _line(text: str, location: Location) -> int:
     """The line of the value at `location`, or of the nearest thing around it."""
-    # JSON is YAML, apart from its escaped surrogates.
-    text = re.sub(rb"\\u[dD]", rb"\\u0", raw)
-    children: Sequence[Any] = list(yaml.compose_all(text, _Loader))
+    # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
+    text = re.sub(r"(?<=\\u)[dD]|[\x7f-\x9f\ufffe\uffff]", "0", text)
+    try:
+        children: Sequence[Any] = list(yaml.compose_all(text, _Loader))
+    except yaml.YAMLError:
+        return 1  # JSON may also be laid out in ways that YAML forbids.
     node = children[int(location[0])]
     line: int = node.start_mark.line
     for part in location[1:]:
@@ -149,16 +217,6 @@ def _problem_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
-    problem = error.problem or ""
-    if "mapping values" in problem or "did not find expected key" in problem:
-        problem += "; check the indentation, and quote text that holds `: ` or starts with `{{`"
-    elif "cannot start any token" in problem:
-        problem += "; indent with spaces, not tabs, and quote text that starts with a symbol"
-    return f"{line}: {problem}"
-
-
 def _field_names() -> set[str]:
-    parts = (Script, script_format.Step, script_format.Match, script_format.Call, Fault)
-    return {name for part in (*parts, script_format.Page) for name in part.model_fields}
+    parts = (Script, Step, Match, Passage, Call, ToolSearch, Fault, Page, McpTool)
+    return {name for part in parts for name in part.model_fields}
