@@ -3,15 +3,15 @@
 import os
 import secrets
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import httpx2
 
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Verdict
-from ptc_emulator.testkit.process import EmulatorError, ServerProcess
+from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
 
 if TYPE_CHECKING:
     import anthropic
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from ptc_emulator.scripts.faults import FaultType
 
 Json = dict[str, Any]
-Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+ELSEWHERE = (
+    "The agent may be talking to something else: check that it takes its base URL from "
+    "ANTHROPIC_BASE_URL. If it builds its client at import, set `ptc_early_env = true` in "
+    "pytest's settings."
+)
 
 
 class Emulator:
@@ -41,14 +46,15 @@ class Emulator:
         self.api_key = api_key or f"ptc-test-{secrets.token_hex(8)}"
         self.expected: set[ProblemKind] = set()
         self._url = url.rstrip("/") if url else None
-        self._arguments = [*_as_arguments(options), *args]
+        self._arguments = [*as_arguments(options), *args]
+        self._show_log = options.get("log") in ("text", "json")
         self._process: ServerProcess | None = None
         self._http: httpx2.Client | None = None
         self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
         if self._url is None:
-            self._process = ServerProcess(self._arguments)
+            self._process = ServerProcess(self._arguments, show_log=self._show_log)
             self._url = self._process.url
         return self
 
@@ -125,6 +131,9 @@ class Emulator:
 
     def expect(self, *kinds: ProblemKind) -> None:
         """Say that these problems are the point of the test, so that `check` requires them."""
+        known = get_args(ProblemKind)
+        if unknown := [kind for kind in kinds if kind not in known]:
+            raise ValueError(f"{unknown[0]!r} is no kind of problem. Use {', '.join(known)}.")
         self.expected.update(kinds)
 
     def reset(self) -> None:
@@ -201,11 +210,7 @@ class Emulator:
         excused = self.expected | {"unreached_steps"} if self.expected & found else self.expected
         complaints = [str(problem) for problem in verdict.problems if problem.kind not in excused]
         if complaints and not verdict.requests:
-            complaints = [
-                f"A script was posted, but no request reached {self.url}. The agent may be talking "
-                "to something else: check that it takes its base URL from ANTHROPIC_BASE_URL. If "
-                "it builds its client at import, set `ptc_early_env = true` in pytest's settings."
-            ]
+            complaints = [f"A script was posted, but no request reached {self.url}. {ELSEWHERE}"]
         complaints += [
             f"{kind} was expected, and did not happen." for kind in sorted(self.expected - found)
         ]
@@ -232,21 +237,15 @@ class Emulator:
         self._http = self._http or httpx2.Client(timeout=120, **self._connection_options())
         url, headers = f"{self.url}/_emulator/{route}", {"x-api-key": self.api_key}
         try:
-            response = self._http.request(method, url, json=body, headers=headers)
+            request = self._http.build_request(method, url, json=body, headers=headers)
+        except (TypeError, ValueError) as error:
+            raise EmulatorError(f"this can't be sent as JSON: {error}") from None
+        try:
+            response = self._http.send(request)
             answer: Json = response.json()
         except (httpx2.TransportError, ValueError) as error:
-            raise EmulatorError(f"no emulator answers at {self.url}: {error}") from error
+            cause = (self._process and self._process.cause_of_death()) or error
+            raise EmulatorError(f"no emulator answers at {self.url}: {cause}") from None
         if response.is_error:
             raise EmulatorError(answer.get("error", {}).get("message", response.text))
         return answer
-
-
-def _as_arguments(options: Mapping[str, Option]) -> Iterator[str]:
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            yield flag
-        elif isinstance(value, list | tuple):
-            yield from (f"{flag}={item}" for item in value)
-        elif value is not None and value is not False:
-            yield f"{flag}={value}"

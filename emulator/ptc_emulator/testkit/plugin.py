@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from ptc_emulator.testkit.emulator import Emulator
 
 _SERVER = pytest.StashKey["Emulator"]()
-_USES_SERVER = pytest.StashKey[bool]()
-_WENT_WRONG = pytest.StashKey[bool]()
+_WENT_WRONG = pytest.StashKey[bool]()  # Only on tests that use the fixture.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,17 +37,24 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def ptc(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["Emulator"]:
+def ptc(request: pytest.FixtureRequest) -> Iterator["Emulator"]:
     """An empty emulator that `ANTHROPIC_BASE_URL` points at. Its verdict can fail the test."""
-    server = _server(request.config)
-    server.reset()
-    _point_at(server, monkeypatch)
-    request.node.stash[_USES_SERVER] = True
-    yield server
-    if not request.node.stash.get(_WENT_WRONG, False):
+    from ptc_emulator.testkit.process import EmulatorError
+
+    try:
+        server = _server(request.config)
+        server.reset()
+    except EmulatorError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    request.node.stash[_WENT_WRONG] = False
+    # Not the `monkeypatch` fixture, whose `undo` would send the agent back to the real API.
+    with pytest.MonkeyPatch.context() as environment:
+        _point_at(server, environment)
+        yield server
+    if not request.node.stash[_WENT_WRONG]:
         try:
             server.check()
-        except AssertionError as problems:
+        except (AssertionError, EmulatorError) as problems:
             raise pytest.fail.Exception(str(problems), pytrace=False) from None
 
 
@@ -57,10 +63,11 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if not report.passed and item.stash.get(_USES_SERVER, False):
+    if not report.passed and _WENT_WRONG in item.stash:
         item.stash[_WENT_WRONG] = True  # A verdict on a test that stopped early would be noise.
         if report.failed:
-            report.sections.append(("ptc-emulator timeline", _timeline(item.config.stash[_SERVER])))
+            account = _account(item.config.stash[_SERVER], hints=report.when != "teardown")
+            report.sections.append(("ptc-emulator timeline", account))
     return report
 
 
@@ -78,15 +85,27 @@ def _server(config: pytest.Config) -> "Emulator":
 
 
 def _point_at(server: "Emulator", environment: pytest.MonkeyPatch) -> None:
-    environment.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
-    for name, value in server.env.items():
-        environment.setenv(name, value)
+    from ptc_emulator.testkit.environment import redirection_to
+
+    for name, value in redirection_to(server).items():
+        if value is None:
+            environment.delenv(name, raising=False)
+        else:
+            environment.setenv(name, value)
 
 
-def _timeline(server: "Emulator") -> str:
+def _account(server: "Emulator", *, hints: bool) -> str:
+    """The conversation, and with `hints` what the verdict suggests as the failure's cause."""
+    from ptc_emulator.testkit.emulator import ELSEWHERE
     from ptc_emulator.testkit.process import EmulatorError
 
     try:
-        return server.timeline() or "No request reached the emulator."
+        timeline, verdict = server.timeline(), server.verify()
     except EmulatorError as error:
         return str(error)
+    if not verdict.requests:
+        return "No request reached the emulator." + (f" {ELSEWHERE}" if hints else "")
+    # Any failure leaves steps over, and the timeline already shows a miss.
+    plain = {"unreached_steps", "script_miss", *server.expected}
+    causes = [str(each) for each in verdict.problems if hints and each.kind not in plain]
+    return "\n\n".join([timeline, *causes])

@@ -1,12 +1,16 @@
 """A server in a child process, which ends when this one does, however that happens."""
 
+import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 _STOP_SECONDS = 30
+_QUOTED_BYTES = 4000
 
 
 class EmulatorError(Exception):
@@ -18,22 +22,27 @@ class ServerProcess:
         # -P keeps modules in the user's folder from shadowing the server's.
         command = [sys.executable, "-P", "-m", "ptc_emulator", "serve", "--until-stdin-closes"]
         defaults = ["--port", "0", *([] if show_log else ["--log", "none"])]
-        with tempfile.TemporaryFile() as errors:
-            self._process = subprocess.Popen(
-                [*command, *defaults, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=None if show_log else errors,
-                start_new_session=True,  # Ctrl-C is for the parent, which may yet want a verdict.
-            )
-            first_line = self._process.stdout.readline().decode() if self._process.stdout else ""
-            if not (url := re.search(r"http://\S+", first_line)):
-                self.stop()
-                errors.seek(0)
-                reason = errors.read().decode(errors="replace").strip().removeprefix("Error: ")
-                raise EmulatorError(f"ptc-emulator did not start. {reason}".strip())
-        self.url = url[0]
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `stop` closes it
+        self._process = subprocess.Popen(
+            [*command, *defaults, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if show_log else self._errors,
+            start_new_session=True,  # Ctrl-C is for the parent, which may yet want a verdict.
+        )
         self.pid = self._process.pid
+        try:
+            self.url = self._await_url()
+        except BaseException:
+            self.stop()
+            raise
+
+    def cause_of_death(self) -> str | None:
+        """None while it is alive."""
+        status = self._process.poll()
+        if status is None:
+            return None
+        return f"The server exited with status {status}. {self._last_words()}".strip()
 
     def stop(self) -> None:
         self._process.terminate()  # A fork of ours may be holding the pipe open.
@@ -42,3 +51,27 @@ class ServerProcess:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        self._errors.close()
+
+    def _await_url(self) -> str:
+        first_line = self._process.stdout.readline().decode() if self._process.stdout else ""
+        if url := re.search(r"http://\S+", first_line):
+            return url[0]
+        raise EmulatorError(f"ptc-emulator did not start. {self._last_words()}".strip())
+
+    def _last_words(self) -> str:
+        self._errors.seek(0)
+        text = self._errors.read()[-_QUOTED_BYTES:].decode(errors="replace")
+        return re.sub(r"\A(Usage: .*?)?Error: ", "", text.strip(), flags=re.DOTALL)
+
+
+def as_arguments(options: Mapping[str, Option]) -> Iterator[str]:
+    """Keyword arguments as the command line spells them."""
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif isinstance(value, list | tuple):
+            yield from (f"{flag}={item}" for item in value)
+        elif value is not None and value is not False:
+            yield f"{flag}={value}"

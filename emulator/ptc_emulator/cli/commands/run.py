@@ -1,0 +1,99 @@
+"""`ptc-emulator run`."""
+
+import os
+import signal
+import subprocess
+from typing import Any
+
+import click
+
+from ptc_emulator.cli.options import server_options
+from ptc_emulator.journal.records import Verdict
+from ptc_emulator.testkit.emulator import Emulator
+from ptc_emulator.testkit.environment import redirection_to
+from ptc_emulator.testkit.process import EmulatorError, ServerProcess
+
+_AS_TYPED = "ptc_emulator.run.as_typed"
+
+
+class _KeepsArguments(click.Command):
+    """The server is another process, so it gets its options as they were typed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_AS_TYPED] = list(args)
+        return super().parse_args(ctx, args)
+
+
+@click.command(
+    "run",
+    cls=_KeepsArguments,
+    context_settings={"allow_interspersed_args": False, "default_map": {"port": 0}},
+)
+@server_options
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.pass_context
+def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -> None:
+    """Run a command against a server of its own, and print the verdict.
+
+    The command gets ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. The exit status is the command's,
+    or 1 if it succeeded although the verdict is bad or no request arrived.
+    """
+    typed = context.meta[_AS_TYPED][: -len(words)]
+    try:
+        server = ServerProcess([f"--port={options['port']}", *typed], show_log=True)
+        try:
+            with Emulator(server.url, api_key=options.get("client_key")) as emulator:
+                status = _run(words, emulator)
+                verdict = emulator.verify(everywhere=True)
+        finally:
+            server.stop()  # This flushes its log, so the verdict comes last.
+    except EmulatorError as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(_describe(verdict), err=True)
+    context.exit(status or int(not (verdict.ok and verdict.requests)))
+
+
+def _run(words: tuple[str, ...], emulator: Emulator) -> int:
+    """The command's exit status, as a shell would give it."""
+    changed = {**os.environ, **redirection_to(emulator)}
+    environment = {name: value for name, value in changed.items() if value is not None}
+    try:
+        child = subprocess.Popen(words, env=environment)
+    except OSError as error:
+        click.echo(f"Error: can't run {words[0]}: {error.strerror}", err=True)
+        raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
+
+    def pass_on(number: int, _: object) -> None:
+        # A terminal sends Ctrl-C to the command too, and many take a second one as "abort".
+        if number != signal.SIGINT or not _in_foreground():
+            child.send_signal(number)
+
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    earlier = {number: signal.signal(number, pass_on) for number in signals}
+    status = child.wait()
+    for number, handler in earlier.items():
+        signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+def _in_foreground() -> bool:
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _describe(verdict: Verdict) -> str:
+    if not verdict.requests:
+        return (
+            "ptc-emulator: no request arrived. The command may be talking to something else: "
+            "check that it takes its base URL from ANTHROPIC_BASE_URL."
+        )
+    problems = _counted(len(verdict.problems), "problem") if verdict.problems else "no problems"
+    summary = f"ptc-emulator: {_counted(verdict.requests, 'request')}, {problems}."
+    return "\n".join([summary, *(f"  {problem}" for problem in verdict.problems)])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
