@@ -118,11 +118,11 @@ async def test_async_client(scripted):
 
 def test_the_runner_really_uses_a_thread(emulator):
     emulator.script({"code": CODE_STEP}, {"text": "Done."})
-    runner(emulator, len_of := lambda item: len(item))
+    runner(emulator, lambda item: len(item))
     requests = [entry for entry in emulator.journal(raw=True) if entry["kind"] == "request"]
     assert [entry["thread"] for entry in requests] == ["create", "continue", "continue"]
     assert "tools" not in requests[-1]["raw"]
-    assert emulator.calls[0].result == str(len_of("nails"))
+    assert emulator.calls[0].result == "5"
 
 
 def test_results_of_calls_from_code_never_reach_the_model(emulator):

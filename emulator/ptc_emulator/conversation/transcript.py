@@ -117,6 +117,9 @@ class Transcript:
 
     def _enter(self, role: str) -> None:
         if role != self.last_role:
+            waits = self._in_pass or self.open_calls or self._unanswered
+            if self.last_role == "assistant" and not waits:
+                self.passes.append(None)  # The model ended its turn without a word.
             self._leave()
             self._begin(role)
 

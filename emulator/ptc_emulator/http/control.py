@@ -62,7 +62,7 @@ async def advance_clock(request: Request, workspace: ControlWorkspace) -> Respon
 async def post_faults(request: Request, workspace: ControlWorkspace) -> Response:
     body = await _json(request)
     faults = [_parse(Fault, each) for each in (body if isinstance(body, list) else [body])]
-    workspace.faults.add(faults)
+    workspace.inject(faults)
     return json_response(request, {"faults": [fault.type for fault in faults]})
 
 

@@ -17,6 +17,7 @@ from ptc_emulator.wire.errors import ApiError, Complaint
 from ptc_emulator.wire.ids import origin_of
 
 MAX_ROUNDS = 10
+_CANCELLED = "the request was cancelled, or its workspace was reset."
 
 _SERVER_TOOLS = {
     types.PYTHON: python.TOOL,
@@ -107,8 +108,8 @@ class Turn:
 
     async def _pass(self, model: Model) -> Draft:
         context = self._context
-        if self._abandoned:
-            raise asyncio.CancelledError
+        if self._abandoned and not context.reply.readers:
+            raise Complaint(_CANCELLED)
         self._model_is_writing = True
         if self._needs_mcp_tools:
             self._needs_mcp_tools = False
@@ -155,10 +156,11 @@ class Turn:
         self._abandoned = True
         if self._model_is_writing:
             self._task.cancel()
+            self._end(self._task)  # At once, so that a retry never joins a dying reply.
 
     def _end(self, _: "asyncio.Task[None]") -> None:
         if not self._context.reply.done:
-            self._context.reply.fail(Complaint("the request was cancelled or its workspace reset."))
+            self._context.reply.fail(Complaint(_CANCELLED))
             self._let_go()
 
     def _let_go(self) -> None:

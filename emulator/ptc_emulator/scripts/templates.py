@@ -45,7 +45,7 @@ def literal(text: str) -> str:
     """A template that renders as exactly `text`."""
     if not _SYNTAX.search(text):
         return text
-    return re.sub(r"\{(?=[{%])|\r", lambda match: f"{{{{ {match[0]!r} }}}}", text)
+    return re.sub(r"\{+|\r", lambda match: f"{{{{ {match[0]!r} }}}}", text)
 
 
 def _map_templates(value: Any, change: Callable[[str], Any]) -> Any:

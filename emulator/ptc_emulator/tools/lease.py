@@ -43,7 +43,7 @@ class ContainerLease:
             return self.current
         self.close()
         containers, conversation = self._workspace.containers, self._conversation
-        self.current = containers.create(conversation.opaque_id("container"), conversation.id)
+        self.current = containers.create(conversation.opaque_id("container"), conversation)
         containers.hold(self.current)
         return await self.open()
 

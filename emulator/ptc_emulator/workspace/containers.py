@@ -10,6 +10,7 @@ from ptc_emulator.journal.entries import Journal
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import Complaint
 from ptc_emulator.workspace.clock import Clock, timestamp
+from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.lifecycle import Event, State, after
 from ptc_emulator.workspace.recent import Recent
 from ptc_sandbox import Pool, PoolFull, Sandbox, SandboxUnavailable
@@ -29,7 +30,7 @@ class SuspendedCode(Protocol):
 @dataclass(eq=False)
 class Container:
     id: str
-    conversation: str
+    made_by: Conversation
     owner: "Containers"
     expires_at: float = 0
     state: State = State.IDLE
@@ -39,6 +40,10 @@ class Container:
     uploads: set[str] = field(default_factory=set)
     holders: int = 0  # Requests that use it or wait to. A held container never expires.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def conversation(self) -> str:
+        return self.made_by.id
 
     def describe(self) -> Json:
         return {"id": self.id, "expires_at": timestamp(self.expires_at)}
@@ -95,7 +100,7 @@ class Containers:
     def all(self) -> list[Container]:
         return [*self._late.values(), *self._by_deadline.values()]
 
-    def create(self, container_id: str, conversation: str) -> Container:
+    def create(self, container_id: str, conversation: Conversation) -> Container:
         container = self._by_deadline[container_id] = Container(container_id, conversation, self)
         self.touch(container)
         return container

@@ -19,6 +19,7 @@ from ptc_emulator.workspace.conversations import Conversation, Conversations
 from ptc_emulator.workspace.faults import Faults
 from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.library import Library
+from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
 from ptc_emulator.workspace.recent import Recent
 from ptc_emulator.workspace.threads import Threads
@@ -70,6 +71,13 @@ class Workspace:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def inject(self, faults: list[Fault]) -> None:
+        self.faults.add(faults)
+        for container in reversed(self.containers.all()):
+            waits = container.state is State.SUSPENDED and not container.holders
+            if waits and self.fired(self.faults.take_queued({"container_lost"}), container.made_by):
+                self.containers.lose(container)
 
     def fired(self, fault: Fault | None, conversation: Conversation) -> Fault | None:
         """Note that `fault`, if there is one, strikes now."""

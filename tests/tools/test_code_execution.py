@@ -1,0 +1,186 @@
+"""Bash, the editor, and files going in and out of the container."""
+
+import base64
+
+import pytest
+
+from tests.support.agents import CODE, Chat, error_of, results_in, text_in, types_of, user
+
+POEM = "".join(f"line {number}\n" for number in range(1, 13))
+
+
+def outcomes(emulator, *steps, prompt="Go.", tool=CODE):
+    emulator.script(*steps, {"text": "Done."}, name="only")
+    chat = Chat(emulator, prompt, tools=[tool], stream=True)
+    found = results_in(chat.send())
+    assert chat.post(user("More."), max_tokens=0).status_code == 200  # The blocks can be sent back.
+    return found
+
+
+def edit(emulator, **command):
+    create = {"command": "create", "path": "poem.txt", "file_text": POEM}
+    return outcomes(emulator, {"editor": [create, {"path": "poem.txt", **command}]})[1]
+
+
+def test_python_bash_and_the_editor_share_files(on_each_sandbox):
+    created, bash, python, updated = outcomes(
+        on_each_sandbox,
+        {"editor": {"command": "create", "path": "notes/a.txt", "file_text": "one\n"}},
+        {"bash": "echo two >> notes/a.txt; echo out; echo err >&2; exit 4"},
+        {"code": "print(open('notes/a.txt').read().split())"},
+        {"editor": {"command": "create", "path": "notes/a.txt", "file_text": ""}},
+    )
+    assert (created["is_file_update"], updated["is_file_update"]) == (False, True)
+    assert bash == {
+        "type": "bash_code_execution_result",
+        "stdout": "out\n",
+        "stderr": "err\n",
+        "return_code": 4,
+        "content": [],
+    }
+    assert python["stdout"] == "['one', 'two']\n"
+
+
+def test_a_parallel_group_gives_its_calls_and_then_its_results(emulator):
+    emulator.script(
+        {"bash": ["echo a", "echo b"]}, {"text": "{{ results | map(attribute='stdout') | join }}"}
+    )
+    message = Chat(emulator, tools=[CODE]).send()
+    assert types_of(message) == ["server_tool_use"] * 2 + [
+        "bash_code_execution_tool_result"
+    ] * 2 + ["text"]
+    assert text_in(message) == "a\nb\n"
+
+
+def test_the_legacy_tool_is_python_only_and_strips_the_last_newline(emulator):
+    legacy = {"type": "code_execution_20250522", "name": "code_execution"}
+    assert outcomes(emulator, {"code": "print('a')"}, tool=legacy)[0]["stdout"] == "a"
+    emulator.script({"bash": "true"}, name="only")
+    assert "it calls `bash_code_execution`" in error_of(Chat(emulator, tools=[legacy]).post(), 422)
+
+
+def test_view(emulator):
+    assert edit(emulator, command="view", view_range=[11, -1]) == {
+        "type": "text_editor_code_execution_view_result",
+        "file_type": "text",
+        "content": "line 11\nline 12\n",
+        "num_lines": 2,
+        "start_line": 11,
+        "total_lines": 12,
+    }
+
+
+def test_viewing_an_image(emulator):
+    _, viewed = outcomes(
+        emulator,
+        {"bash": r"printf '\x89PNG' > a.png"},
+        {"editor": {"command": "view", "path": "a.png"}},
+    )
+    assert (viewed["file_type"], base64.b64decode(viewed["content"])) == ("image", b"\x89PNG")
+
+
+def test_str_replace_gives_a_hunk_with_three_lines_of_context(emulator):
+    assert edit(emulator, command="str_replace", old_str="line 6\n", new_str="six\n6\n") == {
+        "type": "text_editor_code_execution_str_replace_result",
+        "old_start": 3,
+        "old_lines": 7,
+        "new_start": 3,
+        "new_lines": 8,
+        "lines": [
+            " line 3",
+            " line 4",
+            " line 5",
+            "-line 6",
+            "+six",
+            "+6",
+            " line 7",
+            " line 8",
+            " line 9",
+        ],
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "message"),
+    [
+        ({"command": "view", "path": "missing"}, "file_not_found", "missing"),
+        ({"command": "view", "path": "."}, "unavailable", "directory"),
+        ({"command": "view", "view_range": [0, 1]}, "invalid_tool_input", "view_range"),
+        (
+            {"command": "str_replace", "old_str": "line 1", "new_str": ""},
+            "invalid_tool_input",
+            "appears 4 times",
+        ),
+        ({"command": "undo_edit"}, "invalid_tool_input", "Unknown command"),
+        ({"command": "create"}, "invalid_tool_input", "file_text"),
+    ],
+)
+def test_editor_errors(emulator, command, code, message):
+    error = edit(emulator, **command)
+    assert (error["type"], error["error_code"]) == (
+        "text_editor_code_execution_tool_result_error",
+        code,
+    )
+    assert message in error["error_message"]
+
+
+def upload(emulator, name, content):
+    file = emulator.client().files.upload(file=(name, content))
+    return [{"type": "text", "text": "Go."}, {"type": "container_upload", "file_id": file.id}]
+
+
+def test_uploads_go_in_and_outputs_come_back(on_each_sandbox):
+    emulator = on_each_sandbox
+    viewed, first, second = outcomes(
+        emulator,
+        {"editor": {"command": "view", "path": "$INPUT_DIR/my data.csv"}},
+        {"bash": 'tr a-z A-Z < "$INPUT_DIR/my data.csv" > "$OUTPUT_DIR/loud.csv"'},
+        {"bash": "true"},
+        prompt=upload(emulator, "my data.csv", b"a,b\n"),
+    )
+    assert (viewed["content"], second["content"]) == ("a,b\n", [])
+    (output,) = first["content"]
+    files = emulator.client().files
+    metadata = files.retrieve_metadata(output["file_id"])
+    assert (metadata.filename, metadata.mime_type, metadata.downloadable) == (
+        "loud.csv",
+        "text/csv",
+        True,
+    )
+    assert files.download(output["file_id"]).read() == b"A,B\n"
+
+
+def test_only_the_current_turns_uploads_reach_a_fresh_container(emulator):
+    emulator.script({"text": "Noted."}, {"bash": 'ls "$INPUT_DIR"'}, {"text": "[{{ stdout }}]"})
+    chat = Chat(emulator, upload(emulator, "old.txt", b"1"), tools=[CODE])
+    chat.send()
+    assert text_in(chat.send(user(upload(emulator, "new.txt", b"2")))) == "[new.txt\n]"
+
+
+def test_an_unknown_upload_is_not_found(emulator):
+    chat = Chat(emulator, [{"type": "container_upload", "file_id": "file_x"}], tools=[CODE])
+    assert error_of(chat.post(), 404).startswith("File not found: file_x")
+
+
+def test_links_and_odd_names_never_reach_a_host_file(on_each_sandbox, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("of the host")
+    odd = '..\r\nx-injected: "é".html'
+    code = f"""
+import os
+os.chdir(os.environ["OUTPUT_DIR"])
+os.symlink({str(secret)!r}, "link")
+open({odd!r}, "w").write("ours")
+"""
+    (output,) = outcomes(on_each_sandbox, {"code": code})[0]["content"]
+    download = on_each_sandbox.client().files.download(output["file_id"])
+    assert download.read() == b"ours"
+    assert "x-injected" not in download.headers
+    assert download.headers["content-security-policy"] == "sandbox"
+
+
+def test_a_missing_documented_library_is_explained(emulator):
+    outcomes(emulator, {"code": "import sys\nsys.meta_path[:] = []\nimport pdfplumber"})
+    (notice,) = [entry["message"] for entry in emulator.journal() if entry["kind"] == "notice"]
+    assert "pdfplumber" in notice
+    assert "ptc-emulator image build" in notice
