@@ -1,0 +1,58 @@
+"""Builds the server's Docker image from the installed packages, since no registry has one.
+
+The two files beside this one are the repository's `Dockerfile` and `pyproject.toml`.
+"""
+
+import hashlib
+import shutil
+import tempfile
+import tomllib
+from importlib import metadata, resources
+from pathlib import Path
+
+import docker
+from docker.errors import APIError, BuildError
+
+from ptc_emulator.testkit.process import EmulatorError
+
+_HERE = Path(__file__).parent
+_QUOTED_LOG_LINES = 20
+
+
+def build_server_image(client: docker.DockerClient, base_image: str, network: str | None) -> str:
+    """The image's tag, which follows from its content: only a change builds it again."""
+    with tempfile.TemporaryDirectory() as folder:
+        _lay_out_source(Path(folder))
+        tag = f"ptc-emulator:{_digest(Path(folder), base_image)}"
+        if client.images.list(tag):
+            return tag
+        arguments = {"BASE_IMAGE": base_image}
+        try:
+            client.images.build(
+                path=folder, tag=tag, buildargs=arguments, network_mode=network, forcerm=True
+            )
+        except BuildError as error:
+            log = "".join(event.get("stream", "") for event in error.build_log).splitlines()
+            ending = "\n".join(log[-_QUOTED_LOG_LINES:])
+            raise EmulatorError(f"could not build {tag}: {error.msg}\n{ending}") from None
+        except APIError as error:
+            raise EmulatorError(f"could not build {tag}: {error.explanation}") from None
+    return tag
+
+
+def _lay_out_source(root: Path) -> None:
+    """Put the installed packages where a clone has them."""
+    shutil.copy(_HERE / "Dockerfile", root / "Dockerfile")
+    shutil.copy(_HERE / "project.toml", root / "pyproject.toml")
+    (root / "README.md").write_text(metadata.metadata("ptc-emulator")["Summary"], "utf-8")
+    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
+    for place in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+        installed = str(resources.files(Path(place).name))
+        shutil.copytree(installed, root / place, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def _digest(root: Path, base_image: str) -> str:
+    digest = hashlib.sha256(base_image.encode())
+    for file in sorted(filter(Path.is_file, root.rglob("*"))):
+        digest.update(f"\0{file.relative_to(root)}\0".encode() + file.read_bytes())
+    return digest.hexdigest()[:12]
