@@ -1,0 +1,59 @@
+# Each target sets up .venv first. All that it needs is Python 3.11 or later.
+
+PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14; do \
+	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
+EXTRAS ?= dev
+PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
+
+python := .venv/bin/python
+with_extras := .venv/installed-$(EXTRAS)
+
+.PHONY: demo test lint format bench clients docs schema install
+
+demo: .venv/installed
+	$(python) -m ptc_emulator demo
+
+test: $(with_extras)
+	$(python) -m pytest $(ARGS)
+
+lint: $(with_extras)
+	$(python) -m ruff check
+	$(python) -m ruff format --check
+	$(python) -m mypy
+
+format: $(with_extras)
+	$(python) -m ruff check --fix-only
+	$(python) -m ruff format
+
+bench: $(with_extras)
+	$(python) -m benchmarks $(ARGS)
+
+clients: $(with_extras)
+	$(python) -m tests.clients $(ARGS)
+
+docs: $(with_extras)
+	$(python) -m tests.support.generate_docs
+
+schema: .venv/installed
+	$(python) -m ptc_emulator.scripts.schema >emulator/ptc_emulator/scripts/script.schema.json
+
+install: $(with_extras)
+
+.venv/installed: pyproject.toml | .venv/bin/pip3
+	$(python) -m pip install --quiet --editable .
+	@touch $@
+
+$(with_extras): pyproject.toml | .venv/bin/pip3
+	$(python) -m pip install --quiet --editable '.[$(EXTRAS)]'
+	@touch $@ .venv/installed
+
+# Debian and Ubuntu package ensurepip and pip apart from Python, so either may be missing.
+.venv/bin/pip3:
+	$(if $(PYTHON),,$(error Python 3.11 or later was not found. Name it with PYTHON=/path/to/python))
+	test -x $(python) || $(PYTHON) -m venv --without-pip .venv
+	@$(python) -m ensurepip >/dev/null 2>&1 \
+	|| $(PYTHON) -m pip --python $(python) install --quiet pip 2>/dev/null \
+	|| { $(python) -c 'import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])' \
+		$(PIP_ZIPAPP) .venv/pip.pyz 2>/dev/null && $(python) .venv/pip.pyz install --quiet pip; } \
+	|| { echo "This Python has no pip, and $(PIP_ZIPAPP) could not supply one." \
+		"On Debian or Ubuntu, run: apt install python3-venv" >&2; exit 1; }

@@ -1,0 +1,163 @@
+"""Script files as people and editors write them, and what is said of their mistakes."""
+
+import json
+
+import pytest
+
+from ptc_emulator import Emulator, EmulatorError
+from ptc_emulator.scripts.folder import ScriptFolder
+from ptc_emulator.scripts.loading import ScriptError, load_file
+from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, text_in
+
+YAML = """\
+steps:
+  - text: Héllo 😀
+    code: |
+      if True:
+          print(1)
+"""
+JSON = json.dumps(
+    {"steps": [{"text": "Héllo 😀", "code": "if True:\n    print(1)\n"}]}, indent="\t"
+)
+SAVED_AS = {
+    "utf-8": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(content, name="a.yaml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write_file
+
+
+def mistake_in(file):
+    with pytest.raises(ScriptError) as raised:
+        load_file(file)
+    return str(raised.value).removeprefix(f"{file.parent}/")
+
+
+@pytest.mark.parametrize("saved", SAVED_AS)
+@pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.YML", YAML), ("a.json", JSON)])
+def test_how_a_file_was_saved_makes_no_difference(write, name, text, saved):
+    (script,) = load_file(write(SAVED_AS[saved](text), name))
+    assert script.steps[0].text[0].text == "Héllo 😀"
+    assert script.steps[0].code == ["if True:\n    print(1)\n"]
+
+    mistake = mistake_in(write(SAVED_AS[saved](text.replace("code", "coed")), name))
+    line = 5 if text is JSON else 3
+    assert mistake == f"{name}:{line}: steps.0.coed: unknown field; did you mean `code`?"
+
+
+def test_a_file_may_hold_several_documents_and_lists(write):
+    file = write(
+        "---\nsteps: [text: a]\n---\n- steps: [text: b]\n- {name: c, steps: [text: c]}\n---"
+    )
+    assert [script.name for script in load_file(file)] == ["a-1", "a-2", "c"]
+
+
+@pytest.mark.parametrize("value", ["no", "off", "Yes", "2027-01-02", "007", "12:30", "1e3", "+47"])
+def test_unquoted_text_reaches_the_agent_as_it_was_typed(write, emulator, value):
+    steps = f"steps:\n- text: {value}\n  call:\n    name: ask\n    input:\n      {value}: {value}"
+    emulator.load(write(steps))
+    message = Chat(emulator, tools=[direct_tool()]).send()
+    assert (text_in(message), calls_in(message)[0]["input"]) == (value, {value: value})
+
+
+def test_what_json_would_read_as_a_value_stays_one(write):
+    (script,) = load_file(
+        write("steps: [{text: 42, call: {name: a, input: {b: [7, 1.5, true, ~]}}}]")
+    )
+    assert script.steps[0].text[0].text == "42"
+    assert script.steps[0].call[0].input == {"b": [7, 1.5, True, None]}
+
+
+@pytest.mark.parametrize(
+    ("content", "start", "cause"),
+    [
+        ("steps:\n  - text: a\n  - text: {{ stdout }}", "3: ", "starts with {{ needs quotes"),
+        ("steps:\n  - text: {{ stdout }} items", "2: ", "quote text that"),
+        ("steps:\n  - text: Total: 5", "2: ", "quote text that holds `: `"),
+        ("steps:\n  - text: `code`", "2: ", "quote text that starts with a symbol"),
+        ("steps:\n  - text: 1.10", "2: steps.0.text", "put it in quotes"),
+        ("steps:\n  - text: true", "2: steps.0.text", "put it in quotes"),
+        ("steps:\n  - text: a\n    text: b", "3: ", "`text` appears twice"),
+        ('steps:\n  - text: a\n  - text: "{{ a"', "3: steps.1.text", "not a valid template"),
+        ("steps:\n  - call:\n    - name: a\n    - input: {}", "4: steps.0.call.1.name", "required"),
+        ("steps:\n  - text: a\n    fault: overlaoded", "3: steps.0.fault", "'overloaded'"),
+        ("steps: [text: a]\n---\nname: b\nstep: []", "4: step:", "did you mean `steps`?"),
+        ("version: 2\nsteps: [text: a]", "1: version", "should be 1"),
+        ("steps:\n  - Hello", "2: steps.0", "mapping of fields"),
+        ("steps:\n\t- text: a", "2: ", "spaces, not tabs"),
+        ("```yaml\nsteps: [text: a]\n```", "1: ", "Markdown fence"),
+        ("steps:\n  - text:\u00a0a\n    code: b", "3: ", "no-break space"),
+        ("steps:\n  - text: \u201cTotal: 5\u201d", "2: ", "curly quotes"),
+        ("steps:\n  - text: é\n  - text: \x1b[0m", "3: ", "control characters"),
+        ("steps:\n  - text: café".encode("cp1252"), "2: ", "save it as UTF-8"),
+        ("steps: [text: !!python/name:os.getcwd a]", "1: ", "python/name"),
+        ("steps:\n  - call: {name: a, input: &a {b: *a}}", "2: steps.0.call", "cyclic"),
+    ],
+)
+def test_a_mistake_in_yaml_names_its_line_and_cause(write, content, start, cause):
+    mistake = mistake_in(write(content))
+    assert mistake.startswith(f"a.yaml:{start}")
+    assert cause in mistake
+
+
+@pytest.mark.parametrize(
+    ("content", "start", "cause"),
+    [
+        ('{"steps": [\n{"text": "a"},\n]}', "", "comma"),
+        ('{\n// Why.\n"steps": []}', "2: ", "no comments"),
+        ("```json\n{}\n```", "1: ", "Markdown fence"),
+        ('{"steps": [{"text": "a", "text": "b"}]}', " ", "`text` appears twice"),
+        ('{"name": "\x7f",\n"steps": []}', "2: steps", "at least 1"),
+        ("[" * 100_000, " ", "nested too deeply"),
+    ],
+    ids=range(6),
+)
+def test_a_mistake_in_json_names_its_cause(write, content, start, cause):
+    mistake = mistake_in(write(content, "a.json"))
+    assert mistake.startswith(f"a.json:{start}")
+    assert cause in mistake
+
+
+def test_a_folder_is_searched_for_scripts_alone(write, tmp_path):
+    for name in ("a.yaml", "deeper/b.yml"):
+        write(YAML, name)
+    for name in (".a.yaml", ".git/c.yaml", "a.yaml~", "notes.md", "script.schema.json"):
+        write("not a script", name)
+    assert [script.name for script in ScriptFolder([tmp_path], print).current()] == ["a", "b"]
+
+
+def test_loading_a_missing_file_names_it(emulator):
+    with pytest.raises(EmulatorError, match=r"missing\.yaml: No such file"):
+        emulator.load("missing.yaml")
+
+
+def test_edits_are_served_at_once_and_a_broken_one_changes_nothing(write, tmp_path, capfd):
+    def answer(prompt="Go."):
+        return text_in(Chat(emulator, prompt).send())
+
+    file = write("steps: [text: first]")
+    with Emulator(scripts=tmp_path, sandbox="unconfined", log="text") as emulator:
+        assert answer() == "first"
+        write("steps: [text: second]")
+        assert answer() == "second"
+        for broken in ("", "steps:\n- txt: third"):
+            write(broken)
+            assert answer() == "second"
+        write("{match: {user: new}, steps: [text: added]}", "b.yaml")
+        assert (answer("A new one."), answer()) == ("added", "second")
+        write("steps: [text: mended]")
+        assert answer() == "mended"
+        file.unlink()
+        assert "no script matches" in error_of(post(emulator), 422)
+    assert f"kept the old script: {file}:2: steps.0.txt: unknown field" in capfd.readouterr().err
