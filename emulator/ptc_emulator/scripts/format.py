@@ -173,6 +173,9 @@ class Script(_Part):
     match: Match = Field(default_factory=Match)
     steps: list[Step] = Field(min_length=1, max_length=1 << STEP_BITS)
     pages: list[Page] = []
+    searches: dict[Text, list[Text]] = Field(
+        {}, description="The URLs of the pages that a query finds. Other queries are ranked."
+    )
     mcp: dict[Text, list[McpTool]] = Field({}, description="Tools, by MCP server name.")
 
     @cached_property
@@ -193,6 +196,14 @@ class Script(_Part):
             field: value if field == "tool" else value.casefold()
             for field, value in self.match.model_dump(exclude_none=True).items()
         }
+
+    @model_validator(mode="after")
+    def _check_searches(self) -> Self:
+        known = {page.url for page in self.pages}
+        for query, urls in self.searches.items():
+            if unknown := [url for url in urls if url not in known]:
+                raise ValueError(f"the search for '{query}' lists {unknown[0]}, which has no page")
+        return self
 
     @model_validator(mode="after")
     def _name_after_content(self) -> Self:

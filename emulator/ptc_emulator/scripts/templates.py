@@ -48,6 +48,10 @@ def literal(text: str) -> str:
     return re.sub(r"\{+|\r", lambda match: f"{{{{ {match[0]!r} }}}}", text)
 
 
+def literal_input(value: Json) -> Json:
+    return dict(_map_templates(value, literal))
+
+
 def _map_templates(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _map_templates(item, change) for key, item in value.items()}

@@ -45,7 +45,7 @@ class McpServers:
         name = call["server_name"]
         servers = context.request.body.get("mcp_servers", [])
         server = next((server for server in servers if server["name"] == name), None)
-        if declared := _declared(name, context):
+        if (declared := _declared(name, context)) is not None:
             return _pretend(call, declared)
         if server is None or name not in self._urls:
             raise ToolFailure("unavailable", f"MCP server '{name}' is not in this request.")
@@ -70,7 +70,7 @@ class McpServers:
                     listed == name
                 ):
                     return tools, False
-        if declared := _declared(name, context):
+        if (declared := _declared(name, context)) is not None:
             fields = {"name", "description", "input_schema"}
             return [tool.model_dump(include=fields) for tool in declared], True
         if name not in self._urls:
@@ -98,9 +98,9 @@ def _toolset(server: Json, toolbox: Toolbox) -> Json:
     }
 
 
-def _declared(server: str, context: Context) -> list[McpTool]:
+def _declared(server: str, context: Context) -> list[McpTool] | None:
     script = context.conversation.script
-    return script.mcp.get(server, []) if script else []
+    return script.mcp.get(server) if script else None
 
 
 def _pretend(call: Json, declared: list[McpTool]) -> Json:

@@ -14,6 +14,7 @@ from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.recent import Recent
 
 DEFAULT_HOST = "example.com"
+SITE = re.compile(r"\bsite:(\S+)")
 _HTML, _PLAIN = (".html", ".htm"), (".md", ".markdown", ".txt")
 _BLOCK_ELEMENTS = "p,div,li,tr,br,h1,h2,h3,h4,h5,h6,pre,section,article,blockquote,dt,dd"
 
@@ -44,6 +45,10 @@ class Web:
 
     async def search(self, query: str, script: Script | None) -> list[Page]:
         """A script's pages are what its author expects to find, so they rank first."""
+        if script and query in script.searches:
+            by_url = {page.url: page for page in script.pages}
+            return [by_url[url] for url in script.searches[query]]
+        words = SITE.sub("", query).strip() or query
         corpora = [self._folder]
         if script and script.pages:
             own = self._by_script.get(script.identity) or Corpus(script.pages)
@@ -53,7 +58,7 @@ class Web:
         def ranked() -> list[Page]:
             found: dict[str, Page] = {}
             for corpus in corpora:
-                for position in corpus.index.search(query) if corpus.pages else ():
+                for position in corpus.index.search(words) if corpus.pages else ():
                     found.setdefault(corpus.pages[position].url, corpus.pages[position])
             return list(found.values())
 

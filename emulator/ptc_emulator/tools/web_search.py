@@ -1,13 +1,12 @@
 """`web_search`, over the offline web."""
 
-import re
 from itertools import islice
 
 import orjson
 
 from ptc_emulator.models.reading import readable_result
 from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
-from ptc_emulator.tools.web_pages import is_under, passes_filters
+from ptc_emulator.tools.web_pages import SITE, is_under, passes_filters
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.seals import seal
@@ -15,7 +14,6 @@ from ptc_emulator.wire.seals import seal
 MAX_RESULTS = 10
 MAX_QUERY_LENGTH = 500
 MAX_RESULT_CHARACTERS = 20_000
-_SITE = re.compile(r"\bsite:(\S+)")
 
 
 async def run(call: Json, context: Context) -> Json:
@@ -28,10 +26,8 @@ async def run(call: Json, context: Context) -> Json:
     if tool.get("max_uses") is not None and uses[types.WEB_SEARCH] >= tool["max_uses"]:
         raise ToolFailure("max_uses_exceeded")
     uses[types.WEB_SEARCH] += 1
-    sites = _SITE.findall(query)
-    ranked = await context.web.search(
-        _SITE.sub("", query).strip() or query, context.conversation.script
-    )
+    sites = SITE.findall(query)
+    ranked = await context.web.search(query, context.conversation.script)
     allowed = (
         page
         for page in ranked
