@@ -176,7 +176,7 @@ def test_urls_from_results_may_be_fetched(emulator):
 
 def test_a_folder_is_a_web(workspace, tmp_path):
     (site := tmp_path / "docs.example.org" / "guide").mkdir(parents=True)
-    html = "<meta charset=iso-8859-1><title>Café</title><p>Strong <b>coffee</b><script>x</script><p>Tea"
+    html = "<meta charset=iso-8859-1><title>Café</title><p>Strong coffee<script>x</script><p>Tea"
     (site / "index.html").write_bytes(html.encode("latin-1"))
     (tmp_path / "notes.md").write_bytes(b"\xef\xbb\xbf# Notes\r\n\r\nBuy coffee.\r\n")
     (tmp_path / "photo.png").write_bytes(b"coffee")

@@ -11,8 +11,6 @@ from ptc_emulator.rules.shape import header_breaches
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.workspace import Workspace
 
-MAX_BODY_BYTES = 128 << 20
-
 
 def emulation_of(request: Request) -> Emulation:
     emulation: Emulation = request.app.state.emulation
@@ -57,21 +55,6 @@ async def versioned_workspace(request: Request) -> Workspace:
     workspace = await api_workspace(request)
     emulation_of(request).judge.enforce(header_breaches(ApiHeaders.read(request.headers)))
     return workspace
-
-
-def refuse_if_longer(size: int, limit: int) -> None:
-    if size > limit:
-        raise Refusal(Breach("body-too-large", megabytes=limit >> 20))
-
-
-async def read_body(request: Request) -> bytes:
-    refuse_if_longer(int(request.headers.get("content-length", 0)), MAX_BODY_BYTES)
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        refuse_if_longer(size := size + len(chunk), MAX_BODY_BYTES)
-    body = request.scope["body"] = b"".join(chunks)
-    return body
 
 
 ApiWorkspace = Annotated[Workspace, Depends(versioned_workspace)]

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ptc_emulator.http.context import ControlWorkspace, control_key, emulation_of, read_body
+from ptc_emulator.http.bodies import read_body
+from ptc_emulator.http.context import ControlWorkspace, control_key, emulation_of
 from ptc_emulator.http.responses import json_response
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.faults import Fault

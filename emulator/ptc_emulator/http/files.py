@@ -9,7 +9,8 @@ from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse
 from starlette.types import Message
 
-from ptc_emulator.http.context import ApiWorkspace, refuse_if_longer
+from ptc_emulator.http.bodies import refuse_if_longer
+from ptc_emulator.http.context import ApiWorkspace
 from ptc_emulator.http.paging import page_by_id
 from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import Breach, Refusal

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ptc_emulator.http.context import api_workspace, emulation_of, read_body
+from ptc_emulator.http.bodies import read_body
+from ptc_emulator.http.context import api_workspace, emulation_of
 from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
 from ptc_emulator.loop.exchange import ConnectionCut, Exchange
 from ptc_emulator.rules.admission import admit_count

@@ -10,7 +10,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http.context import key_of, read_body
+from ptc_emulator.http.bodies import read_body
+from ptc_emulator.http.context import key_of
 from ptc_emulator.http.files import file_response
 from ptc_emulator.inspector.assets import HEADERS, serve_asset
 from ptc_emulator.inspector.containers import can_expire, describe_container, list_containers
@@ -19,7 +20,7 @@ from ptc_emulator.inspector.index import Index
 from ptc_emulator.inspector.summary import Summary
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.faults import Fault
-from ptc_emulator.scripts.loading import describe
+from ptc_emulator.scripts.loading import ScriptError, describe
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import Complaint
 from ptc_emulator.workspace.workspace import Workspace
@@ -88,13 +89,12 @@ class _Inspector:
         journal, seqs = workspace.journal, summary.seqs
         start = bisect_right(seqs, max(request.path_params["seq"], journal.dropped))
         end = start + _ENTRIES_PER_ANSWER
-        began_earlier = summary.savings.passes and not summary.has_first_pass
         return _json(
             {
                 "summary": summary.describe(),
                 "entries": [abridge(journal.entry(seq)) for seq in seqs[start:end]],
                 "more": end < len(seqs),
-                "incomplete": seqs[0] <= journal.dropped or bool(journal.dropped and began_earlier),
+                "incomplete": summary.is_incomplete(journal.dropped),
                 "savings": summary.savings.describe(),
                 "now": workspace.clock.now(),
                 "containers": [
@@ -109,11 +109,13 @@ class _Inspector:
         from ptc_emulator.scripts.export import from_journal, to_yaml
 
         workspace, summary = self._conversation(request)
-        entries = workspace.journal.entries(summary.id, raw=True)
-        first = next((entry for entry in entries if entry["kind"] == "pass"), None)
-        if first is None or first["step"] != 1:
-            raise Complaint("the journal lacks the model's first pass, where a script must start.")
-        return Response(to_yaml(from_journal(entries)), media_type="application/yaml")
+        if summary.is_incomplete(workspace.journal.dropped):
+            raise Complaint("a script needs the whole conversation, and its start was dropped.")
+        try:
+            script = from_journal(workspace.journal.entries(summary.id, raw=True))
+        except ScriptError as error:
+            raise Complaint(str(error)) from None
+        return Response(to_yaml(script), media_type="application/yaml")
 
     async def text(self, request: Request) -> Response:
         journal, path = self._workspace(request).journal, request.path_params["path"]
@@ -144,7 +146,7 @@ class _Inspector:
             fault = Fault.model_validate(parse_json(await read_body(request)))
         except ValidationError as invalid:
             raise Complaint("; ".join(map(describe, invalid.errors()))) from None
-        self._workspace(request).faults.add([fault])
+        self._workspace(request).inject([fault])
         return _json({})
 
     def _workspace(self, request: Request) -> Workspace:

@@ -1,0 +1,2 @@
+steps:
+  - text: Hello to you.

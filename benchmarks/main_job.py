@@ -1,0 +1,165 @@
+"""The main job, over HTTP, against the baselines."""
+
+import sys
+from functools import partial
+
+import orjson
+
+from benchmarks import peers
+from benchmarks.client import Client, Conversation, request_body
+from benchmarks.timing import Times, figure, repeat, table
+from ptc_emulator import Emulator
+
+ANSWER = {"text": "{{ stdout }}"}
+ONE_CALL = {"code": "print(await lookup({'key': 'a'}))"}
+SEQUENCE = {"code": "print(len([await lookup({'key': str(n)}) for n in range(1000)]))"}
+GATHERS = {
+    "code": """
+import asyncio
+for _ in range(200):
+    values = await asyncio.gather(*(lookup({"key": str(n)}) for n in range(50)))
+print(len(values))
+"""
+}
+
+
+def greeting(messages):
+    """A history of so many messages, made as a client would have kept it."""
+    filler = "Something of an ordinary length, as people and models write it. " * 2
+    turns = [
+        {"role": "assistant" if number % 2 else "user", "content": f"Hello {number}. {filler}"}
+        for number in range(messages - 1 + messages % 2)
+    ]
+    return orjson.dumps(request_body(turns))
+
+
+def text_replies(client):
+    asks = (partial(client.post, "/v1/messages", greeting(messages)) for messages in (1, 400))
+    return [repeat(ask, 1000, warm_up=1000) for ask in asks]
+
+
+def first_answer(start):
+    times = Times()
+    for _ in range(7):
+        server = start()
+        times.of(lambda server=server: Client(server.__enter__()).post("/v1/messages", greeting(1)))
+        server.__exit__(None, None, None)
+    return times
+
+
+def resumes(client, step, expected, *, threaded):
+    """The time and the size of each request that resumes the code."""
+    client.reset()
+    client.script(step, ANSWER)
+    conversation, times, sizes = Conversation(client, threaded=threaded), Times(), []
+    waiting = conversation.step()
+    while waiting:
+        body = conversation.next_request()
+        sizes.append(len(body))
+        waiting = times.of(conversation.step, body)
+    conversation.finish(expected)
+    return times, sizes
+
+
+def measure(sandbox):
+    measured = {}
+    with Emulator(sandbox=sandbox) as emulator:
+        client = Client(emulator.url)
+
+        def with_reset():
+            client.script(ONE_CALL, ANSWER)
+            Conversation(client).finish("ok\n")
+            client.reset()
+
+        measured["reset"] = repeat(with_reset, 200, warm_up=5)
+        measured["thread"], _ = resumes(client, SEQUENCE, "1000\n", threaded=True)
+        measured["history"], measured["sizes"] = resumes(client, SEQUENCE, "1000\n", threaded=False)
+        measured["gather"], _ = resumes(client, GATHERS, "50\n", threaded=True)
+        client.reset()
+        client.script(*[{"text": "Hello to you."}] * 201)
+        measured["text"] = text_replies(client)
+        client.script(ONE_CALL, ANSWER)
+        measured["no reset"] = repeat(
+            lambda: Conversation(client).finish("ok\n"), 2000, warm_up=140
+        )
+    return measured
+
+
+def start_up(sandbox):
+    serve = ["-m", "ptc_emulator", "serve", "--port=0", f"--sandbox={sandbox}", "--log=none"]
+    script = peers.HERE / "hello.yaml"
+    return first_answer(lambda: peers.served(sys.executable, *serve, f"--scripts={script}"))
+
+
+def report(sandboxes):
+    with peers.bare_fastapi() as url:
+        bare = text_replies(Client(url))[0]
+    with peers.aimock() as url:
+        mock = text_replies(Client(url)) if url else [None, None]
+    bare_start = first_answer(peers.bare_fastapi)
+    cold = peers.cold_container() if "docker" in sandboxes else None
+    library = peers.llm_sandbox() if "docker" in sandboxes else {}
+    baselines = {
+        "A request to a bare FastAPI route": bare,
+        "Bare FastAPI, from start to first answer": bare_start,
+        "A cold Docker container running Python": cold,
+        "llm-sandbox, a fresh container": library.get("fresh"),
+        "llm-sandbox, a container from its pool": library.get("pooled"),
+        "aimock, 1 message": mock[0],
+        "aimock, 400 messages": mock[1],
+    }
+    table(
+        "Baselines",
+        ["", "ms, median (p95)"],
+        ((name, times or "not available") for name, times in baselines.items()),
+    )
+
+    def faster(times, baseline):
+        return (
+            f"{times}: **{figure(baseline.median / times.median)}x** faster" if baseline else times
+        )
+
+    def slower(times, baseline):
+        return f"{times}: **{figure(times.median / baseline.median)}x**" if baseline else times
+
+    def cells(sandbox):
+        times = measure(sandbox)
+        thread, history, sizes = times["thread"], times["history"], times["sizes"]
+
+        def cost_of_a_byte(early, late):
+            return (
+                Times(history[late - 50 : late]).median - Times(history[early - 50 : early]).median
+            ) / (sizes[late - 1] - sizes[early - 1])
+
+        growth = cost_of_a_byte(500, 1000) / cost_of_a_byte(50, 500)
+        return [
+            faster(times["reset"], cold),
+            faster(times["reset"], library.get("pooled")),
+            slower(times["no reset"], times["reset"]),
+            slower(thread, bare),
+            slower(times["gather"], bare),
+            slower(times["text"][0], mock[0]),
+            slower(times["text"][1], mock[1]),
+            slower(Times(thread[-100:]), Times(thread[:100])),
+            f"{Times(history[-100:])}: **{figure(growth)}x**",
+            slower(start_up(sandbox), bare_start),
+        ]
+
+    work = [
+        (
+            "A conversation with a fresh container and one call, then a reset",
+            "25x faster than a cold container",
+        ),
+        ("The same", "10x faster than llm-sandbox's pool"),
+        ("The same with no reset, 2,000 in a row", "1.5x the first row"),
+        ("One suspend and resume", "4x a bare request"),
+        ("A `gather` of 50, out and back", "30x a bare request"),
+        ("A text reply to 1 message", "2x aimock"),
+        ("A text reply to 400 messages", "2x aimock"),
+        ("The last 100 of 1,000 calls in a thread", "1.5x the first 100"),
+        ("The same with full history", "a byte costs 1x what it did in the first half"),
+        ("Start until the first answer", "1.5x bare FastAPI"),
+    ]
+    columns = [cells(sandbox) for sandbox in sandboxes]
+    rows = ((*names, *figures) for names, *figures in zip(work, *columns, strict=True))
+    table("The main job", ["Work", "Target", *(f"`{each}`, ms" for each in sandboxes)], rows)

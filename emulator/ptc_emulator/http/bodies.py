@@ -1,0 +1,49 @@
+"""Reading a request's body, within limits."""
+
+import re
+
+from starlette.requests import Request
+
+from ptc_emulator.rules.catalog import Breach, Refusal
+from ptc_emulator.wire.errors import Complaint
+
+MAX_BODY_BYTES = 128 << 20
+# Three bytes of JSON can become a hundred in memory, so size alone is not enough of a limit.
+MAX_VALUES = 4_000_000
+
+# A megabyte, or a little more so as not to end inside an escape.
+_PIECE = re.compile(rb".{1,1048576}(?:(?<=\\)\\*+.)?", re.DOTALL)
+
+
+def refuse_if_longer(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(Breach("body-too-large", megabytes=limit >> 20))
+
+
+async def read_body(request: Request) -> bytes:
+    refuse_if_longer(int(request.headers.get("content-length", 0)), MAX_BODY_BYTES)
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        refuse_if_longer(size := size + len(chunk), MAX_BODY_BYTES)
+    body = b"".join(chunks)
+    if size > MAX_VALUES and _separators(body) > MAX_VALUES and _is_crowded(body):
+        raise Complaint(f"a request may hold at most {MAX_VALUES:,} JSON values.", 413)
+    request.scope["body"] = body
+    return body
+
+
+def _is_crowded(body: bytes) -> bool:
+    """Counts again, leaving out what is inside strings."""
+    values = in_string = 0
+    for piece in _PIECE.finditer(body):
+        parts = piece[0].replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        values += _separators(b"".join(parts[in_string::2]))
+        if values > MAX_VALUES:
+            return True
+        in_string = (in_string + len(parts) - 1) % 2
+    return False
+
+
+def _separators(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
