@@ -23,7 +23,7 @@ class Savings:
     direct_tokens: int = 0
     kept_tokens: int = 0  # Of the results that only code read.
     _scale: float = 1  # Of input, for the model's tokenizer.
-    _context: int = 0  # What the newest pass read, less the code tool's prompt.
+    _context: int = 0  # The real context so far, less the code tool's prompt.
     _surplus: int = 0  # How much longer the imagined context is.
     _batch_is_open: bool = False
     _code_tokens: dict[str, int] = field(default_factory=dict)
@@ -66,9 +66,12 @@ class Savings:
         if execution not in self._calling_code:
             # The pass that wrote the code makes the first calls instead.
             self._calling_code.add(execution)
-            change -= self._code_tokens.pop(execution, 0)
+            code = self._code_tokens.pop(execution, 0)
+            self._context += round(code * self._scale)
+            change -= code
         elif not self._batch_is_open:
             self._imagine_pass()
+            self._surplus += 2 * tokens.PER_MESSAGE
         self._batch_is_open = True
         self.direct_tokens += change
         self._surplus += change

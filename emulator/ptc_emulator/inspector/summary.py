@@ -42,6 +42,11 @@ class Summary:
             case "error":
                 self.errors += 1
 
+    def is_incomplete(self, dropped: int) -> bool:
+        """Whether its start is among the `dropped` oldest entries, read by us or not."""
+        began_earlier = self.savings.passes and not self.has_first_pass
+        return self.seqs[0] <= dropped or bool(dropped and began_earlier)
+
     def describe(self) -> Json:
         names = ("workspace", "id", "started", "status", "model", "script", "calls", "errors")
         return {
