@@ -1,0 +1,39 @@
+"""Headless Chromium, from PATH."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome")
+CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        arguments = ["--disable-gpu", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
+
+
+def rows(page):
+    return page.locator("#list").get_by_role("option")
+
+
+def step(page, title):
+    """The timeline's steps with this title."""
+    return page.locator(".step").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def open_tab(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def downloaded(page, action):
+    with page.expect_download() as download:
+        action()
+    return download.value.path()

@@ -1,0 +1,131 @@
+"""Buttons, the keyboard, themes and small screens."""
+
+import re
+from typing import get_args
+
+from playwright.sync_api import expect
+
+from ptc_emulator.scripts.faults import FaultType
+from tests.inspector.browser import downloaded, open_tab, press, rows, step
+from tests.support.agents import CODE, Chat, post, results_in, text_in, tool
+
+LOOKUP = [{"code": "print(await lookup({'key': 'a'}))"}, {"text": "Finished."}]
+
+
+def say(emulator, *prompts):
+    emulator.script({"text": "Hello."})
+    for prompt in prompts:
+        Chat(emulator, prompt).send()
+
+
+def test_a_container_counts_down_and_can_be_expired(page, emulator):
+    emulator.script(*LOOKUP)
+    chat = Chat(emulator, "Look it up.", tools=[CODE, tool()])
+    container = chat.send()["container"]["id"]
+    page.goto(f"{emulator.url}/#/containers")
+    row = page.get_by_role("listitem").filter(has_text=container)
+    expect(row).to_contain_text(re.compile("suspended.*awaits 1 result · expires in 4 min"))
+    emulator.advance(120)
+    expect(row).to_contain_text("expires in 2 min")
+
+    press(page, "Expire now")
+    expect(row.get_by_role("button")).to_be_disabled()
+    row.get_by_role("link", name="Look it up.").click()
+    expect(step(page, "Suspended")).to_contain_text("timed out after 2 min")
+    expect(rows(page)).to_contain_text(["expired"])
+    assert "TimeoutError" in results_in(chat.answer())[0]["stderr"]
+
+
+def test_an_injected_fault_strikes_the_next_requests(page, emulator):
+    say(emulator, "Hi.")
+    page.goto(emulator.url)
+    press(page, "Inject fault")
+    offered = page.locator("option").evaluate_all("options => options.map(each => each.value)")
+    assert sorted(offered) == sorted(get_args(FaultType))
+    page.get_by_role("combobox").select_option("rate_limit")
+    page.get_by_label("Times").fill("2")
+    page.keyboard.press("Enter")
+    expect(page.locator("#toast")).to_contain_text("rate_limit will strike")
+
+    assert [post(emulator).status_code for _ in range(3)] == [429, 429, 200]
+    rows(page).filter(has_text="2 errors").click()
+    expect(step(page, "Fault injected")).to_contain_text(["rate_limit", "rate_limit"])
+
+
+def test_a_downloaded_script_replays(page, emulator, tmp_path):
+    emulator.script(*LOOKUP)
+    Chat(emulator, tools=[CODE, tool()]).finish()
+    page.goto(emulator.url)
+    saved = downloaded(page, lambda: press(page, "Download as script"))
+
+    emulator.reset()
+    (tmp_path / "saved.yaml").write_bytes(saved.read_bytes())
+    emulator.load(tmp_path / "saved.yaml")
+    assert text_in(Chat(emulator, tools=[CODE, tool()]).finish("replayed")) == "Finished."
+    assert emulator.stdout == "replayed\n"
+
+
+def test_the_keyboard_alone_is_enough(page, emulator):
+    say(emulator, "Apples", "Jackfruit", "Cherries")
+    page.goto(emulator.url)
+    title, keys = page.get_by_role("heading", level=1), page.keyboard
+    expect(title).to_have_text("Cherries")
+    for key, expected in (("j", "Jackfruit"), ("j", "Apples"), ("k", "Jackfruit")):
+        keys.press(key)
+        expect(title).to_have_text(expected)
+
+    keys.press("/")
+    keys.press("Tab")
+    expect(page.get_by_role("listbox")).to_be_focused()
+    for key, expected in (("End", "Apples"), ("Home", "Cherries"), ("ArrowDown", "Jackfruit")):
+        keys.press(key)
+        expect(page.get_by_role("option", selected=True)).to_contain_text(expected)
+
+    keys.press("/")
+    keys.type("cherr")  # Begins with a shortcut, which must not fire here.
+    expect(rows(page)).to_have_count(1)
+    keys.press("Enter")
+    expect(title).to_have_text("Cherries")
+
+    keys.press("3")
+    expect(page.locator("summary")).to_have_count(2)
+    keys.press("Enter")
+    for _ in ("Inject fault", "Download", "Timeline", "Model", "Raw", "Request"):
+        keys.press("Tab")
+    keys.press("Enter")
+    expect(page.locator(".opened")).to_contain_text('"content": "Cherries"')
+
+    for key, dialog in (("f", "Inject a fault"), ("?", "Keyboard shortcuts")):
+        keys.press(key)
+        expect(page.get_by_role("dialog", name=dialog)).to_be_visible()
+        keys.press("Escape")
+    keys.press("c")
+    expect(title).to_have_text("Containers")
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, emulator):
+    body, white = page.locator("body"), "rgb(255, 255, 255)"
+    page.goto(emulator.url)
+    expect(body).to_have_css("background-color", white)
+    page.emulate_media(color_scheme="dark")
+    expect(body).not_to_have_css("background-color", white)
+    press(page, "Switch between light and dark")
+    page.reload()
+    expect(body).to_have_css("background-color", white)
+
+
+def test_a_small_screen_shows_one_pane_and_never_scrolls_sideways(page, emulator):
+    emulator.script(*LOOKUP)
+    Chat(emulator, "long" * 100, tools=[CODE, tool()]).finish("wide" * 500)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(emulator.url)
+    rows(page).click()
+    expect(step(page, "Stopped")).to_be_visible()
+    expect(page.get_by_role("listbox")).to_be_hidden()
+    for tab in ("Timeline", "What the model saw", "Raw"):
+        open_tab(page, tab)
+        expect(page.locator(".tabs [aria-current]")).to_have_text(tab)
+        for part in ("html", "main"):
+            assert page.locator(part).evaluate("each => each.scrollWidth <= each.clientWidth")
+    open_tab(page, "← Conversations")
+    expect(rows(page)).to_be_visible()
