@@ -100,3 +100,4 @@ def test_what_is_not_emulated_says_so(emulator, body):
 
 def test_a_doubled_path_is_explained(emulator):
     assert "base URL" in error_of(send(emulator, "POST", "/v1/v1/messages"), 404)
+    assert "/v1/v1/messages" in emulator.timeline()

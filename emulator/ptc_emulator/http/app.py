@@ -1,5 +1,7 @@
 """The FastAPI application."""
 
+from contextlib import suppress
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -8,7 +10,7 @@ from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
 from ptc_emulator.http import control, files, messages, models
-from ptc_emulator.http.context import api_workspace
+from ptc_emulator.http.context import api_workspace, key_of
 from ptc_emulator.http.guard import OriginGuard
 from ptc_emulator.http.responses import error_response
 from ptc_emulator.inspector.routes import inspector_routes
@@ -39,26 +41,31 @@ def create_app(emulation: Emulation) -> FastAPI:
 
 
 async def _answer_failure(request: Request, failure: Exception) -> Response:
-    path = request.scope["path"]
     match failure:
         case ApiError():
             error = failure
         case RequestValidationError():
             first = failure.errors()[0]
             error = ApiError(400, f"{first['loc'][-1]}: {first['msg']}")
-        case HTTPException(status_code=404) if path.startswith(_UNEMULATED_PATHS):
-            try:
-                await api_workspace(request)
-                error = NotEmulated(f"{request.method} {path}")
-            except ApiError as refusal:
-                error = refusal
         case HTTPException(status_code=404):
-            error = Complaint(f"nothing is served at {path}. The base URL has no /v1 in it.", 404)
+            error = await _no_such_route(request)
         case HTTPException():
             error = ApiError(failure.status_code, failure.detail)
         case _:
             error = Complaint("the connection closed before the request was complete.", 400)
     return error_response(request, error)
+
+
+async def _no_such_route(request: Request) -> ApiError:
+    path = request.scope["path"]
+    with suppress(ApiError):
+        if key_of(request):  # An agent's mistake, which belongs in its journal.
+            await api_workspace(request)
+    if path.startswith(_UNEMULATED_PATHS):
+        return NotEmulated(f"{request.method} {path}")
+    return Complaint(
+        f"nothing is served at {path}. The API is at /v1/messages; check the base URL.", 404
+    )
 
 
 _UNEMULATED_PATHS = tuple(
