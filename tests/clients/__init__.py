@@ -1,0 +1,1 @@
+"""Real clients, each in its own environment, against the emulator. See docs/clients.md."""
