@@ -1,7 +1,6 @@
 """The server in a container: docker-compose and testcontainers, on a real engine."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import uuid
 
 import pytest
 import yaml
+from testcontainers.core.config import testcontainers_config
 
 from ptc_emulator import Emulator, EmulatorError
 from ptc_emulator.demo import SCRIPT, agent
@@ -31,6 +31,18 @@ SOCKET_FREE = ["-f", "docker-compose.yml", "-f", "docker-compose.socket-free.yml
 def demo_answer(emulator):
     *_, last = agent.converse(emulator.client())
     return last["content"][-1]["text"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def settings_for_a_closed_engine():
+    """CI's engine can't pull Ryuk, the reaper, and gives its bridge networks no route out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PTC_EMULATOR_BUILD_NETWORK", "host")
+        patch.setenv("TESTCONTAINERS_RYUK_DISABLED", "true")
+        patch.setenv("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1")
+        patch.setattr(testcontainers_config, "ryuk_disabled", True)
+        patch.setattr(testcontainers_config, "tc_host_override", "127.0.0.1")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -141,8 +153,7 @@ def test_testcontainers_without_the_socket(server_image):
         assert demo_answer(emulator) == DEMO_ANSWER
         (wrapped := container.get_wrapped_container()).reload()
         assert wrapped.attrs["Mounts"] == []
-        if os.environ.get("TESTCONTAINERS_HOST_OVERRIDE") == "127.0.0.1":
-            assert [each["HostIp"] for each in wrapped.ports["4270/tcp"]] == ["127.0.0.1"]
+        assert [each["HostIp"] for each in wrapped.ports["4270/tcp"]] == ["127.0.0.1"]
 
 
 def test_testcontainers_says_why_the_server_did_not_start(server_image, tmp_path):
