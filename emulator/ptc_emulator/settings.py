@@ -1,5 +1,6 @@
 """How one server is set up. The command line fills this in."""
 
+import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,3 +32,10 @@ class Settings:
     upstream_key: str | None = field(default=None, repr=False)
     client_key: str | None = field(default=None, repr=False)
     record: Path | None = None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

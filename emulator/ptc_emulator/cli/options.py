@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import click
 
@@ -42,6 +43,29 @@ def _named_urls(_: click.Context, __: click.Parameter, values: tuple[str, ...]) 
     return {name: url for name, _, url in pairs}
 
 
+def _base_url(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """Errors don't repeat the value, which may hold a password."""
+    if not value:
+        return None
+    try:
+        url = urlsplit(value)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not value.isprintable():
+        raise click.BadParameter("expected a URL, such as http://127.0.0.1:11434")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise click.BadParameter("expected no credentials or query. A key goes in --upstream-key.")
+    return value.rstrip("/").removesuffix("/v1")
+
+
+def _key(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    key = (value or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise click.BadParameter("a key is sent as a header, so it must be printable ASCII.")
+    return key or None
+
+
 sandbox_option = option(
     "--sandbox",
     type=click.Choice(["auto", "docker", "local", "unconfined"]),
@@ -65,6 +89,36 @@ SERVER_OPTIONS = [
         type=click.Path(path_type=Path),
         multiple=True,
         help="A script file, or a folder of them. Repeatable.",
+    ),
+    option(
+        "--improvise/--no-improvise",
+        default=None,
+        help="Make up an answer when no script matches. `serve` does so by default on a terminal, "
+        "with no --scripts or --upstream.",
+    ),
+    option(
+        "--upstream",
+        metavar="URL",
+        callback=_base_url,
+        help="A Messages API whose model answers when no script matches.",
+    ),
+    option("--upstream-model", metavar="NAME", help="Ask it for this model, not the agent's."),
+    option(
+        "--upstream-key",
+        metavar="KEY",
+        callback=_key,
+        help="Its API key. PTC_EMULATOR_UPSTREAM_KEY keeps it out of the process list.",
+    ),
+    option(
+        "--client-key",
+        metavar="KEY",
+        callback=_key,
+        help="The one API key that clients must send. Likewise PTC_EMULATOR_CLIENT_KEY.",
+    ),
+    option(
+        "--record",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Save each live or improvised conversation here, as a script.",
     ),
     sandbox_option,
     image_option,

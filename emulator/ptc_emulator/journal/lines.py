@@ -22,9 +22,7 @@ def _describe(entry: dict[str, Any]) -> str | None:
             said = "".join(block["text"] for block in entry["wrote"] if block["type"] == "text")
             return f"{source} {entry['step']}" + (f": {excerpt(said)}" if said else "")
         case "call":
-            return f"{entry['name']} {excerpt(entry['input'])}" + (
-                " from code" if entry["execution"] else ""
-            )
+            return _describe_call(entry)
         case "result" if entry["is_error"] or not entry["name"].endswith("code_execution"):
             verb = "failed with" if entry["is_error"] else "gave"
             return f"{entry['name']} {verb} {excerpt(entry['content'])}"
@@ -46,6 +44,16 @@ def _describe(entry: dict[str, Any]) -> str | None:
             return str(entry["message"])
         case _:
             return None
+
+
+def _describe_call(entry: dict[str, Any]) -> str:
+    name, arguments = entry["name"], entry["input"]
+    if entry["execution"]:
+        return f"{name} {excerpt(arguments)} from code"
+    code = arguments.get("code") if name == "code_execution" else None
+    if isinstance(code, str) and len(lines := code.strip().splitlines()) > 1:
+        return f"{name} {excerpt(lines[0])} and {len(lines) - 1} more line(s)"
+    return f"{name} {excerpt(arguments)}"
 
 
 def excerpt(value: object) -> str:

@@ -1,5 +1,6 @@
 """The terminal log, on standard error. A pipe that nobody reads loses lines, and stalls nothing."""
 
+import json
 import os
 import sys
 import threading
@@ -39,7 +40,7 @@ class Log:
 
     def write(self, workspace: str | None, entry: Json) -> None:
         if self._style == "json":
-            self._queue(orjson.dumps({"workspace": workspace, **entry}))
+            self._queue(_printable_json({"workspace": workspace, **entry}))
         elif self._style == "text" and (line := line_for(entry)):
             label, text = line
             start = f"{time.strftime('%H:%M:%S')} {entry['conversation'] or '':8}"
@@ -84,3 +85,11 @@ class Log:
             self._written_bytes += len(batch)
             if self._closing:
                 self._wake.set()
+
+
+def _printable_json(entry: Json) -> bytes:
+    """JSON may hold characters such as U+009B unescaped, and a terminal obeys them."""
+    line = orjson.dumps(entry)
+    if line.isascii() and b"\x7f" not in line:
+        return line
+    return json.dumps(orjson.loads(line), separators=(",", ":")).encode()

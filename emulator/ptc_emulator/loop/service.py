@@ -13,7 +13,7 @@ from ptc_emulator.journal.calls import record_result
 from ptc_emulator.loop.coverage import refuse_what_is_not_emulated
 from ptc_emulator.loop.exchange import Exchange, retry_key
 from ptc_emulator.loop.turn import Turn
-from ptc_emulator.models.base import Model
+from ptc_emulator.models.base import StandIn
 from ptc_emulator.rules.admission import admit_message, message_body
 from ptc_emulator.rules.catalog import Judge
 from ptc_emulator.rules.request import referenced_files
@@ -40,7 +40,7 @@ class Messages:
     fleet: Fleet
     web: Web
     mcp: McpServers
-    stand_in: Model | None
+    stand_in: StandIn | None
 
     def accept(self, workspace: Workspace, headers: ApiHeaders, raw: bytes) -> Exchange:
         body = message_body(raw, headers, self.judge)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from ptc_emulator.journal.calls import record_pass, record_result, what_is_new
 from ptc_emulator.loop.draft import Draft
-from ptc_emulator.models.base import Model, Start, Stop
+from ptc_emulator.models.base import Model, StandIn, Start, Stop
 from ptc_emulator.models.seat import choose_model
 from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.tools import bash, editor, mcp, python, tool_search, web_fetch, web_search
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 class Turn:
     """Writes one reply, in a task of its own, so that code outlives a dropped connection."""
 
-    def __init__(self, context: Context, stand_in: Model | None) -> None:
+    def __init__(self, context: Context, stand_in: StandIn | None) -> None:
         self._context = context
         self._stand_in = stand_in
         self._abandoned = False
@@ -70,8 +70,7 @@ class Turn:
             warming.add(Start(step=len(request.transcript.passes)))
             reply.usage = warming.usage
             return Stop("max_tokens")
-        library = context.workspace.library
-        model = choose_model(request, context.conversation, library, self._stand_in)
+        model = choose_model(request, context.conversation, context.workspace, self._stand_in)
         while True:
             if request.transcript.open_calls and not await self._run_open_calls():
                 return Stop("tool_use")

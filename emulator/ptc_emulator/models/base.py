@@ -1,13 +1,15 @@
 """What the loop asks of a model: one pass at a time, as a stream of parts."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.scripts.matching import newest_origin
+from ptc_emulator.wire.blocks import Json, is_server_result
 from ptc_emulator.wire.usage import Usage
+from ptc_emulator.workspace.files import Files
 
 
 @dataclass(slots=True)
@@ -66,3 +68,19 @@ Part = Start | Thinking | Text | Delta | Whole | Call | Stop
 class Model(Protocol):
     def write(self, request: Request) -> AsyncGenerator[Part]:
         """One pass over `request.transcript.seen`, which includes this response so far."""
+
+
+# The model for conversations that no script matches, given the files of their workspace.
+StandIn = Callable[[Files], Model]
+
+
+def passes_so_far(request: Request) -> int:
+    """Counted from the newest tool id, so that it survives a trimmed history."""
+    origin, later_passes = newest_origin(request.transcript)
+    return (origin.step + 1 if origin else 0) + len(later_passes)
+
+
+def must_call(request: Request) -> bool:
+    """`tool_choice` forces a call until a server tool has answered, or no turn could end."""
+    seen = request.transcript.seen
+    return request.forces_tool and not (seen and is_server_result(seen[-1].block))

@@ -1,0 +1,64 @@
+"""What the improviser passes to a tool."""
+
+import re
+from functools import lru_cache
+
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.models.defined_tools import is_defined
+from ptc_emulator.models.improviser.samples import samples
+from ptc_emulator.tools.tool_search import MAX_PATTERN_LENGTH
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import Json
+
+_COUNT = 3
+_QUERY_LENGTH = 200
+_URL = re.compile(r"https?://[^\s\"'<>`]*[^\s\"'<>`.,;:!?)\]]")
+_VIEW = {"command": "view", "path": "."}
+# These tools can do anything to a machine, so they only look at it.
+_HARMLESS: dict[str, Json] = {
+    types.PYTHON: {"code": "import platform\n\nprint('Python', platform.python_version())\n"},
+    types.BASH: {"command": "pwd"},
+    types.EDITOR: _VIEW,
+    "bash": {"command": "pwd"},
+    "str_replace_editor": _VIEW,
+    "str_replace_based_edit_tool": _VIEW,
+    "memory": {"command": "view", "path": "/memories"},
+    "computer": {"action": "screenshot"},
+    "computer_screenshot": {},
+    "browser_screenshot": {},
+}
+
+
+def inputs_for(tool: Tool, prompt: str) -> list[Json]:
+    """Three inputs, which differ where they can, or none if the tool can't be called sensibly."""
+    found = tool.examples or (_for_defined(tool, prompt) if is_defined(tool) else _for_schema(tool))
+    return (found * _COUNT)[:_COUNT]
+
+
+def search_for(search: Tool, wanted: list[Tool]) -> Json:
+    if search.name == types.BM25_SEARCH:
+        return {"query": " ".join(tool.name for tool in wanted)[:_QUERY_LENGTH]}
+    names = [f"^{re.escape(tool.name)}$"[:MAX_PATTERN_LENGTH].rstrip("\\") for tool in wanted]
+    while len("|".join(names)) > MAX_PATTERN_LENGTH:
+        names.pop()
+    return {"pattern": "|".join(names)}
+
+
+@lru_cache(maxsize=256)
+def _for_schema(tool: Tool) -> list[Json]:
+    return samples({**tool.schema, "type": "object"}, _COUNT)
+
+
+def _for_defined(tool: Tool, prompt: str) -> list[Json]:
+    words = " ".join(prompt.split())[:_QUERY_LENGTH] or "example"
+    match tool.name:
+        case types.WEB_SEARCH | types.BM25_SEARCH:
+            return [{"query": words}]
+        case types.REGEX_SEARCH:
+            return [{"pattern": "."}]
+        case types.WEB_FETCH:
+            return [{"url": url} for url in _URL.findall(prompt)] or [
+                {"url": "https://example.com"}
+            ]
+        case name:
+            return [_HARMLESS[name]] if name in _HARMLESS else []

@@ -1,0 +1,202 @@
+"""In each turn: search for tools, call them from code, call the direct ones, and sum up.
+
+What is left to do follows from the calls in the turn so far, so no state is kept. Each stage
+happens once, and `MAX_PASSES` ends the turn of an agent that forgets them or keeps forcing a call.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Iterable
+from textwrap import dedent, shorten
+
+import orjson
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.models.base import Call, Part, Start, Text, Thinking, must_call, passes_so_far
+from ptc_emulator.models.defined_tools import called_name, function_names
+from ptc_emulator.models.improviser.inputs import inputs_for, search_for
+from ptc_emulator.models.improviser.program import program
+from ptc_emulator.models.improviser.samples import samples
+from ptc_emulator.models.reading import result_text
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.blocks import CALL_TYPES
+from ptc_emulator.wire.errors import Complaint
+
+MAX_TOOLS = 10  # From code, and again directly.
+MAX_PASSES = MAX_TOOLS + 4
+LABEL = "[synthetic]"
+
+_SUMMARY = f"{LABEL} ptc-emulator's improviser wrote this summary. No model has read your request."
+_SEARCHES = (types.BM25_SEARCH, types.REGEX_SEARCH)
+_SANDBOX_TOOLS = (types.PYTHON, types.BASH, types.EDITOR)
+_FENCE = re.compile(
+    r"^[ \t]*(`{3,})(?:python3?|py)[ \t\r]*\n(.*?)^[ \t]*\1",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
+_INLINE_OPENING = re.compile(r"(?<=[^`\s])[ \t]*(?=`{3,}py)", re.IGNORECASE)
+_QUOTED_LENGTH = 2000
+
+_Move = tuple[str, list[Call]]
+
+
+class Improviser:
+    async def write(self, request: Request) -> AsyncGenerator[Part]:
+        turn = _Turn(request)
+        move = turn.next_move()
+        words, calls = (f"{LABEL} {move[0]}", move[1]) if move else (turn.ending(), [])
+        yield Start(turn.step)
+        if request.thinking["type"] in ("enabled", "adaptive") and not must_call(request):
+            yield Thinking(f"{LABEL} The improviser follows a fixed plan.")
+        if not (calls and must_call(request)):  # Claude says nothing before a forced call.
+            yield Text(words)
+        for call in calls:
+            yield call
+
+
+class _Turn:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._toolbox, transcript = request.toolbox, request.transcript
+        self._found = transcript.found_tools
+        entries = transcript.seen[transcript.turn_from :]
+        self._blocks = [entry.block for entry in entries]
+        self._prompt = "\n".join(
+            block["text"] for role, block, *_ in entries if role == "user" and "text" in block
+        )
+        self._words = _words(self._prompt)
+        self._called = {b["id"]: called_name(b) for b in self._blocks if b["type"] in CALL_TYPES}
+        fences = _FENCE.findall(_INLINE_OPENING.sub("\n", self._prompt))
+        self._users_code = "\n".join(dedent(code) for _, code in fences)
+        self.step = passes_so_far(request)
+        earlier_passes = sum(call_id not in self._called for call_id in transcript.passes)
+        self._passes = self.step - earlier_passes if self._called else 0
+
+    def next_move(self) -> _Move | None:
+        request, choice = self._request, self._request.tool_choice
+        if choice["type"] == "none" or self._passes >= MAX_PASSES:
+            return None
+        if choice["type"] == "tool":
+            return self._forced(self._toolbox.named(choice["name"])) if must_call(request) else None
+        move = None
+        if not (request.transcript.is_prefilled or self._calls_were_flattened()):
+            move = self._search() or self._code() or self._direct()
+        if move is None and must_call(request):
+            return self._forced(self._direct_tools() or self._toolbox.visible(self._found))
+        return move
+
+    def ending(self) -> str:
+        body = self._request.body
+        output = (body.get("output_config") or {}).get("format") or body.get("output_format")
+        if isinstance(output, dict) and isinstance(output.get("schema"), dict):
+            for value in samples(output["schema"], 1):
+                return orjson.dumps(value).decode()
+            raise Complaint("the improviser found no value for the output schema. Use a script.")
+        results = [
+            f"{self._called[block['tool_use_id']]} returned:\n{_quoted(result_text(block))}"
+            for block in self._blocks
+            if block.get("tool_use_id") in self._called
+        ]
+        return "\n\n".join([_SUMMARY, *results, *self._remarks()])
+
+    # Stages
+
+    def _search(self) -> _Move | None:
+        search = next((t for t in self._toolbox.declared if _is_one_of(t, _SEARCHES)), None)
+        hidden = [tool for tool in self._toolbox.deferred if tool.name not in self._found]
+        if self._called or not (search and hidden):
+            return None
+        wanted = self._most_relevant(hidden)[:5]
+        return "Searching for deferred tools.", [Call(search, search_for(search, wanted))]
+
+    def _code(self) -> _Move | None:
+        if self._toolbox.code_version is None or types.PYTHON in self._called.values():
+            return None
+        python = self._toolbox.by_name[types.PYTHON]
+        if self._users_code:
+            return "Running the code in your message.", [Call(python, {"code": self._users_code})]
+        stubs = self._toolbox.stubs(self._found)
+        if chosen := self._callable(stubs):
+            functions = function_names(stubs)
+            inputs = {functions[tool.name]: inputs_for(tool, self._prompt) for tool in chosen}
+            code = program(inputs, taken=set(functions.values()))
+            return f"Calling {_listing(chosen)} from code.", [Call(python, {"code": code})]
+        if not (self._called or self._direct_tools()):
+            return "Trying the sandbox.", [self._call(python)]
+        return None
+
+    def _direct(self) -> _Move | None:
+        if self._users_code and self._toolbox.code_version:
+            return None
+        tools = [tool for tool in self._direct_tools() if tool.name not in self._called.values()]
+        if self._request.tool_choice.get("disable_parallel_tool_use"):
+            del tools[1:]
+        calls = [self._call(tool) for tool in tools]
+        return (f"Calling {_listing(tools)} directly.", calls) if calls else None
+
+    def _forced(self, tools: list[Tool]) -> _Move:
+        if not (usable := self._callable(tools)):
+            raise Complaint(
+                "tool_choice forces a call, but the improviser found no valid input for "
+                f"{_listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
+            )
+        return "", [self._call(usable[self._passes % len(usable)])]
+
+    # Choosing tools
+
+    def _direct_tools(self) -> list[Tool]:
+        return self._callable(
+            tool
+            for tool in self._toolbox.visible(self._found)
+            if types.DIRECT in tool.callers and not _is_one_of(tool, _SANDBOX_TOOLS + _SEARCHES)
+        )
+
+    def _callable(self, tools: Iterable[Tool]) -> list[Tool]:
+        chosen: list[Tool] = []
+        for tool in self._most_relevant(tools):
+            if len(chosen) < MAX_TOOLS and inputs_for(tool, self._prompt):
+                chosen.append(tool)
+        return chosen
+
+    def _most_relevant(self, tools: Iterable[Tool]) -> list[Tool]:
+        def relevance(tool: Tool) -> tuple[bool, int]:
+            shared = self._words & _words(f"{tool.name} {tool.description}")
+            return tool.name in self._prompt, len(shared)
+
+        return sorted(tools, key=relevance, reverse=True)
+
+    def _call(self, tool: Tool) -> Call:
+        return Call(tool, inputs_for(tool, self._prompt)[0])
+
+    def _calls_were_flattened(self) -> bool:
+        """Whether the agent kept only the words of the last pass, and gave results as prose."""
+        transcript = self._request.transcript
+        last = transcript.seen[transcript.unread_from - 1].block if transcript.unread_from else {}
+        text: str = last.get("text", "")
+        return text.startswith(LABEL) and _SUMMARY not in text
+
+    def _remarks(self) -> Iterable[str]:
+        if self._users_code and self._toolbox.code_version is None:
+            yield "Your message holds Python, but the request has no code execution tool to run it."
+        if must_call(self._request):
+            yield f"tool_choice still forces a call after {MAX_PASSES} passes. Claude would go on."
+        custom = [tool for tool in self._toolbox.visible(self._found) if tool.type == "custom"]
+        tried = self._most_relevant(custom)[:MAX_TOOLS]
+        if hard := [tool for tool in tried if not inputs_for(tool, self._prompt)]:
+            yield f"No valid input was found for {_listing(hard)}. Add `input_examples`."
+
+
+def _is_one_of(tool: Tool, server_tools: tuple[str, ...]) -> bool:
+    return tool.runs_on_server and tool.name in server_tools
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]{3,}", text.casefold()))
+
+
+def _listing(tools: list[Tool]) -> str:
+    return shorten(", ".join(tool.name for tool in tools), 300, placeholder=" ...")
+
+
+def _quoted(text: str) -> str:
+    text = text.strip() or "(nothing)"
+    return text if len(text) <= _QUOTED_LENGTH else f"{text[:_QUOTED_LENGTH]}..."

@@ -1,0 +1,66 @@
+"""One pass is one streamed request to the upstream."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.models.base import Part, must_call, passes_so_far
+from ptc_emulator.models.upstream.connection import Connection
+from ptc_emulator.models.upstream.history import History
+from ptc_emulator.models.upstream.menu import Menu
+from ptc_emulator.models.upstream.stream import StreamReader
+from ptc_emulator.rules.thinking import SIGNATURE_RULES
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.workspace.files import Files
+
+# The upstream knows its own models and signatures, and any model can call tools from code here.
+# The model table's other rules stay: they say what production would refuse for that model id.
+WAIVED_RULES = SIGNATURE_RULES | {"model-unknown", "model-lacks-ptc"}
+
+# What steers the model. The rest of a request is about the server around it, which is us.
+_FIELDS = (
+    "max_tokens", "stop_sequences", "temperature", "top_k", "top_p", "thinking", "output_config",
+    "output_format", "cache_control",
+)  # fmt: skip
+_BETAS = (
+    "context-1m-", "effort-", "extended-cache-ttl-", "interleaved-thinking-", "output-128k-",
+    "structured-outputs-", "task-budgets-", "thinking-",
+)  # fmt: skip
+
+
+@dataclass
+class LiveModel:
+    connection: Connection
+    name: str | None  # None asks for the model that the agent asked for.
+    files: Files
+
+    async def write(self, request: Request) -> AsyncGenerator[Part]:
+        menu = Menu(request)
+        reader = StreamReader(menu, passes_so_far(request))
+        betas = sorted(beta for beta in request.headers.betas if beta.startswith(_BETAS))
+        async with aclosing(self.connection.events(self._body(request, menu), betas)) as events:
+            async for event in events:
+                try:
+                    parts = list(reader.read(event))
+                except (AttributeError, LookupError, TypeError, ValueError) as error:
+                    raise self.connection.failure(f"sent a malformed stream: {error!r}") from None
+                for part in parts:
+                    yield part
+        if not reader.finished:
+            raise self.connection.failure("did not stream a whole message.")
+
+    def _body(self, request: Request, menu: Menu) -> Json:
+        history = History(menu, self.files)
+        body = {
+            "model": self.name or request.body["model"],
+            **{name: request.body[name] for name in _FIELDS if request.body.get(name) is not None},
+            "messages": history.messages(request.transcript.seen),
+        }
+        if system := [plain for block in request.system if (plain := history.plain(block))]:
+            body["system"] = system
+        if tools := menu.definitions():
+            body["tools"] = tools
+            if request.body.get("tool_choice") and must_call(request) == request.forces_tool:
+                body["tool_choice"] = menu.choice(request.tool_choice)
+        return body
