@@ -44,6 +44,7 @@ class EmulatorContainer(DockerContainer):
             base_image or os.environ.get("PTC_EMULATOR_BASE_IMAGE") or code_image or BASE_IMAGE
         )
         self._build_network = build_network or os.environ.get("PTC_EMULATOR_BUILD_NETWORK")
+        self._client_key = str(options.get("client_key") or "")
         self._emulators: list[Emulator] = []
 
         options = {"sandbox": sandbox, "image": code_image, **options}
@@ -92,7 +93,7 @@ class EmulatorContainer(DockerContainer):
 
     def get_emulator(self, api_key: str | None = None) -> Emulator:
         """A client for the workspace of `api_key`, or else for a new one."""
-        self._emulators.append(Emulator(self.get_url(), api_key=api_key))
+        self._emulators.append(Emulator(self.get_url(), api_key=api_key or self._client_key))
         return self._emulators[-1]
 
     def _reachable_on_loopback(self) -> bool:

@@ -46,6 +46,15 @@ def test_the_server_ends_when_its_parent_is_killed():
         time.sleep(0.02)
 
 
+def test_it_sends_the_key_that_its_own_server_requires(monkeypatch):
+    monkeypatch.setenv("PTC_EMULATOR_CLIENT_KEY", "inherited")
+    assert Emulator(client_key="given").api_key == "given"
+    with Emulator(sandbox="unconfined") as owner, Emulator(owner.url) as stranger:
+        assert owner.verify()
+        with pytest.raises(EmulatorError, match="key"):
+            stranger.verify()
+
+
 def test_a_server_that_died_is_reported_as_dead():
     with Emulator(sandbox="unconfined") as emulator:
         pid = emulator._process.pid

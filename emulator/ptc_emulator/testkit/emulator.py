@@ -43,7 +43,9 @@ class Emulator:
     ) -> None:
         if url and (args or options):
             raise TypeError("server options have no effect on a server that is already running")
-        self.api_key = api_key or f"ptc-test-{secrets.token_hex(8)}"
+        inherited = None if url else os.environ.get("PTC_EMULATOR_CLIENT_KEY")
+        required_key = str(options.get("client_key") or inherited or "").strip()
+        self.api_key = api_key or required_key or f"ptc-test-{secrets.token_hex(8)}"
         self.expected: set[ProblemKind] = set()
         self._url = url.rstrip("/") if url else None
         self._arguments = [*as_arguments(options), *args]

@@ -29,6 +29,7 @@ steps:
     web_fetch: https://example.com/glue
   - text:
       - {text: Glue dries in an hour., cite: "https://example.com/glue"}
+      - {text: So wait., cite: [{url: "https://example.com/glue", quote: in an hour}]}
       - Now for the customer.
     call:
       - {name: find_customer, server: crm, input: {name: Acme}}

@@ -42,7 +42,7 @@ def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -
     try:
         server = ServerProcess([f"--port={options['port']}", *typed], show_log=True)
         try:
-            with Emulator(server.url, api_key=options.get("client_key")) as emulator:
+            with Emulator(server.url, api_key=options["client_key"]) as emulator:
                 status = _run(words, emulator)
                 verdict = emulator.verify(everywhere=True)
         finally:
