@@ -70,6 +70,11 @@ def test_a_command_that_sends_nothing_fails(arguments):
     assert "no request arrived" in cli(*arguments(""), status=1).stderr
 
 
+def test_a_reset_excuses_problems_and_still_counts_as_requests(arguments):
+    finished = cli(*arguments("ask('look'); post('/_emulator/reset', {})"))
+    assert finished.stderr.endswith("1 request, no problems.\n")
+
+
 def test_a_configured_proxy_is_not_used_for_the_emulator(arguments):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -22,7 +22,7 @@ class Workspaces:
         self.by_label: OrderedDict[str, Workspace] = OrderedDict()
         self._evicted = Recent[str, None](_MAX_REMEMBERED)
         self._evicted_problems: list[Problem] = []
-        self._evicted_requests = 0
+        self._forgotten_requests = 0
 
     def get(self, key: str) -> Workspace:
         label = self._label(key)
@@ -42,6 +42,7 @@ class Workspaces:
         label = self._label(key)
         self._evicted.pop(label, None)
         if workspace := self.by_label.pop(label, None):
+            self._forgotten_requests += workspace.verifier.requests
             workspace.close()
 
     def problems(self) -> list[Problem]:
@@ -50,7 +51,7 @@ class Workspaces:
 
     def requests(self) -> int:
         current = sum(each.verifier.requests for each in self.by_label.values())
-        return self._evicted_requests + current
+        return self._forgotten_requests + current
 
     def close(self) -> None:
         while self.by_label:
@@ -67,7 +68,7 @@ class Workspaces:
         if oldest is None:
             raise Complaint(f"all {MAX_WORKSPACES} workspaces are busy.", 529)
         self._evicted_problems += oldest.problems()[: MAX_WORKSPACES - len(self._evicted_problems)]
-        self._evicted_requests += oldest.verifier.requests
+        self._forgotten_requests += oldest.verifier.requests
         self._evicted.keep(oldest.label, None)
         oldest.journal.limit_hit(f"only {MAX_WORKSPACES} workspaces are kept")
         self.by_label.pop(oldest.label).close()
