@@ -29,9 +29,14 @@ def best_citation(text: str, transcript: Transcript) -> list[Json]:
     return [_citation(source, start, end)] if source and shared else []
 
 
-def citation_of(url: str, text: str, transcript: Transcript) -> Json | None:
+def citation_of(url: str, text: str, quote: str | None, transcript: Transcript) -> Json | None:
     source = next((source for source in _sources(transcript, 0) if source.url == url), None)
-    return _citation(source, *_best_passage(text, source)[1:]) if source else None
+    if source is None:
+        return None
+    if quote is None:
+        return _citation(source, *_best_passage(text, source)[1:])
+    start = max(source.text.find(quote), 0)
+    return _citation(source, start, start + len(quote)) | {"cited_text": quote}
 
 
 def _sources(transcript: Transcript, start: int) -> Iterator[Source]:

@@ -35,6 +35,7 @@ def readable_result(result: Json) -> object:
                 "url": page["url"],
                 "title": page["title"],
                 "content": sealed_text(page["encrypted_content"]),
+                "page_age": page.get("page_age"),
             }
             for page in content
         ]

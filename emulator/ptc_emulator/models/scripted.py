@@ -6,7 +6,7 @@ from functools import cached_property
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models import citations, reading
-from ptc_emulator.models.base import Call, Part, Start, Text, Thinking
+from ptc_emulator.models.base import Call, Part, Start, Stop, Text, Thinking
 from ptc_emulator.scripts.format import Passage, Script, Step, ToolSearch
 from ptc_emulator.scripts.matching import ScriptMiss, newest_origin, next_step, offered
 from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
@@ -64,6 +64,8 @@ class _Reading:
             raise _StepProblem("it calls a tool, but the request's tool_choice is `none`.")
         for action in step.actions:
             yield from self._calls(action)
+        if step.stop_reason:
+            yield Stop(step.stop_reason)
 
     @cached_property
     def _variables(self) -> Json:
@@ -79,8 +81,9 @@ class _Reading:
                 text, [] if self._step.actions else citations.best_citation(text, transcript)
             )
         cited = []
-        for url in passage.cite:
-            if not (citation := citations.citation_of(url, text, transcript)):
+        for source in passage.cite:
+            url, quote = (source, None) if isinstance(source, str) else (source.url, source.quote)
+            if not (citation := citations.citation_of(url, text, quote, transcript)):
                 raise _StepProblem(f"it cites {url}, which is in no citable web result so far.")
             cited.append(citation)
         return Text(text, cited)

@@ -6,12 +6,15 @@ afresh, apart from what came from outside: web pages and the results of MCP tool
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code
+
+CUTTING_REASONS = ("max_tokens", "refusal")
 
 _MATCH_LENGTH = 60
 _NAME_WORDS = 5
@@ -38,9 +41,15 @@ class Dialogue:
     passes: list[list[Json]] = field(default_factory=list)  # The blocks that the model wrote.
     outcomes: list[Outcome] = field(default_factory=list)  # Of web and MCP calls.
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
+    cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
 
-    def as_script(self) -> Json:
-        phrase = _opening_phrase(self.opening)
+    def as_script(self, beside: Iterable["Dialogue"] = ()) -> Json:
+        """Its `match` is short, unless that would also catch a conversation `beside` it."""
+        whole = _API_KEY.split(self.opening)[0].strip()
+        phrase = _first_words(whole)
+        others = (each.opening.casefold() for each in beside if each.opening != self.opening)
+        if any(phrase.casefold() in opening for opening in others):
+            phrase = whole
         parts = {
             "name": "-".join(re.findall(r"\w+", phrase.lower())[:_NAME_WORDS]),
             "match": {"user": phrase} if phrase else None,
@@ -55,8 +64,10 @@ class Dialogue:
         by_call = {outcome.call["id"]: outcome for outcome in self.outcomes}
         steps: list[Json] = []
         citable: dict[str, str | None] = {}  # Titles, by URL.
-        for blocks in self.passes:
+        for index, blocks in enumerate(self.passes):
             steps.append(_step(blocks, citable))
+            if index in self.cut_short:
+                steps[-1]["stop_reason"] = self.cut_short[index]
             for block in blocks:
                 if outcome := by_call.get(block.get("id")):
                     citable |= {page["url"]: page["title"] for page in _pages_in(outcome)}
@@ -75,13 +86,6 @@ class Dialogue:
             for page in _pages_in(outcome):
                 known = pages.setdefault(page["url"], page)
                 known["content"] = max(known["content"], page["content"], key=len)
-        quoted = defaultdict[str, dict[str, None]](dict)
-        for block in (block for blocks in self.passes for block in blocks):
-            for citation in block.get("citations") or ():
-                quoted[citation.get("url", "")][citation["cited_text"]] = None
-        for url, page in pages.items():
-            # The real API encrypts search results, so citations are all that shows of them.
-            page["content"] = page["content"] or "\n".join(quoted[url])
         return [{key: value for key, value in page.items() if value} for page in pages.values()]
 
     def _mcp(self) -> dict[str, list[Json]]:
@@ -113,19 +117,22 @@ def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:
             fields["text"].append(_passage(block, citable, pin=bool(citable) and not actions))
     for name, value in actions:
         fields[name].append(value)
-    step = {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
-    return step or {"text": ""}
+    return {name: _one_or_many(values) for name, values in fields.items()} or {"text": ""}
 
 
 def _passage(block: Json, citable: dict[str, str | None], *, pin: bool) -> str | Json:
     by_title = {title: url for url, title in citable.items() if title}
-    sources = (
-        citation.get("url") or by_title.get(citation.get("document_title"))
+    quotes = [
+        {"url": url, "quote": citation["cited_text"]}
         for citation in block.get("citations") or ()
-    )
-    urls = [url for url in sources if url in citable]
+        if (url := citation.get("url") or by_title.get(citation.get("document_title"))) in citable
+    ]
     text = literal(block["text"])
-    return {"text": text, "cite": urls[0] if len(urls) == 1 else urls} if urls or pin else text
+    return {"text": text, "cite": _one_or_many(quotes)} if quotes or pin else text
+
+
+def _one_or_many(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
 
 
 def _action(call: Json) -> tuple[str, Any] | None:
@@ -179,9 +186,9 @@ def _result_template(outcomes: list[Outcome]) -> str:
     return f"{{{{ {choices}{last!r} }}}}"
 
 
-def _opening_phrase(opening: str) -> str:
+def _first_words(text: str) -> str:
     """The start of the first line, to the end of a word."""
-    line = _API_KEY.split(opening)[0].strip().partition("\n")[0]
+    line = text.partition("\n")[0]
     if len(line) > _MATCH_LENGTH:
         line = line[: _MATCH_LENGTH + 1].rsplit(" ", 1)[0]
     return line.rstrip()

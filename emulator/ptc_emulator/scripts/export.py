@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import yaml
 
-from ptc_emulator.scripts.dialogue import Dialogue, Outcome
+from ptc_emulator.scripts.dialogue import CUTTING_REASONS, Dialogue, Outcome
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import Json
@@ -18,9 +18,16 @@ _NEEDS_ESCAPES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\
 
 def from_journal(entries: list[Json]) -> Json:
     """The script that replays one conversation. Raises `ScriptError` if the model never wrote."""
+    dialogue = journal_dialogue(entries)
+    if not dialogue.passes:
+        raise ScriptError("the model wrote nothing in this conversation, so it has no steps")
+    return dialogue.as_script()
+
+
+def journal_dialogue(entries: list[Json]) -> Dialogue:
     passes = [entry for entry in entries if entry["kind"] == "pass"]
     if not passes:
-        raise ScriptError("the model wrote nothing in this conversation, so it has no steps")
+        return Dialogue()
     by_step = {entry["step"]: entry["wrote"] for entry in passes}  # Of a retried step, the last.
     # A history that the client brought with it leaves gaps, which keep the other steps in place.
     written = [by_step.get(step, []) for step in range(1, max(by_step) + 1)]
@@ -30,7 +37,8 @@ def from_journal(entries: list[Json]) -> Json:
         passes=written,
         outcomes=list(_outcomes(entries, written)),
         mcp_listings=dict(_mcp_listings(entries)),
-    ).as_script()
+        cut_short=_cut_short(entries),
+    )
 
 
 def to_yaml(script: Json) -> str:
@@ -50,6 +58,19 @@ def _outcomes(entries: list[Json], written: list[list[Json]]) -> Iterator[Outcom
         if entry["kind"] == "result" and (call := calls.get(entry["id"])):
             content = entry["content"] if "server_name" in call else orjson.loads(entry["content"])
             yield Outcome(call, content, entry["is_error"])
+
+
+def _cut_short(entries: list[Json]) -> dict[int, str]:
+    reasons: dict[int, str] = {}
+    unanswered = None  # The newest pass, until a response has carried it.
+    for entry in entries:
+        if entry["kind"] == "pass":
+            reasons.pop(unanswered := entry["step"] - 1, None)
+        elif entry["kind"] == "response" and unanswered is not None:
+            if entry["stop_reason"] in CUTTING_REASONS:
+                reasons[unanswered] = entry["stop_reason"]
+            unanswered = None
+    return reasons
 
 
 def _mcp_listings(entries: list[Json]) -> Iterator[tuple[str, list[Json]]]:

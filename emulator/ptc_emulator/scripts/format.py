@@ -71,11 +71,18 @@ class Match(_Part):
     tool: Text | None = Field(default=None, description="The exact name of a tool on offer.")
 
 
+class Quote(_Part):
+    """A citation that says which words it cites."""
+
+    url: Text
+    quote: Text
+
+
 class Passage(_Part):
     """One text block."""
 
     text: Template
-    cite: Texts | None = Field(
+    cite: Annotated[list[Quote | Text], _one_or_many(str | Quote)] | None = Field(
         None, description="URLs of web results to cite. Unset, the best match is cited."
     )
 
@@ -115,6 +122,9 @@ class Step(_Part):
     web_search: Texts = []
     web_fetch: Texts = []
     call: Annotated[list[Call], _one_or_many(Call)] = []
+    stop_reason: Literal["max_tokens", "refusal"] | None = Field(
+        None, description="Ends the response with this reason once the whole step is written."
+    )
     fault: Annotated[
         Fault | None,
         BeforeValidator(lambda value: value, json_schema_input_type=Fault | FaultType | None),

@@ -31,6 +31,12 @@ class Context:
         self.reply.add_whole(block)
         self.request.transcript.add_reply([block])
 
+    def definition(self, name: str) -> Json:
+        tool = self.request.toolbox.by_name.get(name)
+        if tool is None:  # Only `--allow server-tool-dropped` lets such a call get this far.
+            raise ToolFailure("unavailable")
+        return tool.definition
+
     def fault(self, types: Collection[str], step: int) -> Fault | None:
         """The fault that strikes here, if the step or the control API asked for one."""
         faults, script = self.workspace.faults, self.conversation.script

@@ -1,6 +1,7 @@
 """`web_fetch`, over the offline web."""
 
 import ipaddress
+import json
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -21,7 +22,7 @@ _URL = re.compile(r"(?<![\w.-])(?:https?://|(?=[\w-]{1,63}\.[\w.-]))[^\s\"'<>\\]
 
 
 async def run(call: Json, context: Context) -> Json:
-    tool = context.request.toolbox.by_name[types.WEB_FETCH].definition
+    tool = context.definition(types.WEB_FETCH)
     uses = context.reply.server_tool_use
     uses[types.WEB_FETCH] += 1  # Failures count too.
     if tool.get("max_uses") is not None and uses[types.WEB_FETCH] > tool["max_uses"]:
@@ -55,7 +56,7 @@ def for_code(result: Json, tool_type: str) -> str:
     if tool_type >= _LISTING_VERSION:
         title = {"title": content["content"]["title"]} if "content" in content else {}
         content = [content | title]
-    return orjson.dumps(content).decode()
+    return json.dumps(content, ensure_ascii=False)  # With the real API's spacing.
 
 
 def note_urls(context: Context, text: str, source: str, tool_name: str) -> None:

@@ -1,8 +1,7 @@
 """`web_search`, over the offline web."""
 
+import json
 from itertools import islice
-
-import orjson
 
 from ptc_emulator.models.reading import readable_result
 from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
@@ -17,7 +16,7 @@ MAX_RESULT_CHARACTERS = 20_000
 
 
 async def run(call: Json, context: Context) -> Json:
-    tool = context.request.toolbox.by_name[types.WEB_SEARCH].definition
+    tool = context.definition(types.WEB_SEARCH)
     query, uses = text_argument(call, "query"), context.reply.server_tool_use
     if not query.strip():
         raise ToolFailure("invalid_tool_input")
@@ -50,13 +49,10 @@ async def run(call: Json, context: Context) -> Json:
 
 def for_code(result: Json, tool_type: str) -> str:
     """Code gets each page's text in the clear."""
-    content, readable = result["content"], readable_result(result)
-    if isinstance(readable, list):
-        content = [
-            {"type": "web_search_result", **page, "page_age": sealed["page_age"]}
-            for page, sealed in zip(readable, content, strict=True)
-        ]
-    return orjson.dumps(content).decode()
+    content = readable_result(result)
+    if isinstance(content, list):
+        content = [{"type": "web_search_result", **page} for page in content]
+    return json.dumps(content, ensure_ascii=False)
 
 
 TOOL = ServerTool("web_search_tool_result", run, names_caller=True)

@@ -1,0 +1,42 @@
+"""`ptc-emulator import`."""
+
+from collections import Counter
+from typing import BinaryIO, TextIO
+
+import click
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option(
+    "-o",
+    "--output",
+    type=click.File("w", encoding="utf-8", lazy=True),
+    default="-",
+    show_default=False,
+    help="Write here instead of to standard output.",
+)
+def command(file: BinaryIO, output: TextIO) -> None:
+    """Turn real responses or a saved conversation into a script.
+
+    FILE holds responses (JSON, JSON Lines or a stream), a messages array, a request body, a
+    journal, a VCR cassette or a recording; `-` is standard input. The script keeps what Claude
+    wrote and drops what the server computed, so its code runs afresh on replay.
+    """
+    from ptc_emulator.scripts.export import to_yaml
+    from ptc_emulator.scripts.importing import import_scripts
+    from ptc_emulator.scripts.loading import ScriptError
+
+    try:
+        scripts = import_scripts(file.read())
+    except ScriptError as error:
+        raise click.ClickException(f"can't import this file: {error}") from None
+    output.write("---\n".join(map(to_yaml, scripts)))
+    openings = Counter(script.get("match", {}).get("user", "") for script in scripts)
+    for opening, count in openings.items():
+        if count > 1:
+            click.echo(
+                f"{count} conversations begin with {opening!r}. Keep one of their scripts, or "
+                "tell them apart under `match`.",
+                err=True,
+            )
