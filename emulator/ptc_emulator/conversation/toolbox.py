@@ -112,7 +112,7 @@ class Toolbox:
         return min(str(version), types.PERSISTENT_CODE)
 
     def tokens(self, found: Collection[str]) -> int:
-        if not self.definitions:
+        if not self.definitions and not self.by_name:
             return 0
         prompts = tokens.TOOL_PROMPT + (tokens.PTC_PROMPT if self.code_callable else 0)
         return prompts + sum(tool.tokens for tool in self.visible(found))

@@ -52,6 +52,7 @@ class Transcript:
         self.turn_from = 0  # Where in `seen` the current turn began.
         self.call_ids: set[str] = set()
         self.has_web_results = False
+        self.has_cache_markers = False
         self.changes_tools = False
 
         # Of the messages added since the last `copy`:
@@ -89,9 +90,10 @@ class Transcript:
             if not blocks and (role == "user" or message is not final):
                 self._breach(f"{role}-content-empty", path=f"messages.{self._message}")
             for block in blocks:
-                self._check(role, block)
+                self._check(role, block, blocks)
                 self._add(role, block)
         self._leave()
+        self.has_cache_markers |= self.cache_markers > 0
         if self._unanswered:
             self._breach_unanswered(list(self._unanswered), self._message)
 
@@ -131,7 +133,7 @@ class Transcript:
         self.answers, self._late_results = [], []
 
     def _leave(self) -> None:
-        if self.last_role != "user":
+        if self.last_role != "user" or not (self._unanswered or self._holds_more_than_results):
             return
         answers_code = any(calling_code(answer.call) for answer in self.answers)
         missing = [*self._unanswered, *(() if answers_code else self._late_results)]
@@ -154,17 +156,28 @@ class Transcript:
 
     # Blocks
 
-    def _check(self, role: str, block: Json) -> None:
-        if len(block) == 2 and block["type"] == "text" and block["text"].strip():
-            return  # By far the commonest block, and nothing can be wrong with it.
+    def _check(self, role: str, block: Json, message: list[Json]) -> None:
+        if self._is_plainly_sound(block):
+            return
         parts = block.get("content") if block["type"] == "tool_result" else None
         for part in (block, *(parts if isinstance(parts, list) else ())):
             self.cache_markers += bool(part.get("cache_control"))
         call = (
             self._unanswered.get(block["tool_use_id"]) if block["type"] == "tool_result" else None
         )
-        for rule_id, values in block_breaches(role, block, call, after_search=self.has_web_results):
+        for rule_id, values in block_breaches(role, block, call, message):
             self._breach(rule_id, **values)
+
+    def _is_plainly_sound(self, block: Json) -> bool:
+        """Nearly all blocks of a long history have no field that a rule could object to."""
+        match block["type"]:
+            case "text":
+                return len(block) == 2 and bool(block["text"].strip())
+            case "tool_use":
+                return "cache_control" not in block
+            case "tool_result" if len(block) == 3 and isinstance(block.get("content"), str):
+                return "toolset_name" not in self._unanswered.get(block["tool_use_id"], ())
+        return False
 
     def _add(self, role: str, block: Json) -> None:
         entry = Seen(role, block, self._message, self._position)

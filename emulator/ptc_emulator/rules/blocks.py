@@ -9,12 +9,12 @@ Finding = tuple[str, dict[str, object]]
 
 
 def block_breaches(
-    role: str, block: Json, call: Json | None, *, after_search: bool
+    role: str, block: Json, call: Json | None, message: list[Json]
 ) -> Iterator[Finding]:
-    """`call` is the `tool_use` that the block answers, if any."""
+    """`call` is the `tool_use` that the block answers, if any, and `message` holds the block."""
     match block["type"]:
         case "text":
-            yield from _text(role, block, after_search)
+            yield from _text(role, block, message)
         case "tool_result":
             yield from _result(block)
             if call:
@@ -32,14 +32,18 @@ def block_breaches(
             yield rule_id, {}
 
 
-def _text(role: str, block: Json, after_search: bool) -> Iterator[Finding]:
+def _text(role: str, block: Json, message: list[Json]) -> Iterator[Finding]:
     if not block["text"]:
         yield "text-empty", {}
-    # Between cited passages Claude itself writes blocks of whitespace.
-    elif block["text"].isspace() and not (role == "assistant" and after_search):
+    # Claude writes whitespace between cited passages, and it was seen accepted before a call.
+    elif block["text"].isspace() and (role == "user" or all(map(_is_blank, message))):
         yield "text-blank", {}
     if role == "user" and block.get("citations"):
         yield "user-citations", {}
+
+
+def _is_blank(block: Json) -> bool:
+    return block["type"] == "text" and not block["text"].strip()
 
 
 def _result(block: Json) -> Iterator[Finding]:

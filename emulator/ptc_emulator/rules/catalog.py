@@ -36,6 +36,7 @@ ESSENTIAL_RULES = frozenset(
         "field-invalid",
         "role-unknown",
         "thread-not-found",
+        "thread-already-continued",
     }
 )
 

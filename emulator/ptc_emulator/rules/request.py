@@ -55,7 +55,8 @@ def generation_breaches(request: Request) -> Iterator[Breach]:
     if transcript.is_prefilled and not request.model.prefill:
         yield Breach("model-lacks-prefill")
     for call in transcript.open_calls.values():
-        if call.block["type"] == "server_tool_use" and call.block["name"] not in toolbox.by_name:
+        tool = toolbox.by_name.get(call.block["name"])
+        if call.block["type"] == "server_tool_use" and not (tool and tool.runs_on_server):
             yield unfinished("server-tool-dropped", call)
     if request.container_id is None:
         # Code that a client call has postponed is as pending as code that waits for one.

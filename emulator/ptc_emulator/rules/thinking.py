@@ -1,7 +1,9 @@
 """Thinking signatures: what one vouches for, and the rules that check it."""
 
+import re
 from collections.abc import Iterator
 from hashlib import blake2b
+from typing import NamedTuple
 
 import orjson
 
@@ -17,6 +19,14 @@ SIGNATURE_RULES = frozenset(
     {"thinking-signature", "thinking-data", "thinking-edited", "thinking-rebound"}
 )
 
+_SIGNED = re.compile(r"\w+:\w*:[0-9]{1,9}")
+
+
+class _Signed(NamedTuple):
+    thought: str
+    binding: str
+    gap: str
+
 
 def sign(request: Request, thought: str) -> str:
     """A signature for a thought that follows everything in the request's transcript."""
@@ -26,31 +36,47 @@ def sign(request: Request, thought: str) -> str:
         for entry in request.transcript.seen:
             prefix.add(entry)
         binding = prefix.hexdigest()
-    return seal(f"{digest(thought, 128):x}:{binding}".encode())
+    seen = request.transcript.seen
+    return seal(f"{digest(thought, 128):x}:{binding}:{_gap(seen, len(seen)) or 0}".encode())
 
 
 def thinking_breaches(request: Request) -> Iterator[Breach]:
     seen = request.transcript.seen
     signed = {
-        index: signature.partition(":")
+        index: _Signed(*signature.split(":"))
         for index in range(request.transcript.new_from, len(seen))
         if seen[index].block["type"] == "thinking"
         and (signature := sealed_text(seen[index].block["signature"]))
+        and _SIGNED.fullmatch(signature)
     }
     if not signed:
         return
     latest = next((entry.message for entry in reversed(seen) if entry.role == "assistant"), None)
-    for index, (thought, _, _) in signed.items():
+    for index, (thought, _, gap_then) in signed.items():
         entry = seen[index]
-        if entry.message == latest and thought != f"{digest(entry.block['thinking'], 128):x}":
+        if entry.message != latest:
+            continue
+        gap_now = _gap(seen, index)
+        has_shifted = gap_now is not None and gap_now < int(gap_then)
+        if has_shifted or thought != f"{digest(entry.block['thinking'], 128):x}":
             yield Breach("thinking-edited", path=entry.path)
     on_mismatch = (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior")
     if request.model.binds_thinking and on_mismatch != "drop_block":
         prefix = _Prefix(request)
         for index, entry in enumerate(seen):
-            if index in signed and signed[index][2] not in ("", prefix.hexdigest()):
+            if index in signed and signed[index].binding not in ("", prefix.hexdigest()):
                 yield Breach("thinking-rebound", path=entry.path)
             prefix.add(entry)
+
+
+def _gap(seen: list[Seen], index: int) -> int | None:
+    """How many blocks lie between a thought and the one before it in its message, if any."""
+    for earlier in reversed(range(index)):
+        if seen[earlier].role != "assistant":
+            break
+        if seen[earlier].block["type"] == "thinking":
+            return index - earlier - 1
+    return None
 
 
 class _Prefix:

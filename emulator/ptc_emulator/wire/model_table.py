@@ -16,6 +16,7 @@ class ModelInfo:
     adaptive_thinking: bool = True
     forced_tool_use: bool = True
     binds_thinking: bool = False
+    inference_geo: str = "global"
     refused_tool_types: tuple[str, ...] = ()
 
 
@@ -57,6 +58,7 @@ def _describe(name: str) -> ModelInfo:
         adaptive_thinking=version >= (4, 6),
         forced_tool_use=name not in _NO_FORCED_TOOL_USE,
         binds_thinking=version >= (5, 1),
+        inference_geo="global" if version >= (4, 6) else "not_available",
         refused_tool_types=_REFUSED_TOOL_TYPES.get(name, ()),
     )
 

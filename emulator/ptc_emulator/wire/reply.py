@@ -13,6 +13,7 @@ import orjson
 
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.wire.model_table import model_info
 from ptc_emulator.wire.usage import Usage
 
 _DELTA_LENGTH = 40
@@ -58,7 +59,7 @@ class Reply:
         """The real stream opens only once the model is sampled, so earlier blocks wait till now."""
         if self.events:
             return
-        usage = {**first_pass.in_full(), "output_tokens": 1}
+        usage = {**self._in_full(first_pass), "output_tokens": 1}
         del usage["output_tokens_details"]
         self._emit({"type": "message_start", "message": self._message([], {}, usage)})
         for index, block in enumerate(self.content):
@@ -114,7 +115,7 @@ class Reply:
         }
         tool_use = {"server_tool_use": counters} if self.rounds else {}
         if self.events:
-            self.message = self._message(self.content, ending, self.usage.in_full() | tool_use)
+            self.message = self._message(self.content, ending, self._in_full(self.usage) | tool_use)
             usage = self.usage.totals() | tool_use
             self._emit({"type": "message_delta", "delta": ending, "usage": usage})
         else:  # Code paused again without the model being sampled.
@@ -143,6 +144,9 @@ class Reply:
         if self.events:
             self._open = True
             self._emit_start(len(self.content) - 1, opening)
+
+    def _in_full(self, usage: Usage) -> Json:
+        return {**usage.in_full(), "inference_geo": model_info(self.model).inference_geo}
 
     def _message(self, content: list[Json], ending: Json, usage: Json) -> Json:
         return {

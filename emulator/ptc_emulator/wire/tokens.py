@@ -7,7 +7,7 @@ import orjson
 
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import Json, blocks_of
-from ptc_emulator.wire.seals import sealed_text
+from ptc_emulator.wire.seals import BrokenSeal, unseal
 
 PER_MESSAGE = 4
 ANSWER_PROMPT = 3
@@ -35,6 +35,7 @@ NEW_TOKENIZER = 1.26
 _PER_CALL = 35
 _PER_RESULT = 15
 _PER_IMAGE_OR_FILE = 1200
+_SEALED_CHARACTERS_PER_TOKEN = 3
 _PROSE = (string.ascii_letters + " ").encode()
 
 
@@ -65,12 +66,25 @@ def block_tokens(block: Json) -> int:
         case "document" | "image":
             return _PER_IMAGE_OR_FILE
         case "web_search_tool_result" if isinstance(block["content"], list):
-            pages = block["content"]
             return sum(
-                _PER_CALL + text_tokens(sealed_text(page["encrypted_content"])) for page in pages
+                _PER_CALL + _sealed_tokens(page["encrypted_content"]) for page in block["content"]
             )
+        case "code_execution_tool_result" | "bash_code_execution_tool_result":
+            content = block["content"]
+            printed = content.get("stdout", "") + content.get("stderr", "")
+            sealed = content.get("encrypted_stdout")
+            return _PER_RESULT + text_tokens(printed) + (_sealed_tokens(sealed) if sealed else 0)
         case _:
             return json_tokens(block.get("content", block))
+
+
+def _sealed_tokens(value: str) -> int:
+    """The real API's values can't be opened, but grow with the text in them."""
+    try:
+        payload = unseal(value)
+    except BrokenSeal:
+        return 0
+    return len(value) // _SEALED_CHARACTERS_PER_TOKEN if payload is None else _tokens(payload)
 
 
 def _tokens(encoded: bytes) -> int:

@@ -36,7 +36,6 @@ class Usage:
                 "ephemeral_1h_input_tokens": self.cache_write_1h,
             },
             "service_tier": "standard",
-            "inference_geo": "global",
         }
 
 

@@ -8,7 +8,7 @@ import orjson
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import seen_tokens
 from ptc_emulator.wire import tokens
-from ptc_emulator.wire.blocks import Json, essence
+from ptc_emulator.wire.blocks import Json, blocks_of, essence
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.clock import Clock
 from ptc_emulator.workspace.recent import Recent
@@ -55,7 +55,9 @@ class PromptCache:
 
 def _has_markers(request: Request) -> bool:
     in_preamble = any(part.get("cache_control") for part in (request.body, *request.system))
-    return bool(in_preamble or request.toolbox.cache_markers or request.transcript.cache_markers)
+    return (
+        in_preamble or bool(request.toolbox.cache_markers) or request.transcript.has_cache_markers
+    )
 
 
 def _prefixes(request: Request) -> Iterator[tuple[bytes, int, str | None]]:
@@ -71,7 +73,12 @@ def _prefixes(request: Request) -> Iterator[tuple[bytes, int, str | None]]:
         running.update(f"{block['type']}:{essence(block)}".encode())
         size += block_size
         automatic = request.body.get("cache_control") if number == len(blocks) else None
-        yield running.digest(), request.scaled(size), _ttl(block.get("cache_control") or automatic)
+        yield running.digest(), request.scaled(size), _ttl(_marker(block) or automatic)
+
+
+def _marker(block: Json) -> Json | None:
+    parts = blocks_of(block.get("content")) if block["type"] == "tool_result" else ()
+    return next(filter(None, (part.get("cache_control") for part in (block, *parts))), None)
 
 
 def _ttl(marker: Json | None = None) -> str | None:

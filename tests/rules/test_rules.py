@@ -1,0 +1,161 @@
+"""Each rule over HTTP: its refusal, its place in the order, and the request with the rule off."""
+
+import re
+
+import pytest
+
+from ptc_emulator import Emulator
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
+from tests.rules import history_cases, request_cases, tool_cases
+from tests.rules.cases import CALL, FILTERED_SEARCH, MARKER, NEW_VERSION, SEARCH, said, text
+from tests.support.agents import (
+    CODE,
+    assistant,
+    direct_tool,
+    error_of,
+    message_of,
+    post,
+    result,
+    tool,
+    user,
+)
+
+CASES = [*request_cases.CASES, *tool_cases.CASES, *history_cases.CASES]
+OPTIONAL_RULES = sorted(RULES.keys() - ESSENTIAL_RULES)
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+}
+THREAD_CODES = {
+    "thread-not-found": "thread_not_found",
+    "thread-already-continued": "thread_already_continued",
+    "thread-in-flight": "thread_continue_in_flight",
+    "thread-mismatch": "thread_fingerprint_mismatch",
+}
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=[case.rule for case in cases])
+
+
+def agreeable(emulator):
+    emulator.script(*[{"text": "Fine."}] * 4, mcp={"shop": []})
+    return emulator
+
+
+def test_every_rule_has_a_case():
+    assert {case.rule for case in CASES} == RULES.keys()
+
+
+@each(CASES)
+def test_a_breach_gets_the_real_answer_and_the_journal_gets_the_fix(emulator, case):
+    response = case.send(agreeable(emulator))
+
+    pattern = re.escape(case.message).replace("<id>", r"\w+_01\w{22}").replace("<more>", ".+")
+    message = error_of(response, case.status)
+    assert message == case.message or re.fullmatch(pattern, message), message
+    details = {"details": {"error_code": code}} if (code := THREAD_CODES.get(case.rule)) else {}
+    error = {"type": ERROR_TYPES[case.status], "message": message, **details}
+    assert response.json()["error"] == error
+    if case.status != 401:  # Those requests belong to no workspace of ours.
+        [entry] = [entry for entry in emulator.journal() if entry["kind"] == "error"]
+        assert (entry["rule"], entry["hint"]) == (case.rule, RULES[case.rule].hint)
+
+
+@each([case for case in CASES if case.rule in OPTIONAL_RULES])
+def test_with_the_rule_off_the_request_is_served(workspace, case):
+    emulator = workspace(allow=",".join(OPTIONAL_RULES), single_workspace=True)
+    response = case.send(agreeable(emulator))
+    assert response.status_code == case.when_allowed, response.text
+
+
+def test_allowing_one_rule_leaves_the_others(workspace):
+    emulator = agreeable(workspace(allow="text-empty"))
+    message_of(post(emulator, messages=said(text(""))))
+    assert "`tool_use` ids were found" in error_of(post(emulator, messages=said(text(""), CALL)))
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"), [("json-invalid", "nothing can be run"), ("text", "there is no rule")]
+)
+def test_some_rules_cannot_be_allowed(rule, reason):
+    with pytest.raises(Exception, match=reason), Emulator(allow=rule):
+        pass
+
+
+def test_of_several_mistakes_the_real_api_s_first_wins(emulator):
+    in_order = [
+        *("model", "tool_choice", "tools", "messages", "system", "thinking", "output_config"),
+        *("cache_control", "max_tokens", "metadata", "stop_sequences", "temperature"),
+        *("service_tier", "top_k", "top_p", "stream", "container", "inference_geo", "unknown"),
+    ]
+    later = {"messages": said(CALL), "container": "container_1"}
+    for index, field in enumerate(in_order):
+        wrong = dict.fromkeys(reversed(in_order[index:]), 7.5)
+        assert re.match(rf"{field}\b", error_of(post(emulator, **later | wrong)))
+    assert "`tool_use` ids were found" in error_of(post(emulator, **later))
+    assert "Container identifier" in error_of(post(emulator, container="container_1"))
+
+
+def test_the_key_comes_before_the_version_and_the_version_before_the_body(emulator):
+    no_version = {"anthropic-version": None}
+    assert error_of(post(emulator, headers=no_version | {"x-api-key": None}, model=7), 401)
+    assert error_of(post(emulator, headers=no_version, model=7)).startswith("anthropic-version")
+
+
+REAL_SIGNATURE = "E" * 200
+NEAR_MISSES = {
+    "a model newer than the table": {"model": "claude-opus-9", "messages": said(text("{"))[:2]},
+    "prefill before 4.6": {"model": "claude-sonnet-4-5", "messages": said(text("{"))[:2]},
+    "an empty final assistant message": {"messages": [user("Go."), assistant([])]},
+    "whitespace before a call": {"messages": said(text(" "), CALL, then=[result(CALL)])},
+    "text after results": {"messages": said(CALL, then=[result(CALL), text("And?")])},
+    "results in two messages": {
+        "messages": [
+            *said(CALL, history_cases.OTHER_CALL, then=[result(CALL)]),
+            user([result(history_cases.OTHER_CALL)]),
+        ]
+    },
+    "an empty result": {"messages": said(CALL, then=[result(CALL, "")])},
+    "a later system message": {"messages": [user("Go."), {"role": "system", "content": "Now."}]},
+    "a signature that is not ours": {
+        "messages": said({"type": "thinking", "thinking": "So.", "signature": REAL_SIGNATURE})
+    },
+    "four cache markers": {"messages": [user([text("Go.", **MARKER)] * 4)]},
+    "sampling under the old version": {"temperature": 1, "top_k": 5},
+    "citations on user text under the old version": {"messages": [user([request_cases.CITED])]},
+    "citations on assistant text": {"headers": NEW_VERSION, "messages": said(request_cases.CITED)},
+    "a recursive direct tool": {"tools": [direct_tool(input_schema=tool_cases.TREE)]},
+    "a schema that names draft 7": {
+        "tools": tool_cases.with_schema(**{"$schema": "http://json-schema.org/draft-07/schema#"})
+    },
+    "a pattern in Python's dialect": {
+        "tools": tool_cases.with_schema(properties={"a": {"pattern": r"(?P<a>\d)\Z"}})
+    },
+    "twenty strict tools": {"tools": [tool_cases.strict(f"t{n}") for n in range(20)]},
+    "a caller with no code tool": {"tools": [tool(callers=["code_execution_20260521"])]},
+    "filtering beside today's code tool": {"tools": [FILTERED_SEARCH, CODE]},
+    "direct search on Haiku 4.5": {
+        "model": "claude-haiku-4-5",
+        "tools": [FILTERED_SEARCH | {"allowed_callers": ["direct"]}, CODE],
+    },
+    "a wildcard in a path": {"tools": [SEARCH | {"allowed_domains": ["a.example/*/news"]}]},
+    "forcing a tool that code may also call": {
+        "tools": [tool(callers=["direct", "code_execution_20260120"])],
+        "tool_choice": {"type": "tool", "name": "lookup"},
+    },
+    "a container object without an id": {"tools": [CODE], "container": {}},
+}
+
+
+@pytest.mark.parametrize("body", NEAR_MISSES.values(), ids=NEAR_MISSES)
+def test_a_near_miss_is_not_refused(emulator, body):
+    assert message_of(post(agreeable(emulator), **body))["content"] == [text("Fine.")]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-6"])
+def test_thinking_that_comes_back_unchanged_is_accepted(emulator, model):
+    response = history_cases.after_thinking(model=model)(emulator)
+    assert message_of(response)["content"] == [text("Welcome.")]

@@ -1,0 +1,144 @@
+"""Writes the files that are made from the code: `python -m tests.support.generate_docs`."""
+
+import json
+import re
+from pathlib import Path
+
+import click
+from click.testing import CliRunner
+
+from ptc_emulator.cli import main
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
+from ptc_emulator.scripts.schema import script_schema
+
+ROOT = Path(__file__).parents[2]
+CATALOG = "emulator/ptc_emulator/rules/catalog.toml"
+
+RULES_INTRODUCTION = """\
+<!-- Made from {catalog} by `make docs`. -->
+
+# Rules
+
+The emulator refuses a request for {count} reasons, each with an id. The response has the real
+API's status, error type and wording, and the log and the journal add the id and the fix. A request
+is refused only where a recording, Anthropic's documentation or a public report shows that the real
+API refuses it. None was checked against the live API; [conformance.md](conformance.md) has the
+results on recorded traffic.
+
+Where the real wording is unknown, the message ends with `(ptc-emulator's wording)`. Where only a
+part is known, the rule below says so. Match on the status in those cases, not on the text.
+
+## Checking a saved request
+
+`ptc-emulator check` applies the rules to a request body, with no server. It exits with 1 on a
+refusal.
+
+```console
+$ ptc-emulator check body.json
+{example}
+```
+
+A body is not the whole request, so `check` gives it the benefit of the doubt:
+
+- It assumes version `2023-06-01` and every beta that the body needs, unless you give
+  `--api-version` and `--beta`.
+- It accepts any well-formed signature or encrypted value, and finds only empty or invented ones.
+- For a thread's continuation, it skips the rules that look at the earlier messages or the tools.
+- It assumes that the container and the files exist.
+
+## Turning a rule off
+
+If the real API has come to accept something, start with `--allow RULE`. The option can be repeated.
+A rule marked *always on* can't be turned off, because nothing could be run without it.
+
+## Which refusal wins
+
+A response carries one error, the first in this order:
+
+1. The API key, then `anthropic-version` and `anthropic-beta`.
+2. JSON syntax.
+3. Each field's own shape: `model`, `tool_choice`, `tools`, `messages`, `system`, `thinking`,
+   `output_config`, `cache_control`, `max_tokens`, `metadata`, `stop_sequences`, `temperature`,
+   `service_tier`, `top_k`, `top_p`, `stream`, `container`, `inference_geo`.
+4. Unknown fields.
+5. Whether the model exists, then the thread.
+6. Tool definitions, then what the model supports and `tool_choice`.
+7. The conversation, from its first message on.
+8. The container.
+
+The order within 3, and of 3, 4, 7 and 8, follows a third party's published measurement of the real
+API. The rest is the emulator's choice.
+"""
+
+CLI_INTRODUCTION = """\
+<!-- Made from the output of `--help` by `make docs`. -->
+
+# Command line
+
+Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--container-ttl` is
+`PTC_EMULATOR_CONTAINER_TTL`.
+"""
+
+
+def generated_files():
+    return {
+        "docs/rules.md": rules_page,
+        "docs/cli.md": cli_page,
+        "emulator/ptc_emulator/scripts/script.schema.json": schema_file,
+    }
+
+
+def rules_page():
+    body = {"model": "claude-sonnet-4-6", "max_tokens": 1024, "messages": []}
+    example = _run("check", "-", input=json.dumps(body))
+    parts = [RULES_INTRODUCTION.format(catalog=CATALOG, count=len(RULES), example=example)]
+    # In the catalog, a comment with a blank line on both sides is a heading.
+    outline = re.findall(
+        r"\n\n# (.+)(?=\n\n)|^\[(.+)\]$", (ROOT / CATALOG).read_text("utf-8"), re.MULTILINE
+    )
+    parts += [f"## {heading}\n" if heading else _rule(RULES[name]) for heading, name in outline]
+    return "\n".join(parts)
+
+
+def cli_page():
+    sections = (
+        f"## {' '.join(['ptc-emulator', *words])}\n\n```text\n{_run(*words, '--help')}\n```\n"
+        for words in _commands(main)
+    )
+    return "\n".join([CLI_INTRODUCTION, *sections])
+
+
+def schema_file():
+    return json.dumps(script_schema(), indent=2) + "\n"
+
+
+def _rule(rule):
+    facts = [
+        f"Status {rule.status}",
+        rule.code and f"error code `{rule.code}`",
+        rule.wording != "real" and f"wording {rule.wording}",
+        rule.id in ESSENTIAL_RULES and "*always on*",
+    ]
+    message = rule.message.replace("{{", "{").replace("}}", "}")
+    return (
+        f"### {rule.id}\n\n```text\n{message}\n```\n\n{rule.hint}\n\n"
+        f"{', '.join(filter(None, facts))}. Evidence: {rule.evidence}.\n"
+    )
+
+
+def _commands(command, words=()):
+    yield words
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from _commands(command.get_command(context, name), (*words, name))
+
+
+def _run(*arguments, **options):
+    options |= {"prog_name": "ptc-emulator", "terminal_width": 100, "catch_exceptions": False}
+    return CliRunner().invoke(main, arguments, **options).output.rstrip()
+
+
+if __name__ == "__main__":
+    for path, generate in generated_files().items():
+        (ROOT / path).write_text(generate(), "utf-8")
