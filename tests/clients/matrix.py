@@ -16,14 +16,14 @@ class Client:
     interface: str
     agent: Agent
     plain: Outcome
-    streamed: Outcome | None  # None if the interface has no stream that an agent could use.
+    streamed: Outcome
     in_ci: bool = False
 
     @property
-    def trials(self) -> tuple[Trial, Trial | None]:
+    def trials(self) -> tuple[Trial, Trial]:
         return (
             Trial(self.environment, self.agent, self.plain),
-            self.streamed and Trial(self.environment, self.agent, self.streamed, stream=True),
+            Trial(self.environment, self.agent, self.streamed, stream=True),
         )
 
 
@@ -117,11 +117,19 @@ CLIENTS = (
         streamed=LOSES_CALLER,
     ),
     Client(
+        PYDANTIC_AI,
+        "`Agent`, tools in `extra_body`, in a thread",
+        Agent("pydantic_agent", conversations.STOCK, flags=("--thread",)),
+        plain=COMPLETES,
+        # It misses the second pause, takes the response for an empty one, and asks again.
+        streamed=Refused("call-unanswered", request=3, naming="toolu_"),
+    ),
+    Client(
         LITELLM,
         "`anthropic.messages`",
         Agent("litellm_messages", conversations.STOCK),
         plain=COMPLETES,
-        streamed=None,
+        streamed=COMPLETES,
     ),
     Client(
         LITELLM,

@@ -11,8 +11,7 @@ Results = Mapping[Trial, Result]
 def client_table(clients: Iterable[Client], results: Results) -> str:
     rows = []
     for client in clients:
-        plain, streamed = client.trials
-        cells = [_seen(plain, results), _seen(streamed, results) if streamed else "not run"]
+        cells = [_seen(trial, results) for trial in client.trials]
         rows.append([f"`{client.environment}`", client.interface, *cells])
     return _table(["client", "interface", "not streamed", "streamed"], rows)
 

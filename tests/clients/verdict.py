@@ -38,25 +38,31 @@ def judge(
 
 
 def _refusal(error: Json, before: list[Json]) -> Refused:
-    """One rule can have several causes, so this also notes what the history had lost."""
     named = re.search(r"\b(srv)?toolu_", error["message"])
-    issued = {
-        event["content_block"]["type"]
-        for response in _entries("response", before)
-        for event in response["raw"]
-        if event["type"] == "content_block_start"
-    }
     return Refused(
         error["rule"],
         request=len(_entries("request", before)) + 1,
         naming=named and named[0],
-        lost=tuple(sorted(issued - set(_block_types(error["raw"])))) if "raw" in error else (),
+        lost=_lost_types(error.get("raw", {}), _entries("response", before)),
         status=error["status"],
     )
 
 
-def _block_types(request: Json) -> Iterator[str]:
-    for message in request.get("messages", []):
+def _lost_types(request: Json, responses: list[Json]) -> tuple[str, ...]:
+    """One rule can have several causes, and what the history lacks tells them apart."""
+    if "messages" not in request or request.get("thread"):
+        return ()  # In a thread the server holds the history.
+    issued = {
+        event["content_block"]["type"]
+        for response in responses
+        for event in response["raw"]
+        if event["type"] == "content_block_start"
+    }
+    return tuple(sorted(issued - set(_assistant_types(request["messages"]))))
+
+
+def _assistant_types(messages: list[Json]) -> Iterator[str]:
+    for message in messages:
         if message["role"] == "assistant":
             content = message["content"]
             yield from ["text"] if isinstance(content, str) else (each["type"] for each in content)

@@ -1,4 +1,8 @@
-"""A Pydantic AI agent. `--search` offers web search, which code calls by default."""
+"""A Pydantic AI agent.
+
+`--search` offers web search, which code calls by default. `--thread` keeps the history on the
+server.
+"""
 
 import sys
 
@@ -13,6 +17,8 @@ else:
     capability = NativeTool(CodeExecutionTool())
     # A function tool has no `allowed_callers` here, so the definitions are written by hand.
     settings["extra_body"] = {"tools": [CODE_EXECUTION, COUNT_STOCK]}
+if "--thread" in sys.argv:
+    settings["anthropic_previous_message_id"] = "auto"
 
 agent = Agent(
     f"anthropic:{MODEL}", tools=[count_stock], capabilities=[capability], model_settings=settings
