@@ -10,6 +10,7 @@ from tests.rules import history_cases, request_cases, tool_cases
 from tests.rules.cases import CALL, FILTERED_SEARCH, MARKER, NEW_VERSION, SEARCH, said, text
 from tests.support.agents import (
     CODE,
+    Chat,
     assistant,
     direct_tool,
     error_of,
@@ -153,6 +154,15 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("body", NEAR_MISSES.values(), ids=NEAR_MISSES)
 def test_a_near_miss_is_not_refused(emulator, body):
     assert message_of(post(agreeable(emulator), **body))["content"] == [text("Fine.")]
+
+
+def test_only_the_latest_message_s_thinking_must_keep_its_place(emulator):
+    first = {"thinking": "Look.", "text": "Looking.", "code": "await lookup({})"}
+    emulator.script(first, {"thinking": "So.", "text": "Two."}, {"text": "Welcome."})
+    chat = Chat(emulator, tools=[CODE, tool()], thinking={"type": "adaptive"})
+    chat.finish()
+    del chat.body["messages"][1]["content"][1]
+    assert chat.send(user("Thanks."))["content"] == [text("Welcome.")]
 
 
 @pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-6"])

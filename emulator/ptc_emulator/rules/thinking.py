@@ -71,8 +71,9 @@ def thinking_breaches(request: Request) -> Iterator[Breach]:
 
 def _gap(seen: list[Seen], index: int) -> int | None:
     """How many blocks lie between a thought and the one before it in its message, if any."""
+    message = seen[min(index, len(seen) - 1)].message if seen else None
     for earlier in reversed(range(index)):
-        if seen[earlier].role != "assistant":
+        if (seen[earlier].role, seen[earlier].message) != ("assistant", message):
             break
         if seen[earlier].block["type"] == "thinking":
             return index - earlier - 1
