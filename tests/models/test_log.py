@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -114,4 +115,4 @@ def test_a_pipe_that_nobody_reads_does_not_hold_up_the_exit():
         emulator.script({"text": "Ok."})
         Chat(emulator, "x" * (1 << 20)).send()
         server.terminate()
-        assert server.wait(timeout=20) is not None
+        assert server.wait(timeout=20) in (0, -signal.SIGTERM)

@@ -7,7 +7,7 @@ import yaml
 
 from ptc_emulator import Emulator
 from tests.models.support import UPSTREAM_KEY, calls, says
-from tests.support.agents import CODE, Chat, direct_tool, text_in, tool, user
+from tests.support.agents import CODE, Chat, assistant, direct_tool, error_of, text_in, tool, user
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +117,13 @@ def test_no_key_is_saved_and_no_scripted_conversation(recording, upstream, folde
         assert secret not in file.name + file.read_text()
     emulator.load(folder)
     assert text_in(Chat(emulator, prompt).send()) == "Check hidden-key and sk-ant-hidden."
+
+
+def test_a_history_that_the_agent_brought_keeps_its_place(recording, upstream, folder, emulator):
+    history = [user("Two and two?"), assistant("Four."), user("Three and three?")]
+    upstream.will(says("Six."))
+    Chat(recording, messages=history).send()
+    assert "Steps before 2 are blank" in notices(recording)
+    emulator.load(folder)
+    assert text_in(Chat(emulator, messages=history).send()) == "Six."
+    assert "no script matches" in error_of(Chat(emulator, "Something else.").post(), 422)

@@ -8,8 +8,10 @@ _TOOLS = {"advisor": "the advisor tool", "wait": "asynchronous tool calling (the
 
 def refuse_what_is_not_emulated(request: Request) -> None:
     body, transcript = request.body, request.transcript
+    calls = (call.block for call in transcript.open_calls.values())
+    pending = {call["name"] for call in calls if call["type"] == "server_tool_use"}
     for name, feature in _TOOLS.items():
-        if (tool := request.toolbox.by_name.get(name)) and tool.runs_on_server:
+        if name in pending or ((tool := request.toolbox.by_name.get(name)) and tool.runs_on_server):
             raise NotEmulated(feature)
     if isinstance(body.get("container"), dict) and body["container"].get("skills"):
         raise NotEmulated("`container.skills`")

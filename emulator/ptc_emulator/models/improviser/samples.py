@@ -1,6 +1,7 @@
 """Values that are valid for a JSON Schema: plain guesses, of which a validator keeps the good."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
@@ -26,6 +27,8 @@ _UNUSABLE = (
     ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError,
     jsonschema_rs.ReferencingError,
 )  # fmt: skip
+
+_validator_for = partial(jsonschema_rs.Draft202012Validator, validate_formats=True, offline=True)
 
 
 def samples(schema: Json, count: int) -> list[Any]:
@@ -57,13 +60,13 @@ class _Sampler:
     def _validator(self, part: Json | bool) -> jsonschema_rs.Validator:
         """For a part of the schema, whose `$ref`s still mean what they do in the whole."""
         if b'"$ref"' not in orjson.dumps(part):
-            return jsonschema_rs.Draft202012Validator(part, offline=True)
+            return _validator_for(part)
         definitions = {**self._root.get("$defs", {}), "ptc-part": part}
         registry = jsonschema_rs.Registry(
             [(_ROOT, {**self._root, "$defs": definitions})], retriever=_never_fetch
         )
         pointer = {"$ref": f"{_ROOT}#/$defs/ptc-part"}
-        return jsonschema_rs.Draft202012Validator(pointer, registry=registry, offline=True)
+        return _validator_for(pointer, registry=registry)
 
     def _guesses(self, schema: Json, count: int, path: tuple[str, ...]) -> Iterator[Any]:
         self._steps += 1

@@ -15,10 +15,13 @@ _FORMATS = {
     "time": "12:{:02}:00Z",
     "duration": "PT{}H",
     "email": "user{}@example.com",
+    "idn-email": "user{}@example.com",
     "hostname": "host{}.example.com",
     "ipv4": "192.0.2.{}",
     "ipv6": "2001:db8::{}",
     "uri": "https://example.com/{}",
+    "iri": "https://example.com/{}",
+    "json-pointer": "/{}",
     "url": "https://example.com/{}",
     "uuid": "00000000-0000-4000-8000-{:012}",
 }
