@@ -72,7 +72,8 @@ def llm_sandbox():
     )
     subprocess.run([*uv, "pip", "install", "--python", python, LLM_SANDBOX], check=True)
     # It runs `python`, which not every image has.
-    recipe = f'FROM {IMAGE}\nRUN command -v python || ln -s "$(command -v python3)" /usr/bin/python'
+    link = 'command -v python || ln -s "$(command -v python3)" /usr/bin/python'
+    recipe = f'FROM {IMAGE}\nRUN {link}\nCMD ["python3"]'
     images = docker.from_env().images
     image, _ = images.build(fileobj=io.BytesIO(recipe.encode()), tag="ptc-bench-peer", rm=True)
     try:

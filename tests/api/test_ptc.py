@@ -238,6 +238,17 @@ def test_a_refused_resume_changes_nothing(chat, wording):
     assert refusal["hint"]
 
 
+def test_with_the_rules_off_a_resume_needs_neither_caller_nor_container(workspace):
+    emulator = workspace(allow=["ptc-caller-dropped", "container-required"])
+    emulator.script({"code": TWO_CALLS}, {"text": "{{ stdout }}"})
+    chat = Chat(emulator, tools=[tool()])
+    chat.send()
+    while calls_in(chat.last):
+        del calls_in(chat.last)[0]["caller"]
+        chat.answer(container=...)
+    assert text_in(chat.last) == "ok ok\n"
+
+
 def test_a_resume_sent_twice_gets_the_same_answer_as_json_or_stream(chat):
     chat.send()
     for _ in range(2):

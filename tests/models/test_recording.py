@@ -7,6 +7,7 @@ import yaml
 
 from ptc_emulator import Emulator
 from tests.models.support import UPSTREAM_KEY, calls, says
+from tests.sandbox.support import wait_until
 from tests.support.agents import CODE, Chat, assistant, direct_tool, error_of, text_in, tool, user
 
 
@@ -49,6 +50,24 @@ def test_a_recording_replays_its_code_against_new_results(recording, upstream, f
         assert offline.stdout == "3\n"
         assert [call.input for call in offline.calls] == [{"key": 1}, {"key": "{{ x }}"}]
         offline.check()
+
+
+def test_a_conversation_does_not_match_its_own_recording(tmp_path):
+    (tmp_path / "other.yaml").write_text("match: {user: other}\nsteps: [{text: Other.}]")
+    with Emulator(improvise=True, scripts=tmp_path, record=tmp_path) as emulator:
+        chat = Chat(emulator)
+        chat.send()
+        with Emulator(emulator.url) as other:
+            wait_until(lambda: Chat(other).send() and "'go' step 1" in other.timeline())
+        assert "[synthetic]" in text_in(chat.send(user("More.")))
+
+
+def test_a_replay_repeats_a_cut(tmp_path, emulator):
+    with Emulator(improvise=True, record=tmp_path) as improviser:
+        cut = Chat(improviser, max_tokens=5).send()
+    emulator.load(tmp_path)
+    replayed = Chat(emulator).send()
+    assert (replayed["stop_reason"], replayed["content"]) == ("max_tokens", cut["content"])
 
 
 def test_the_improviser_can_be_recorded(tmp_path, emulator):

@@ -2,11 +2,25 @@
 
 import base64
 import json
+import re
 
+import psutil
 import pytest
 
+from ptc_emulator import Emulator
+from ptc_emulator.testkit.process import ServerProcess
 from tests.models import support
-from tests.models.support import calls, closing, delta, ending, opening, says, start, text
+from tests.models.support import (
+    UPSTREAM_KEY,
+    calls,
+    closing,
+    delta,
+    ending,
+    opening,
+    says,
+    start,
+    text,
+)
 from tests.support.agents import (
     CODE,
     THREADS,
@@ -240,3 +254,15 @@ def test_bad_input_goes_back_to_the_model(live, upstream, name, source):
 def test_a_screen_is_beyond_a_plain_model(live):
     refused = post(live, tools=[{"type": "computer_toolset_20260801"}])
     assert "with --upstream, `computer_toolset_20260801` is not" in error_of(refused, 422)
+
+
+def test_keys_stay_off_the_servers_command_line(upstream):
+    server = ServerProcess(
+        ["--upstream", upstream.url, "--upstream-key", UPSTREAM_KEY, "--client-key=ours"]
+    )
+    try:
+        assert not re.search(f"{UPSTREAM_KEY}|ours", " ".join(psutil.Process(server.pid).cmdline()))
+        with Emulator(server.url, api_key="theirs") as stranger:
+            error_of(Chat(stranger).post(), 401)
+    finally:
+        server.stop()

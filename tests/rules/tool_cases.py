@@ -109,7 +109,6 @@ CASES = [
         "ptc-caller-dropped",
         "messages: tool use `<id>` was made by code execution and must keep its `caller`" + OURS,
         resume_with_call(lambda call: call | {"caller": None}),
-        when_allowed=422,
     ),
     case("ptc-cache-control", f"Tool use result for <id> {NOT_RENDERED}", resume(**MARKER)),
     case(

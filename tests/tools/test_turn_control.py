@@ -98,6 +98,13 @@ def test_what_is_not_emulated_says_so(emulator, body):
     assert "is not emulated" in message
 
 
+def test_a_pending_advisor_call_is_not_emulated_either(workspace):
+    call = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "advisor", "input": {}}
+    messages = [user("Go."), {"role": "assistant", "content": [call]}]
+    response = post(workspace(allow="server-tool-dropped"), messages=messages)
+    assert "the advisor tool is not emulated" in error_of(response, 422)
+
+
 def test_a_doubled_path_is_explained(emulator):
     assert "base URL" in error_of(send(emulator, "POST", "/v1/v1/messages"), 404)
     assert "/v1/v1/messages" in emulator.timeline()

@@ -15,7 +15,9 @@ def choose_model(
 ) -> Model:
     library = workspace.library
     origin, _ = newest_origin(request.transcript)
-    if origin and not origin.script and stand_in:
+    # It stays with the stand-in even if a script, such as its own recording, has come to match.
+    went_unscripted = not origin.script if origin else conversation.is_unscripted
+    if stand_in and went_unscripted and request.transcript.passes:
         return stand_in(workspace.files)
     script = _issuer(origin.script, conversation, library) if origin else None
     if script is None:
@@ -23,7 +25,7 @@ def choose_model(
         begun = conversation.script if request.transcript.passes else None
         if script and begun and begun.name == script.name:
             script = begun
-    conversation.script = script
+    conversation.script, conversation.is_unscripted = script, script is None
     if script:
         return ScriptedModel(script)
     if stand_in:

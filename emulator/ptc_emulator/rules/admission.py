@@ -68,6 +68,8 @@ def _admit(
         system, transcript = system_blocks(body), Transcript()
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     judge.enforce(rules.option_breaches(request))
+    if "ptc-caller-dropped" in judge.allowed:
+        rules.restore_callers(body["messages"])
     transcript.add_request(body["messages"])
     judge.enforce(rules.history_breaches(request))
     judge.enforce(endpoint_breaches(request))

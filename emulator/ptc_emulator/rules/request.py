@@ -8,7 +8,7 @@ from ptc_emulator.conversation.transcript import unfinished
 from ptc_emulator.rules.catalog import Breach
 from ptc_emulator.rules.thinking import thinking_breaches
 from ptc_emulator.wire import tool_types as types
-from ptc_emulator.wire.blocks import blocks_of, calling_code
+from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
 from ptc_emulator.wire.headers import NEW_VERSION
 from ptc_emulator.wire.ids import origin_of
 
@@ -75,6 +75,20 @@ def counting_breaches(request: Request) -> Iterator[Breach]:
         yield Breach("count-server-tools", types=", ".join(server_types))
     if referenced_files(request):
         yield Breach("count-file-source")
+
+
+def restore_callers(messages: list[Json]) -> None:
+    """With `ptc-caller-dropped` off, our own ids say which calls the latest code made."""
+    caller = None
+    for block in (block for message in messages for block in blocks_of(message.get("content"))):
+        if block["type"] == "server_tool_use" and block["name"] == types.PYTHON:
+            caller = {"type": types.PERSISTENT_CODE, "tool_id": block["id"]}
+        elif block["type"] == "tool_use" and _has_lost_its_caller(block):
+            block["caller"] = caller
+
+
+def _has_lost_its_caller(call: Json) -> bool:
+    return not calling_code(call) and bool((origin := origin_of(call["id"])) and origin.from_code)
 
 
 def referenced_files(request: Request) -> list[str]:
@@ -146,5 +160,5 @@ def _answer_breaches(request: Request) -> Iterator[Breach]:
     for call, result in request.transcript.answers:
         if result.get("status") == "running" and "wait" not in request.toolbox.by_name:
             yield Breach("result-status", path=path, reason="`running` needs the wait tool")
-        if not calling_code(call) and (origin := origin_of(call["id"])) and origin.from_code:
+        if _has_lost_its_caller(call):
             yield Breach("ptc-caller-dropped", path="messages", id=call["id"])

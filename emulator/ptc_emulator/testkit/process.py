@@ -11,6 +11,10 @@ Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]
 
 _STOP_SECONDS = 30
 _QUOTED_BYTES = 4000
+_KEY_VARIABLES = {
+    "--upstream-key": "PTC_EMULATOR_UPSTREAM_KEY",
+    "--client-key": "PTC_EMULATOR_CLIENT_KEY",
+}
 
 
 class EmulatorError(Exception):
@@ -23,8 +27,10 @@ class ServerProcess:
         command = [sys.executable, "-P", "-m", "ptc_emulator", "serve", "--until-stdin-closes"]
         defaults = ["--port", "0", *([] if show_log else ["--log", "none"])]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `stop` closes it
+        arguments, keys = _keys_apart(arguments)
         self._process = subprocess.Popen(
             [*command, *defaults, *arguments],
+            env=os.environ | keys,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if show_log else self._errors,
@@ -63,6 +69,18 @@ class ServerProcess:
         self._errors.seek(0)
         text = self._errors.read()[-_QUOTED_BYTES:].decode(errors="replace")
         return re.sub(r"\A(Usage: .*?)?Error: ", "", text.strip(), flags=re.DOTALL)
+
+
+def _keys_apart(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Keys travel in the environment, because anyone can read a command line."""
+    rest, keys, words = [], {}, iter(arguments)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _KEY_VARIABLES:
+            keys[_KEY_VARIABLES[flag]] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    return rest, keys
 
 
 def as_arguments(options: Mapping[str, Option]) -> Iterator[str]:

@@ -22,6 +22,7 @@ class Conversation:
     salt: str
     title: str
     script: Script | None = None
+    is_unscripted: bool = False  # A stand-in answers it.
     # URLs that only code has seen, with where each came from: (source, tool name).
     urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
     _serial: int = 0
