@@ -12,7 +12,7 @@ def time_sessions(count, **options):
     times = []
     for _ in range(count + 1):
         started = time.perf_counter()
-        with SandboxSession(lang="python", skip_environment_setup=True, **options) as session:
+        with SandboxSession(lang="python", **options) as session:
             printed = session.run("print('ok')").stdout
             times.append((time.perf_counter() - started) * 1000)  # Closing is left out.
         if printed.strip() != "ok":
@@ -24,11 +24,12 @@ if __name__ == "__main__":
     image = {
         "image": sys.argv[1],
         "keep_template": True,
+        "skip_environment_setup": True,
         "runtime_configs": {"init": True, "stop_signal": "SIGKILL"},
     }
     fresh = time_sessions(8, **image)
     config = PoolConfig(min_pool_size=2, max_pool_size=2)
-    pool = create_pool_manager(config=config, lang="python", skip_environment_setup=True, **image)
+    pool = create_pool_manager(config=config, lang="python", **image)
     try:
         print(json.dumps({"fresh": fresh, "pooled": time_sessions(30, pool=pool)}))
     finally:

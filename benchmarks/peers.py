@@ -71,9 +71,13 @@ def llm_sandbox():
         [*uv, "venv", "--allow-existing", "--python", sys.executable, python.parents[1]], check=True
     )
     subprocess.run([*uv, "pip", "install", "--python", python, LLM_SANDBOX], check=True)
-    # It runs `python`, which not every image has.
-    link = 'command -v python || ln -s "$(command -v python3)" /usr/bin/python'
-    recipe = f'FROM {IMAGE}\nRUN {link}\nCMD ["python3"]'
+    # It runs `python`, or in a pool its own virtual environment's, which we make ahead of time.
+    recipe = f"""
+        FROM {IMAGE}
+        RUN python3 -m venv --without-pip /sandbox/.sandbox-venv
+        ENV PATH=/sandbox/.sandbox-venv/bin:/usr/local/bin:/usr/bin:/bin
+        CMD ["python"]
+    """
     images = docker.from_env().images
     image, _ = images.build(fileobj=io.BytesIO(recipe.encode()), tag="ptc-bench-peer", rm=True)
     try:
