@@ -81,6 +81,9 @@ class DockerLauncher(Launcher):
             detach=False,
             user=f"{NOBODY}:{NOBODY}",
             hostname="sandbox",
+            # Even the `none` network has endpoints, and Docker 20.10 can deadlock for good when
+            # many of them go at once. This gives the same empty namespace without any.
+            network_disabled=True,
             working_dir="/",
             environment=ENVIRONMENT,
             use_config_proxy=False,  # Proxy URLs may hold passwords.

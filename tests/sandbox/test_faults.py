@@ -232,3 +232,10 @@ async def test_an_engine_behind_tls(launcher, tls, monkeypatch):
     async with pool_behind(EngineProxy(tls), monkeypatch) as pool:
         code = "print(len(await echo('x' * 5_000_000)))"
         assert await printed(await pool.lease(), code) == "5000000"
+
+
+@on("docker")
+async def test_a_container_has_no_endpoint_that_the_engine_could_deadlock_on(pool, launcher):
+    await pool.lease()
+    network = docker_api().inspect_container(launcher.links[0].container_id)["NetworkSettings"]
+    assert not any(each["EndpointID"] for each in network["Networks"].values())
