@@ -23,19 +23,26 @@ print(len(values))
 }
 
 
-def greeting(messages):
+def greeting(messages, topic="weather"):
     """A history of so many messages, made as a client would have kept it."""
     filler = "Something of an ordinary length, as people and models write it. " * 2
     turns = [
-        {"role": "assistant" if number % 2 else "user", "content": f"Hello {number}. {filler}"}
+        {"role": "assistant" if number % 2 else "user", "content": f"Hello {topic}. {filler}"}
         for number in range(messages - 1 + messages % 2)
     ]
     return orjson.dumps(request_body(turns))
 
 
 def text_replies(client):
-    asks = (partial(client.post, "/v1/messages", greeting(messages)) for messages in (1, 400))
-    return [repeat(ask, 1000, warm_up=1000) for ask in asks]
+    """To 1 message; to about 400 that grow as a conversation does; to 400 never seen before."""
+    ask = partial(client.post, "/v1/messages")
+    one, growing, unseen = repeat(partial(ask, greeting(1)), 2000, warm_up=2000), Times(), Times()
+    for topic in range(50):
+        unseen.of(ask, greeting(400, topic))
+        ask(greeting(380, -topic - 1))
+        for messages in range(382, 422, 2):
+            growing.of(ask, greeting(messages, -topic - 1))
+    return one, growing, unseen
 
 
 def first_answer(start):
@@ -76,7 +83,7 @@ def measure(sandbox):
         measured["history"], measured["sizes"] = resumes(client, SEQUENCE, "1000\n", threaded=False)
         measured["gather"], _ = resumes(client, GATHERS, "50\n", threaded=True)
         client.reset()
-        client.script(*[{"text": "Hello to you."}] * 201)
+        client.script(*[{"text": "Hello to you."}] * 211)
         measured["text"] = text_replies(client)
         client.script(ONE_CALL, ANSWER)
         measured["no reset"] = repeat(
@@ -95,7 +102,7 @@ def report(sandboxes):
     with peers.bare_fastapi() as url:
         bare = text_replies(Client(url))[0]
     with peers.aimock() as url:
-        mock = text_replies(Client(url)) if url else [None, None]
+        mock = text_replies(Client(url)) if url else [None] * 3
     bare_start = first_answer(peers.bare_fastapi)
     cold = peers.cold_container() if "docker" in sandboxes else None
     library = peers.llm_sandbox() if "docker" in sandboxes else {}
@@ -107,6 +114,7 @@ def report(sandboxes):
         "llm-sandbox, a container from its pool": library.get("pooled"),
         "aimock, 1 message": mock[0],
         "aimock, 400 messages": mock[1],
+        "aimock, 400 new messages": mock[2],
     }
     table(
         "Baselines",
@@ -140,6 +148,7 @@ def report(sandboxes):
             slower(times["gather"], bare),
             slower(times["text"][0], mock[0]),
             slower(times["text"][1], mock[1]),
+            slower(times["text"][2], mock[2]),
             slower(Times(thread[-100:]), Times(thread[:100])),
             f"{Times(history[-100:])}: **{figure(growth)}x**",
             slower(start_up(sandbox), bare_start),
@@ -155,7 +164,8 @@ def report(sandboxes):
         ("One suspend and resume", "4x a bare request"),
         ("A `gather` of 50, out and back", "30x a bare request"),
         ("A text reply to 1 message", "2x aimock"),
-        ("A text reply to 400 messages", "2x aimock"),
+        ("A text reply to 400 messages, as a conversation grows", "2x aimock"),
+        ("A text reply to 400 messages, all new", "2x aimock"),
         ("The last 100 of 1,000 calls in a thread", "1.5x the first 100"),
         ("The same with full history", "a byte costs 1x what it did in the first half"),
         ("Start until the first answer", "1.5x bare FastAPI"),

@@ -8,7 +8,8 @@ import pytest
 from anthropic import types
 from anthropic.types import beta, message_count_tokens_params, message_create_params
 
-from ptc_emulator.rules.admission import admit_message
+from ptc_emulator.conversation.history import History
+from ptc_emulator.rules.admission import WellFormed, admit_message
 from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES, Judge, Refusal
 from ptc_emulator.rules.shape import schema_breaches
 from ptc_emulator.wire.headers import ApiHeaders, beta_may_exist
@@ -73,5 +74,10 @@ def test_no_body_trips_up_the_rules_or_the_estimate():
     judge, admitted = Judge(frozenset(RULES.keys() - ESSENTIAL_RULES)), 0
     for body in bodies(BETA_CREATE):
         with suppress(Refusal):  # A system message can't come first.
-            admitted += admit_message(body, ApiHeaders(), judge).input_tokens() > 0
+            admitted += (
+                admit_message(
+                    WellFormed(body, History(body["messages"])), ApiHeaders(), judge
+                ).input_tokens()
+                > 0
+            )
     assert admitted > 1000

@@ -1,14 +1,16 @@
 """Seeded properties of the whole server."""
 
 import copy
+import itertools
 import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.agents import CODE, THREADS, Chat, direct_tool, send, tool, user
+from tests.support.agents import CODE, THREADS, Chat, assistant, direct_tool, post, send, tool, user
 
+TOPICS = itertools.count()
 shared_server = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="{"), max_size=200)
@@ -214,3 +216,28 @@ def test_no_control_request_gives_a_500(emulator, route, data):
 def test_no_bytes_give_a_500(emulator, path, content):
     assert_api_shaped(send(emulator, "POST", path, content=content))
     assert emulator.journal(raw=True) is not None
+
+
+PAIR = [
+    assistant([{"type": "tool_use", "id": "toolu_1", "name": "ask", "input": {}}]),
+    user([{"type": "tool_result", "tool_use_id": "toolu_1", "content": "ok"}]),
+]
+MARKED = user([{"type": "text", "text": "Marked.", "cache_control": MARKER}])
+ODD_MESSAGES = [*PAIR, MARKED, user("Hi."), assistant("Hello."), assistant([]), user(" "), user(7)]
+
+
+@settings(shared_server, max_examples=150)
+@given(st.lists(st.lists(st.sampled_from(ODD_MESSAGES), max_size=3), max_size=4))
+def test_a_history_that_was_read_before_gets_the_same_answer_as_a_new_one(emulator, additions):
+    def answer(opening, rest):
+        start = [user(f"Topic {opening:06}."), *[assistant("Yes."), MARKED] * 3, assistant("Yes.")]
+        path = "/v1/messages/count_tokens"
+        body = post(
+            emulator, path=path, max_tokens=..., messages=[*start, user("Well?"), *rest]
+        ).json()
+        return body.get("error") or body["input_tokens"]
+
+    growing, history = next(TOPICS), []
+    for addition in [[], *additions]:
+        history += addition
+        assert answer(growing, history) == answer(next(TOPICS), history)

@@ -5,7 +5,6 @@ as it writes. It pairs calls with results, and so notices the pairs that the rea
 Like the real API, it joins neighbouring messages of one role before it counts positions.
 """
 
-import copy
 from typing import NamedTuple
 
 from ptc_emulator.rules.blocks import block_breaches
@@ -19,6 +18,8 @@ from ptc_emulator.wire.blocks import (
     calling_code,
     is_server_result,
 )
+
+_MUTABLE = {list, dict, set}
 
 
 class Seen(NamedTuple):
@@ -55,10 +56,10 @@ class Transcript:
         self.has_cache_markers = False
         self.changes_tools = False
 
-        # Of the messages added since the last `copy`:
+        # Of the request's own messages:
         self.breaches: list[Breach] = []
         self.cache_markers = 0
-        self.new_from = 0
+        self.notable: list[int] = []  # Where in `seen` there is more than plain text or a call.
 
         self._message = -1
         self._position = 0
@@ -72,11 +73,17 @@ class Transcript:
         self._tokens_counted = 0
 
     def copy(self) -> "Transcript":
-        twin = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, list | dict | set):
-                setattr(twin, name, value.copy())
-        twin.breaches, twin.cache_markers, twin.new_from = [], 0, len(self.seen)
+        twin = Transcript.__new__(Transcript)
+        twin.__dict__ = {
+            name: value.copy() if type(value) in _MUTABLE else value
+            for name, value in vars(self).items()
+        }
+        return twin
+
+    def continuation(self) -> "Transcript":
+        """A copy for a thread's next request, which answers only for its own messages."""
+        twin = self.copy()
+        twin.breaches, twin.cache_markers, twin.notable = [], 0, []
         return twin
 
     def add_request(self, messages: list[Json]) -> None:
@@ -90,8 +97,12 @@ class Transcript:
             if not blocks and (role == "user" or message is not final):
                 self._breach(f"{role}-content-empty", path=f"messages.{self._message}")
             for block in blocks:
-                self._check(role, block, blocks)
-                self._add(role, block)
+                if self._is_plainly_sound(block):
+                    self._add(role, block)
+                else:
+                    self._check(role, block, blocks)
+                    if self._add(role, block):
+                        self.notable.append(len(self.seen) - 1)
         self._leave()
         self.has_cache_markers |= self.cache_markers > 0
         if self._unanswered:
@@ -157,8 +168,6 @@ class Transcript:
     # Blocks
 
     def _check(self, role: str, block: Json, message: list[Json]) -> None:
-        if self._is_plainly_sound(block):
-            return
         parts = block.get("content") if block["type"] == "tool_result" else None
         for part in (block, *(parts if isinstance(parts, list) else ())):
             self.cache_markers += bool(part.get("cache_control"))
@@ -179,7 +188,8 @@ class Transcript:
                 return "toolset_name" not in self._unanswered.get(block["tool_use_id"], ())
         return False
 
-    def _add(self, role: str, block: Json) -> None:
+    def _add(self, role: str, block: Json) -> bool:
+        """Whether the model sees it."""
         entry = Seen(role, block, self._message, self._position)
         if role == "user":
             hidden = self._add_from_user(entry)
@@ -190,6 +200,7 @@ class Transcript:
         if not hidden:
             self.seen.append(entry)
         self._position += 1
+        return not hidden
 
     def _add_from_user(self, entry: Seen) -> bool:
         block = entry.block

@@ -23,6 +23,7 @@ def create_app(emulation: Emulation) -> FastAPI:
         routes=[
             Route("/v1/messages", messages.create_message, methods=["POST"]),
             Route("/v1/messages/count_tokens", messages.count_tokens, methods=["POST"]),
+            *control.ROUTES,
             *inspector_routes(emulation),
         ],
         lifespan=lambda _: emulation.running(),
@@ -32,7 +33,7 @@ def create_app(emulation: Emulation) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.emulation = emulation
-    for module in (control, files, models):
+    for module in (files, models):
         app.include_router(module.router)
     for failure in (ApiError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(failure, _answer_failure)

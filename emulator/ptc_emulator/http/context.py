@@ -58,4 +58,3 @@ async def versioned_workspace(request: Request) -> Workspace:
 
 
 ApiWorkspace = Annotated[Workspace, Depends(versioned_workspace)]
-ControlWorkspace = Annotated[Workspace, Depends(control_workspace)]

@@ -3,11 +3,13 @@
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from ptc_emulator.http.bodies import read_body
-from ptc_emulator.http.context import ControlWorkspace, control_key, emulation_of
+from ptc_emulator.http.context import control_key, control_workspace, emulation_of
 from ptc_emulator.http.responses import json_response
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.faults import Fault
@@ -18,8 +20,6 @@ from ptc_emulator.workspace.clock import timestamp
 M = TypeVar("M", bound=BaseModel)
 
 _MAX_SKIPPED_SECONDS = 100 * 365 * 86_400
-
-router = APIRouter(prefix="/_emulator")
 
 
 class _Body(BaseModel):
@@ -34,13 +34,12 @@ class _Seed(_Body):
     seed: int
 
 
-@router.get("/health")
 async def health(request: Request) -> Response:
     return json_response(request, {"status": "ok", "sandbox": emulation_of(request).sandbox_name})
 
 
-@router.post("/scripts")
-async def post_scripts(request: Request, workspace: ControlWorkspace) -> Response:
+async def post_scripts(request: Request) -> Response:
+    workspace = await control_workspace(request)
     try:
         scripts = parse_scripts(await _json(request))
     except ScriptError as error:
@@ -49,8 +48,8 @@ async def post_scripts(request: Request, workspace: ControlWorkspace) -> Respons
     return json_response(request, {"scripts": [script.name for script in scripts]})
 
 
-@router.post("/clock")
-async def advance_clock(request: Request, workspace: ControlWorkspace) -> Response:
+async def advance_clock(request: Request) -> Response:
+    workspace = await control_workspace(request)
     seconds = _parse(_Advance, await _json(request)).advance_seconds
     if workspace.clock.skipped + seconds > _MAX_SKIPPED_SECONDS:
         raise Complaint("the clock can be moved by at most 100 years.")
@@ -59,23 +58,24 @@ async def advance_clock(request: Request, workspace: ControlWorkspace) -> Respon
     return json_response(request, {"now": timestamp(workspace.clock.now())})
 
 
-@router.post("/faults")
-async def post_faults(request: Request, workspace: ControlWorkspace) -> Response:
+async def post_faults(request: Request) -> Response:
+    workspace = await control_workspace(request)
     body = await _json(request)
     faults = [_parse(Fault, each) for each in (body if isinstance(body, list) else [body])]
     workspace.inject(faults)
     return json_response(request, {"faults": [fault.type for fault in faults]})
 
 
-@router.post("/seed")
-async def post_seed(request: Request, workspace: ControlWorkspace) -> Response:
+async def post_seed(request: Request) -> Response:
+    workspace = await control_workspace(request)
     seed = _parse(_Seed, await _json(request)).seed
     workspace.seed(seed)
     return json_response(request, {"seed": seed})
 
 
-@router.get("/journal")
-async def journal(request: Request, workspace: ControlWorkspace, raw: bool = False) -> Response:
+async def journal(request: Request) -> Response:
+    workspace = await control_workspace(request)
+    raw = _flag(request, "raw")
     workspace.expire_due()
     entries, dropped = workspace.journal.entries(raw=raw), workspace.journal.dropped
     limits_hit = workspace.journal.limits_hit
@@ -84,10 +84,9 @@ async def journal(request: Request, workspace: ControlWorkspace, raw: bool = Fal
     )
 
 
-@router.get("/verify")
-async def verify(
-    request: Request, workspace: ControlWorkspace, everywhere: bool = False
-) -> Response:
+async def verify(request: Request) -> Response:
+    workspace = await control_workspace(request)
+    everywhere = _flag(request, "everywhere")
     workspaces = emulation_of(request).workspaces
     problems = workspaces.problems() if everywhere else workspace.problems()
     requests = workspaces.requests() if everywhere else workspace.verifier.requests
@@ -95,10 +94,28 @@ async def verify(
     return json_response(request, verdict)
 
 
-@router.post("/reset")
 async def reset(request: Request) -> Response:
     emulation_of(request).workspaces.reset(await control_key(request))
     return json_response(request, {"status": "ok"})
+
+
+ROUTES = [
+    Route("/_emulator/health", health, methods=["GET"]),
+    Route("/_emulator/scripts", post_scripts, methods=["POST"]),
+    Route("/_emulator/clock", advance_clock, methods=["POST"]),
+    Route("/_emulator/faults", post_faults, methods=["POST"]),
+    Route("/_emulator/seed", post_seed, methods=["POST"]),
+    Route("/_emulator/journal", journal, methods=["GET"]),
+    Route("/_emulator/verify", verify, methods=["GET"]),
+    Route("/_emulator/reset", reset, methods=["POST"]),
+]
+
+
+def _flag(request: Request, name: str) -> bool:
+    value = request.query_params.get(name, "false").lower()
+    if value not in ("true", "false"):
+        raise Complaint(f"{name}: should be true or false")
+    return value == "true"
 
 
 async def _json(request: Request) -> Any:

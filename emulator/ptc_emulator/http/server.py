@@ -1,6 +1,5 @@
 """Running the application under uvicorn."""
 
-import gc
 import os
 import socket
 import threading
@@ -43,7 +42,6 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        gc.freeze()  # Imports never become garbage, and scanning them again stalls requests.
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

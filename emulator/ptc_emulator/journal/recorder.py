@@ -18,12 +18,12 @@ import pydantic
 
 from ptc_emulator.journal.entries import Journal
 from ptc_emulator.journal.recorded_matches import unrivalled_match
+from ptc_emulator.recent import Recent
 from ptc_emulator.scripts.export import from_journal, to_yaml
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS
-from ptc_emulator.workspace.recent import Recent
 from ptc_emulator.workspace.workspace import Workspace
 
 RETAKES = ".retakes"  # `--scripts` skips a folder whose name starts with a dot.

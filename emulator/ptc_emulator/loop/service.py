@@ -14,7 +14,7 @@ from ptc_emulator.loop.coverage import refuse_what_is_not_emulated
 from ptc_emulator.loop.exchange import Exchange, retry_key
 from ptc_emulator.loop.turn import Turn
 from ptc_emulator.models.base import StandIn
-from ptc_emulator.rules.admission import admit_message, message_body
+from ptc_emulator.rules.admission import admit_message, well_formed_message
 from ptc_emulator.rules.catalog import Judge
 from ptc_emulator.rules.request import referenced_files
 from ptc_emulator.scripts.faults import STATUS_FAULTS
@@ -43,9 +43,10 @@ class Messages:
     stand_in: StandIn | None
 
     def accept(self, workspace: Workspace, headers: ApiHeaders, raw: bytes) -> Exchange:
-        body = message_body(raw, headers, self.judge)
+        message = well_formed_message(raw, headers, self.judge)
+        body = message.body
         thread = workspace.threads.continued_by(body, headers, self.judge)
-        request = admit_message(body, headers, self.judge, thread.earlier if thread else None)
+        request = admit_message(message, headers, self.judge, thread.earlier if thread else None)
         refuse_what_is_not_emulated(request)
         conversation, earlier = self._earlier_attempt(workspace, request)
         container = None if earlier else self._container_for(workspace, request)

@@ -1,12 +1,13 @@
 """Every rule, applied in order: from a raw request to an accepted one, or a refusal."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import orjson
 from pydantic_core import SchemaValidator
 
+from ptc_emulator.conversation.history import History
 from ptc_emulator.conversation.request import Request, system_blocks
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Transcript
@@ -28,49 +29,67 @@ class Earlier(NamedTuple):
     transcript: Transcript
 
 
-def message_body(raw: bytes, headers: ApiHeaders, judge: Judge) -> Json:
+class WellFormed(NamedTuple):
+    body: Json
+    history: History
+
+
+def well_formed_message(raw: bytes, headers: ApiHeaders, judge: Judge) -> WellFormed:
     return _well_formed(raw, headers, judge, MESSAGES_BODY)
 
 
 def admit_message(
-    body: Json, headers: ApiHeaders, judge: Judge, thread: Earlier | None = None
+    message: WellFormed, headers: ApiHeaders, judge: Judge, thread: Earlier | None = None
 ) -> Request:
-    return _admit(body, headers, judge, thread, rules.generation_breaches)
+    return _admit(message, headers, judge, thread, rules.generation_breaches)
 
 
 def admit_count(raw: bytes, headers: ApiHeaders, judge: Judge) -> Request:
-    body = _well_formed(raw, headers, judge, COUNT_TOKENS_BODY)
-    return _admit(body, headers, judge, None, rules.counting_breaches)
+    message = _well_formed(raw, headers, judge, COUNT_TOKENS_BODY)
+    return _admit(message, headers, judge, None, rules.counting_breaches)
 
 
-def _well_formed(raw: bytes, headers: ApiHeaders, judge: Judge, schema: SchemaValidator) -> Json:
+def _well_formed(
+    raw: bytes, headers: ApiHeaders, judge: Judge, schema: SchemaValidator
+) -> WellFormed:
     judge.enforce(shape.header_breaches(headers))
     body: Json = shape.parse_json(raw)
-    judge.enforce(shape.schema_breaches(body, schema, any_fields="field-unknown" in judge.allowed))
+    history = History(body.get("messages") if isinstance(body, dict) else None)
+    breaches_in = partial(
+        shape.schema_breaches, validator=schema, any_fields="field-unknown" in judge.allowed
+    )
+    # An error's path counts from the first message, so it takes the whole body to word one.
+    if not history.is_partly_known or breaches_in(body | {"messages": history.unread}):
+        judge.enforce(breaches_in(body))
     judge.enforce(shape.beta_breaches(body, headers))
     if not model_exists(body["model"]):
         judge.refuse("model-unknown", model=body["model"])
-    return body
+    return WellFormed(body, history)
 
 
 def _admit(
-    body: Json,
+    message: WellFormed,
     headers: ApiHeaders,
     judge: Judge,
     thread: Earlier | None,
     endpoint_breaches: Callable[[Request], Iterable[Breach]],
 ) -> Request:
+    body = message.body
+    if "ptc-caller-dropped" in judge.allowed:
+        rules.restore_callers(body["messages"])
     if thread:
-        system, toolbox, transcript = thread.system, thread.toolbox, thread.transcript.copy()
+        system, toolbox, transcript = (
+            thread.system,
+            thread.toolbox,
+            thread.transcript.continuation(),
+        )
+        transcript.add_request(body["messages"])
     else:
         toolbox, breaches = _judged_toolbox(orjson.dumps(body.get("tools", [])))
         judge.enforce(breaches)
-        system, transcript = system_blocks(body), Transcript()
+        system, transcript = system_blocks(body), message.history.transcript()
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     judge.enforce(rules.option_breaches(request))
-    if "ptc-caller-dropped" in judge.allowed:
-        rules.restore_callers(body["messages"])
-    transcript.add_request(body["messages"])
     judge.enforce(rules.history_breaches(request))
     judge.enforce(endpoint_breaches(request))
     return request

@@ -1,6 +1,6 @@
 """The rules, applied to a saved request body with no server and so no state."""
 
-from ptc_emulator.rules.admission import admit_count, admit_message, message_body
+from ptc_emulator.rules.admission import admit_count, admit_message, well_formed_message
 from ptc_emulator.rules.catalog import Judge
 from ptc_emulator.wire.headers import ApiHeaders
 
@@ -35,14 +35,15 @@ def check_saved(
     if counting:
         admit_count(raw, headers, judge)
         return unchecked
-    body = message_body(raw, headers, judge)
+    message = well_formed_message(raw, headers, judge)
+    body = message.body
     if (body.get("thread") or {}).get("type") == "continue":
         for field in ("system", "tools"):
             if field in body:
                 judge.refuse("thread-create-only", field=field)
         judge = Judge(allowed | _NEED_THE_THREAD)
         unchecked.append("how it fits its thread, which only the server holds")
-    request = admit_message(body, headers, judge)
+    request = admit_message(message, headers, judge)
     if request.container_id:
         unchecked.append("whether its container has expired")
     if any(entry.block["type"] == "thinking" for entry in request.transcript.seen):

@@ -95,8 +95,7 @@ def referenced_files(request: Request) -> list[str]:
     """The files that the new messages show to the model."""
     return [
         block["source"].get("file_id", "")
-        for entry in request.transcript.seen[request.transcript.new_from :]
-        if entry.block["type"] != "text"
+        for entry in map(request.transcript.seen.__getitem__, request.transcript.notable)
         for block in (
             blocks_of(entry.block.get("content"))
             if entry.block["type"] == "tool_result"

@@ -44,7 +44,7 @@ def thinking_breaches(request: Request) -> Iterator[Breach]:
     seen = request.transcript.seen
     signed = {
         index: _Signed(*signature.split(":"))
-        for index in range(request.transcript.new_from, len(seen))
+        for index in request.transcript.notable
         if seen[index].block["type"] == "thinking"
         and (signature := sealed_text(seen[index].block["signature"]))
         and _SIGNED.fullmatch(signature)

@@ -201,6 +201,10 @@ class Script(_Part):
         return written
 
     @cached_property
+    def steps_with_calls(self) -> set[int]:
+        return {index for index, step in enumerate(self.steps) if step.actions}
+
+    @cached_property
     def conditions(self) -> dict[str, str]:
         return {
             field: value if field == "tool" else value.casefold()

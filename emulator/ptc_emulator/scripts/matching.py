@@ -89,7 +89,7 @@ def offered(names: Iterable[str]) -> str:
 def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | None]]:
     """The origin of the newest call that an emulator issued, and the passes since."""
     passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
-    for index in reversed(range(len(passes))):
+    for index in reversed(range(len(passes))) if any(passes) else ():
         if (call_id := passes[index]) and (origin := origin_of(call_id)):
             return origin, passes[index + 1 :]
     return None, passes
@@ -97,9 +97,10 @@ def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | Non
 
 def next_step(script: Script, origin: Origin | None, later_passes: list[str | None]) -> int:
     step = origin.step + 1 if origin else 0
+    droppable = script.steps_with_calls - {len(script.steps) - 1}
     for call_id in later_passes:
         # A client that keeps only a turn's text has dropped the steps with calls too.
-        while call_id is None and step < len(script.steps) - 1 and script.steps[step].actions:
+        while call_id is None and step in droppable:
             step += 1
         step += 1
     return step

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from ptc_emulator.recent import Recent
 from ptc_emulator.scripts.format import Page, Script
 from ptc_emulator.tools.ranking import Index
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.workspace.recent import Recent
 
 DEFAULT_HOST = "example.com"
 SITE = re.compile(r"\bsite:(\S+)")

@@ -4,6 +4,7 @@ A tool id also carries where it came from, so a history alone says which step co
 """
 
 import re
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ def tool_id(prefix: str, origin: Origin, serial: int) -> str:
     return _spell(prefix, check << _PAYLOAD_BITS | payload ^ digest(str(check), _PAYLOAD_BITS))
 
 
+@lru_cache(maxsize=1024)
 def origin_of(identifier: str) -> Origin | None:
     """Where a tool id came from, or None if no emulator issued it."""
     if not (match := _TOOL_ID.fullmatch(identifier)):

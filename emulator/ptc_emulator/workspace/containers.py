@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ptc_emulator.journal.entries import Journal
+from ptc_emulator.recent import Recent
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import Complaint
 from ptc_emulator.workspace.clock import Clock, timestamp
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.lifecycle import Event, State, after
-from ptc_emulator.workspace.recent import Recent
 from ptc_sandbox import Pool, PoolFull, Sandbox, SandboxUnavailable
 
 MAX_LATE_OUTCOMES = 1024

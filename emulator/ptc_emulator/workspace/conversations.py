@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.recent import Recent
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.matching import newest_origin
 from ptc_emulator.wire import ids
 from ptc_emulator.wire.blocks import essence
-from ptc_emulator.workspace.recent import Recent
 
 MAX_CONVERSATIONS = 2048
 _TITLE_LENGTH = 200

@@ -7,11 +7,11 @@ import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import seen_tokens
+from ptc_emulator.recent import Recent
 from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import Json, blocks_of, essence
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.clock import Clock
-from ptc_emulator.workspace.recent import Recent
 
 MIN_CACHED_TOKENS = 1024
 _LOOK_BACK_BLOCKS = 20

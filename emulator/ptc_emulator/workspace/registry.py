@@ -6,8 +6,8 @@ from collections.abc import Callable
 from hashlib import blake2b
 
 from ptc_emulator.journal.records import Problem
+from ptc_emulator.recent import Recent
 from ptc_emulator.wire.errors import Complaint
-from ptc_emulator.workspace.recent import Recent
 from ptc_emulator.workspace.workspace import Workspace
 
 MAX_WORKSPACES = 1024

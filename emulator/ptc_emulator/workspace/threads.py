@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.entries import Journal
+from ptc_emulator.recent import Recent
 from ptc_emulator.rules.admission import Earlier
 from ptc_emulator.rules.catalog import Breach, Judge, Refusal
 from ptc_emulator.wire.blocks import Json
@@ -11,7 +12,6 @@ from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_info
 from ptc_emulator.workspace.clock import Clock
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.recent import Recent
 
 THREAD_TTL = 300
 MAX_THREADS = 2048

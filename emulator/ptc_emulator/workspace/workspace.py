@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ptc_emulator.journal.entries import Archive
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.journal.verify import Verifier
+from ptc_emulator.recent import Recent
 from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.settings import Settings
@@ -21,7 +22,6 @@ from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
-from ptc_emulator.workspace.recent import Recent
 from ptc_emulator.workspace.threads import Threads
 
 T = TypeVar("T")

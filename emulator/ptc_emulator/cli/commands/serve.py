@@ -1,6 +1,7 @@
 """`ptc-emulator serve`."""
 
 import contextlib
+import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ def command(until_stdin_closes: bool, **options: Any) -> None:
         )
     settings = Settings(**options)
     _refuse_conflicts(settings)
+    gc.disable()  # Start-up makes next to no garbage, and looking for it takes a tenth of the time.
     with ThreadPoolExecutor(1) as background:
         # Finding a sandbox is mostly waiting, which these imports can fill.
         choosing = background.submit(
@@ -50,6 +52,8 @@ def command(until_stdin_closes: bool, **options: Any) -> None:
         ) from None
 
     def announce() -> None:
+        gc.freeze()
+        gc.enable()
         url = url_of(listener)
         click.echo(
             f"ptc-emulator is serving {url} (sandbox: {choice.launcher.name}, "
