@@ -112,7 +112,7 @@ def web_folder(folder, count):
 
 
 def started_with(sandbox, ask, **options):
-    """The time to start and answer once, and the time of each later answer."""
+    """The time to start, answer once and stop, and the time of each later answer."""
 
     def start():
         with Emulator(sandbox=sandbox, **options) as emulator:
@@ -212,12 +212,12 @@ def with_servers_of_their_own(sandbox, folder):
         started_with(sandbox, ask_script, scripts=script_folder(folder / f"scripts{n}", n))
         for n in (10, 1000)
     ]
-    yield "Start with `--scripts` and answer: 10 files, 1,000", scripts[0][0], scripts[1][0]
+    yield "Start with `--scripts`, answer and stop: 10 files, 1,000", scripts[0][0], scripts[1][0]
     yield "Each later answer", scripts[0][1], scripts[1][1]
     webs = [
         started_with(sandbox, ask_web, web=web_folder(folder / f"web{n}", n)) for n in (20, 2000)
     ]
-    yield "Start with `--web` and search: 20 pages of 5 kB, 2,000", webs[0][0], webs[1][0]
+    yield "Start with `--web`, search and stop: 20 pages of 5 kB, 2,000", webs[0][0], webs[1][0]
     yield "Each later search", webs[0][1], webs[1][1]
 
     def pytest_run(tests):

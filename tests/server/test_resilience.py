@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from benchmarks.client import Client, request_body
 from benchmarks.load import run_agents
 from ptc_emulator import Emulator, EmulatorError
 from ptc_emulator.testkit.process import ServerProcess
@@ -162,3 +163,33 @@ def test_a_workspace_that_was_forgotten_says_so_once_and_keeps_its_verdict():
         ]
         emulator.script({"text": "Hello."})
         message_of(post(emulator))
+
+
+def test_a_long_journal_drops_its_oldest_entries_and_spares_other_workspaces():
+    gather = "import asyncio\nawait asyncio.gather(*(lookup({}) for _ in range(26_000)))"
+    with Emulator() as busy, Emulator(busy.url) as quiet:
+        for emulator, code in ((quiet, "await lookup({})"), (busy, gather)):
+            emulator.script({"code": code}, {"text": "Done."})
+            Chat(emulator, tools=[tool()]).finish()
+        assert len(quiet.calls) == 1
+        with pytest.raises(EmulatorError, match="journals keep 50,000 entries"):
+            _ = busy.calls
+
+
+def test_past_the_limit_the_busiest_workspace_loses_its_oldest_thread():
+    def create(client):
+        return client.message(request_body([user("Go.")], thread={"type": "create"}))["id"]
+
+    def carry_on(client, message_id):
+        thread = {"type": "continue", "previous_message_id": message_id}
+        return text_in(client.message(request_body([user("More.")], thread=thread)))
+
+    with Emulator() as emulator:
+        quiet, busy = Client(emulator.url, "quiet"), Client(emulator.url, emulator.api_key)
+        for client in (quiet, busy):
+            client.script({"text": "One."}, {"text": "Two."})
+        spared, oldest, *_, newest = [create(quiet), *(create(busy) for _ in range(2200))]
+        assert (carry_on(quiet, spared), carry_on(busy, newest)) == ("Two.", "Two.")
+        with pytest.raises(RuntimeError, match="thread_not_found"):
+            carry_on(busy, oldest)
+        assert "threads are kept" in str(emulator.journal())

@@ -14,7 +14,9 @@ import orjson
 
 from ptc_emulator.wire.blocks import Json
 
-BUDGET_BYTES = 64 << 20  # For all workspaces together.
+# For all workspaces together.
+BUDGET_BYTES = 64 << 20
+MAX_ENTRIES = 50_000
 _ENTRY_OVERHEAD = 150
 _MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*)"(?:[^"\\]|\\.)*"?')
 
@@ -42,6 +44,10 @@ class Journal:
         self.limits_hit: list[str] = []
 
     @property
+    def length(self) -> int:
+        return len(self._stored)
+
+    @property
     def dropped(self) -> int:
         return self.sequence - len(self._stored)
 
@@ -61,6 +67,7 @@ class Journal:
         }
         stored = _Stored(conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
         self._stored.append(stored)
+        self._archive.length += 1
         if raw:
             self._with_raw.append(stored)
         self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
@@ -93,16 +100,31 @@ class Journal:
         """Give up an eighth of the weight: old raw traffic, and only then old entries."""
         target = self.weight * 7 // 8
         while self._with_raw and self.weight > target:
-            stored = self._with_raw.popleft()
-            self._weigh(-len(stored.raw or b""))
-            stored.raw = None
+            self._drop_oldest_raw()
         while self.weight > target:
-            self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
+            self._drop_oldest()
+
+    def shorten(self) -> None:
+        """Give up the oldest eighth of the entries."""
+        for _ in range(self.length // 8):
+            self._drop_oldest()
 
     def close(self) -> None:
         self._closed = True
         self._weigh(-self.weight)
+        self._archive.length -= self.length
         self._archive.journals.discard(self)
+
+    def _drop_oldest(self) -> None:
+        if self._stored[0].raw:
+            self._drop_oldest_raw()
+        self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
+        self._archive.length -= 1
+
+    def _drop_oldest_raw(self) -> None:
+        stored = self._with_raw.popleft()
+        self._weigh(-len(stored.raw or b""))
+        stored.raw = None
 
     def _find(self, seq: int) -> _Stored:
         if seq <= self.dropped:
@@ -121,7 +143,7 @@ class Archive:
         self.journals: set[Journal] = set()
         self.watchers: list[Watcher] = []
         self.limits_hit: set[str] = set()  # Also by journals that have since been closed.
-        self.weight = 0
+        self.weight = self.length = 0
 
     def open(self, label: str, now: Callable[[], float]) -> Journal:
         journal = Journal(self, label, now)
@@ -133,6 +155,10 @@ class Archive:
             heaviest = max(self.journals, key=lambda journal: journal.weight)
             heaviest.shed()
             heaviest.limit_hit(f"journals keep {BUDGET_BYTES >> 20} MB, so old traffic is dropped")
+        while self.length > MAX_ENTRIES:
+            longest = max(self.journals, key=lambda journal: journal.length)
+            longest.shorten()
+            longest.limit_hit(f"journals keep {MAX_ENTRIES:,} entries, so old ones are dropped")
 
 
 def _compact(data: bytes) -> bytes:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.recent import Recent
+from ptc_emulator.recent import Quota, Recent
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.matching import newest_origin
 from ptc_emulator.wire import ids
 from ptc_emulator.wire.blocks import essence
 
-MAX_CONVERSATIONS = 2048
+MAX_CONVERSATIONS = 4096
+_KNOWN, _PARKED = Quota(MAX_CONVERSATIONS), Quota(MAX_CONVERSATIONS)
 _TITLE_LENGTH = 200
 _TOOL_ID_LENGTH = len("toolu_01") + 22
 
@@ -33,7 +34,7 @@ class Conversation:
 
     def opaque_id(self, prefix: str) -> str:
         self._serial += 1
-        return ids.opaque_id(prefix, f"{self.salt}:{self.key}:{self._serial}")
+        return ids.opaque_id(prefix, f"{self.salt}:{self._serial}")
 
     def tool_id(self, prefix: str, step: int, *, from_code: bool = False) -> str:
         self._serial += 1
@@ -44,10 +45,10 @@ class Conversation:
 class Conversations:
     def __init__(self, salt: str) -> None:
         self.salt = salt
-        self.by_key = Recent[int, Conversation](MAX_CONVERSATIONS)
+        self.by_key = Recent[int, Conversation](_KNOWN)
         self._ordinal = 0
         # A history with no tool id is known by its first and last words.
-        self._by_words = Recent[int, Conversation](MAX_CONVERSATIONS)
+        self._by_words = Recent[int, Conversation](_PARKED)
 
     def claim(self, transcript: Transcript) -> Conversation:
         origin, _ = newest_origin(transcript)
@@ -56,8 +57,10 @@ class Conversations:
         else:
             conversation = self._by_words.pop(words_of(transcript), None)
         if conversation is None:
-            key = origin.conversation if origin else self._new_key()
-            conversation = Conversation(key, self.salt, transcript.opening[:_TITLE_LENGTH])
+            # One that was forgotten comes back under its key, but must not repeat its ids.
+            fresh = self._new_key()
+            key, salt = origin.conversation if origin else fresh, f"{self.salt}:{fresh}"
+            conversation = Conversation(key, salt, transcript.opening[:_TITLE_LENGTH])
         self.by_key.keep(conversation.key, conversation)
         return conversation
 
@@ -71,6 +74,10 @@ class Conversations:
         candidate = raw_request[start : start + _TOOL_ID_LENGTH].decode(errors="replace")
         origin = ids.origin_of(candidate)
         return self.by_key.get(origin.conversation) if origin else None
+
+    def close(self) -> None:
+        self.by_key.clear()
+        self._by_words.clear()
 
     def _new_key(self) -> int:
         while True:

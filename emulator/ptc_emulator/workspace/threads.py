@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.entries import Journal
-from ptc_emulator.recent import Recent
+from ptc_emulator.recent import Quota, Recent
 from ptc_emulator.rules.admission import Earlier
 from ptc_emulator.rules.catalog import Breach, Judge, Refusal
 from ptc_emulator.wire.blocks import Json
@@ -15,6 +15,7 @@ from ptc_emulator.workspace.conversations import Conversation
 
 THREAD_TTL = 300
 MAX_THREADS = 2048
+_OPEN, _CONTINUED = Quota(MAX_THREADS), Quota(4 * MAX_THREADS)
 
 _FIXED_FIELDS = ("tool_choice", "thinking", "context_management", "output_config", "cache_control")
 
@@ -33,9 +34,9 @@ class Threads:
     def __init__(self, clock: Clock, journal: Journal) -> None:
         self._clock = clock
         self._open = Recent[str, Thread](
-            MAX_THREADS, lambda *_: journal.limit_hit(f"only {MAX_THREADS} threads are kept")
+            _OPEN, lambda *_: journal.limit_hit(f"only {MAX_THREADS} threads are kept")
         )
-        self._continued = Recent[str, None](MAX_THREADS)
+        self._continued = Recent[str, None](_CONTINUED)
 
     def continued_by(self, body: Json, headers: ApiHeaders, judge: Judge) -> Thread | None:
         """The thread that a request continues, if it continues one and may."""
@@ -73,6 +74,10 @@ class Threads:
         self._open.keep(
             message_id, Thread(message_id, earlier, conversation, fingerprint, expires_at)
         )
+
+    def close(self) -> None:
+        self._open.clear()
+        self._continued.clear()
 
     def expire_due(self) -> None:
         now = self._clock.now()

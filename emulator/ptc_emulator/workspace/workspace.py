@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ptc_emulator.journal.entries import Archive
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.journal.verify import Verifier
-from ptc_emulator.recent import Recent
+from ptc_emulator.recent import Quota, Recent
 from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.settings import Settings
@@ -26,7 +26,7 @@ from ptc_emulator.workspace.threads import Threads
 
 T = TypeVar("T")
 
-MAX_KEPT_REPLIES = 1024
+_KEPT_REPLIES = Quota(2048)
 
 
 class Workspace:
@@ -47,9 +47,9 @@ class Workspace:
             fleet, self.clock, self.journal, settings.container_ttl, self.spawn
         )
         # Replies to resumes, with a digest of the results that each was given.
-        self.resumes = Recent[Hashable, tuple[int, Reply]](MAX_KEPT_REPLIES)
+        self.resumes = Recent[Hashable, tuple[int, Reply]](_KEPT_REPLIES)
         # Replies that were cut short, by a digest of the request that will be sent again.
-        self.interrupted = Recent[int, tuple[Conversation, Reply]](MAX_KEPT_REPLIES)
+        self.interrupted = Recent[int, tuple[Conversation, Reply]](_KEPT_REPLIES)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._serials: dict[str, int] = {}
         if settings.seed is not None:
@@ -97,5 +97,9 @@ class Workspace:
         for task in self._tasks:
             task.cancel()
         self.containers.close()
+        self.threads.close()
+        self.conversations.close()
+        self.resumes.clear()
+        self.interrupted.clear()
         self.files.close()
         self.journal.close()
