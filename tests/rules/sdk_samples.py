@@ -45,7 +45,7 @@ def _objects(cls):
 
 def _fields(cls):
     if issubclass(cls, pydantic.BaseModel):  # A response's block, which agents send back as it is.
-        fields = cls.model_fields
+        fields = {info.alias or name: info for name, info in cls.model_fields.items()}
         hints = {name: info.annotation for name, info in fields.items()}
         return hints, [name for name, info in fields.items() if info.is_required()]
     marked = typing_extensions.get_type_hints(cls, include_extras=True)

@@ -13,7 +13,7 @@ from ptc_emulator.rules.admission import WellFormed, admit_message
 from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES, Judge, Refusal
 from ptc_emulator.rules.shape import schema_breaches
 from ptc_emulator.wire.headers import ApiHeaders, beta_may_exist
-from ptc_emulator.wire.schema import COUNT_TOKENS_BODY, MESSAGES_BODY
+from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY
 from tests.rules.sdk_samples import samples
 from tests.support.agents import MODEL, user
 

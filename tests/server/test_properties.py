@@ -241,3 +241,16 @@ def test_a_history_that_was_read_before_gets_the_same_answer_as_a_new_one(emulat
     for addition in [[], *additions]:
         history += addition
         assert answer(growing, history) == answer(next(TOPICS), history)
+
+
+@pytest.mark.parametrize(
+    ("block", "complaint"),
+    [
+        ({"type": "mcp_tool_listing", "mcp_server_name": "a", "tools": [{}]}, "tools.0.name"),
+        ({"type": "compaction", "tool_use_id": []}, "tool_use_id: Extra inputs"),
+        ({"type": "fallback"}, "from: Field required"),
+    ],
+)
+def test_rare_blocks_have_a_shape_too(emulator, block, complaint):
+    messages = [user("Go."), assistant([block]), user("More.")]
+    assert complaint in post(emulator, messages=messages).json()["error"]["message"]

@@ -18,7 +18,7 @@ from ptc_emulator.rules.tools import toolbox_breaches
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_exists, model_info
-from ptc_emulator.wire.schema import COUNT_TOKENS_BODY, MESSAGES_BODY
+from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY
 
 
 class Earlier(NamedTuple):

@@ -9,7 +9,8 @@ from pydantic_core import ErrorDetails, SchemaValidator, ValidationError
 from ptc_emulator.rules.catalog import Breach, Refusal
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import NEW_VERSION, OLD_VERSION, ApiHeaders, beta_may_exist
-from ptc_emulator.wire.schema import BODY_FIELDS, HIDDEN_LABELS
+from ptc_emulator.wire.schema.bodies import BODY_FIELDS
+from ptc_emulator.wire.schema.parts import HIDDEN_LABELS
 
 MAX_DEPTH = 200
 _ORJSON_WRITE_DEPTH = 255

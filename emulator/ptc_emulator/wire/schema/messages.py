@@ -1,0 +1,169 @@
+"""A message, and every kind of content block."""
+
+from pydantic_core import CoreSchema
+from pydantic_core import core_schema as core
+
+from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire.schema.parts import (
+    ANYTHING,
+    BOOLEAN,
+    INTEGER,
+    MAYBE_OBJECT,
+    MAYBE_STRING,
+    MCP_TOOL,
+    OBJECT,
+    STRING,
+    STRINGS,
+    array,
+    by_type,
+    cacheable,
+    matching,
+    nullable,
+    one_of,
+    shape,
+    string_or,
+    typed,
+    worded,
+)
+
+CLIENT_ID = matching("^[a-zA-Z0-9_-]+$")
+SERVER_ID = matching("^srvtoolu_[a-zA-Z0-9_]+$")
+INPUT = worded(OBJECT, "Input should be a valid dictionary")
+CALLER = nullable(
+    by_type(direct=typed(), **dict.fromkeys(types.CODE_CALLERS, typed({"tool_id": STRING})))
+)
+SOURCE = shape({"type": STRING}, {"file_id": STRING, "data": STRING, "url": STRING}, closed=False)
+CITATION = shape({"type": STRING}, {"encrypted_index": STRING}, closed=False)
+TEXT = cacheable({"text": STRING}, citations=nullable(array(CITATION)))
+IMAGE = cacheable({"source": SOURCE}, transformations=MAYBE_OBJECT)
+DOCUMENT = cacheable(
+    {"source": SOURCE}, citations=MAYBE_OBJECT, context=MAYBE_STRING, title=MAYBE_STRING
+)
+SEARCH_RESULT = cacheable(
+    {"content": array(by_type(text=TEXT)), "source": STRING, "title": STRING},
+    citations=MAYBE_OBJECT,
+)
+TOOL_REFERENCE = cacheable({"tool_name": STRING})
+READABLE = {"text": TEXT, "image": IMAGE, "document": DOCUMENT, "search_result": SEARCH_RESULT}
+
+
+def server_result(name: str, successes: CoreSchema, **optional: CoreSchema) -> CoreSchema:
+    """The error arm comes first, so a malformed success is blamed on it, as by the real API."""
+    failure = shape(
+        {"type": one_of(f"{name}_tool_result_error"), "error_code": STRING},
+        {"error_message": MAYBE_STRING},
+    )
+    label = f"Request{name.title().replace('_', '')}ToolResultError"
+    content = core.union_schema([(failure, label), (successes, "Result")], mode="left_to_right")
+    return cacheable({"tool_use_id": SERVER_ID, "content": content}, **optional)
+
+
+def execution(output: str) -> CoreSchema:
+    outcome = {output: STRING, "stderr": STRING, "return_code": INTEGER, "content": array(OBJECT)}
+    return typed(outcome, abort_reason=ANYTHING)
+
+
+WEB_PAGE = typed(
+    {"encrypted_content": STRING, "title": STRING, "url": STRING}, page_age=MAYBE_STRING
+)
+SERVER_RESULTS = {
+    "code_execution_tool_result": server_result(
+        types.PYTHON,
+        by_type(
+            code_execution_result=execution("stdout"),
+            encrypted_code_execution_result=execution("encrypted_stdout"),
+        ),
+    ),
+    "bash_code_execution_tool_result": server_result(
+        types.BASH, by_type(bash_code_execution_result=execution("stdout"))
+    ),
+    "text_editor_code_execution_tool_result": server_result(
+        types.EDITOR,
+        by_type(
+            text_editor_code_execution_view_result=shape(
+                {"content": STRING, "file_type": STRING}, closed=False
+            ),
+            text_editor_code_execution_create_result=typed({"is_file_update": BOOLEAN}),
+            text_editor_code_execution_str_replace_result=shape(
+                {}, {"lines": nullable(STRINGS)}, closed=False
+            ),
+        ),
+    ),
+    "tool_search_tool_result": server_result(
+        "tool_search",
+        by_type(tool_search_tool_search_result=typed({"tool_references": array(TOOL_REFERENCE)})),
+    ),
+    "web_search_tool_result": server_result(types.WEB_SEARCH, array(WEB_PAGE), caller=CALLER),
+    "web_fetch_tool_result": server_result(
+        types.WEB_FETCH,
+        by_type(
+            web_fetch_result=typed({"content": DOCUMENT, "url": STRING}, retrieved_at=MAYBE_STRING)
+        ),
+        caller=CALLER,
+    ),
+    "advisor_tool_result": server_result("advisor", shape({"type": STRING}, closed=False)),
+    "mcp_tool_result": cacheable(
+        {"tool_use_id": STRING},
+        content=string_or(by_type(text=TEXT, image=IMAGE)),
+        is_error=BOOLEAN,
+    ),
+}
+SERVER_TOOL_NAME = one_of(
+    types.WEB_SEARCH,
+    types.WEB_FETCH,
+    types.PYTHON,
+    types.BASH,
+    types.EDITOR,
+    types.REGEX_SEARCH,
+    types.BM25_SEARCH,
+    "advisor",
+)
+BROWSER_STATE = cacheable({"tabs": array(OBJECT)}, state_changes=nullable(array(OBJECT)))
+BLOCK = by_type(
+    **READABLE,
+    **SERVER_RESULTS,
+    thinking=typed({"thinking": STRING, "signature": STRING}),
+    redacted_thinking=typed({"data": STRING}),
+    tool_use=cacheable(
+        {"id": CLIENT_ID, "name": STRING, "input": INPUT}, caller=CALLER, toolset_name=MAYBE_STRING
+    ),
+    tool_result=cacheable(
+        {"tool_use_id": CLIENT_ID},
+        content=nullable(
+            string_or(
+                by_type(**READABLE, tool_reference=TOOL_REFERENCE, browser_state=BROWSER_STATE)
+            )
+        ),
+        is_error=nullable(BOOLEAN),
+        status=nullable(one_of("running", "completed", "failed")),
+        toolset_name=MAYBE_STRING,
+    ),
+    server_tool_use=cacheable(
+        {"id": SERVER_ID, "name": SERVER_TOOL_NAME, "input": INPUT}, caller=CALLER
+    ),
+    mcp_tool_use=cacheable(
+        {"id": CLIENT_ID, "name": STRING, "server_name": STRING, "input": INPUT}
+    ),
+    container_upload=cacheable({"file_id": STRING}),
+    mcp_tool_listing=typed({"mcp_server_name": STRING, "tools": array(MCP_TOOL)}),
+    compaction=cacheable(
+        content=MAYBE_STRING,
+        encrypted_content=MAYBE_STRING,
+        signature=MAYBE_STRING,
+        tool_changes=nullable(array(OBJECT)),
+    ),
+    fallback=typed({"from": OBJECT, "to": OBJECT}, trigger=ANYTHING),
+    **dict.fromkeys(("tool_addition", "tool_removal"), cacheable({"tool": OBJECT})),
+)
+MESSAGE = core.tagged_union_schema(
+    {
+        **dict.fromkeys(
+            ("user", "assistant"), shape({"role": ANYTHING, "content": string_or(BLOCK)})
+        ),
+        "system": shape(
+            {"role": ANYTHING},
+            {"content": string_or(BLOCK), "clear_at": MAYBE_STRING, "output_config": MAYBE_OBJECT},
+        ),
+    },
+    discriminator="role",
+)
