@@ -212,3 +212,8 @@ def test_the_manuals_tests_pass(project):
     tests = "\n".join(each for each in code_blocks("pytest.md", "python") if "(ptc" in each)
     assert tests.count("def test_") >= 3
     project(tests).assert_outcomes(passed=tests.count("def test_"))
+
+
+def test_the_readmes_example_passes(pytester):
+    pytester.makepyfile(*code_blocks("../README.md", "python"))
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
