@@ -9,6 +9,7 @@ import httpx2
 import pytest
 
 from ptc_emulator import EmulatorError
+from tests.sandbox.support import wait_until
 from tests.support.agents import (
     CODE,
     MODEL,
@@ -107,6 +108,24 @@ def test_slow_streaming_waits_before_each_event(emulator):
     started = time.monotonic()
     events = events_of(post(emulator, stream=True))
     assert time.monotonic() - started >= 0.018 * len(events)
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_client_that_times_out_on_a_slow_response_runs_no_code_twice(emulator, retries):
+    emulator.script({"text": "Hello."}, {"code": "print(1)"}, {"text": "Done."}, {"text": "Spare."})
+    history = Chat(emulator, tools=[CODE])
+    history.send()
+    emulator.fault("slow", delay=60)
+    request = {"model": MODEL, "max_tokens": 99, "tools": [CODE]}
+    create = emulator.client(timeout=1.5, max_retries=retries).messages.create
+    messages = [*history.body["messages"], user("More.")]
+    if retries:
+        assert create(**request, messages=messages).content[-1].text == "Done."
+    else:
+        with pytest.raises(anthropic.APITimeoutError):
+            create(**request, messages=messages)
+        wait_until(emulator.verify)
+    assert len(emulator.executions) == 1
 
 
 def test_a_container_lost_while_suspended(emulator):

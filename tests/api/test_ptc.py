@@ -269,6 +269,12 @@ def test_two_resumes_at_once_run_the_code_once(emulator):
     assert len(emulator.executions) == 1
 
 
+def test_a_resume_with_no_tokens_to_spend_still_resumes(chat):
+    chat.send()
+    assert calls_in(chat.answer(max_tokens=0))[0]["input"] == {"key": 2}
+    assert types_of(chat.answer(max_tokens=0)) == ["code_execution_tool_result"]
+
+
 def test_suspended_code_cannot_fork(chat):
     chat.send()
     message_of(chat.post(chat.results("one")))

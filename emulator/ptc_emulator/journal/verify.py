@@ -39,7 +39,11 @@ class Verifier:
         self._report(Problem("script_miss", message, conversation))
 
     def struck(self, fault: Fault, conversation: Conversation) -> None:
-        if fault.type not in _HARMLESS_FAULTS and len(self._struck) < _MAX_OPEN_TURNS:
+        if fault.type not in _HARMLESS_FAULTS:
+            self.stopped_by_fault(conversation)
+
+    def stopped_by_fault(self, conversation: Conversation) -> None:
+        if len(self._struck) < _MAX_OPEN_TURNS:
             self._struck[conversation.id] = conversation
 
     def accepted(self, transcript: Transcript, conversation: str, *, whole: bool) -> dict[str, str]:

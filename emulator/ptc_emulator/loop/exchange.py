@@ -1,6 +1,7 @@
 """One accepted request's reading of a reply, and what follows once it has all been sent."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 
@@ -53,13 +54,16 @@ class Exchange:
                 # An error that is already known can still be an HTTP status.
                 if reply.error and sent in (0, len(reply.events)):
                     raise reply.error
-                batch = await self._next_batch(sent)
+                batch = await self._next_batch(sent, client_left)
                 sent += len(batch)
                 if delivered := bool(reply.message and sent == len(reply.events)):
                     self._commit()  # Before the last bytes, since the client may answer at once.
                 yield batch
         except (ApiError, ConnectionCut) as error:
-            if _invites_retry(error) and reply.is_worth_keeping and not client_left():
+            if self._fault and client_left():
+                self.workspace.verifier.stopped_by_fault(self.conversation)
+            left_by_choice = client_left() and not self._fault
+            if _invites_retry(error) and reply.is_worth_keeping and not left_by_choice:
                 self.workspace.interrupted.keep(retry_key(self.request), (self.conversation, reply))
             raise
         finally:
@@ -67,7 +71,7 @@ class Exchange:
             if not delivered:
                 self._give_up()
 
-    async def _next_batch(self, sent: int) -> list[Json]:
+    async def _next_batch(self, sent: int, client_left: Callable[[], bool]) -> list[Json]:
         events, faults = self.reply.events, self.workspace.faults
         if not self._fault and sent in self.reply.steps and sent < len(events):
             step, self._fault_from = self.reply.steps[sent], sent
@@ -78,7 +82,7 @@ class Exchange:
         if self._fault.type == "slow":
             if sent == self._fault_from:
                 self.workspace.fired(self._fault, self.conversation)
-            await asyncio.sleep(self._fault.delay)
+            await self._dawdle(self._fault.delay, client_left)
         elif sent - self._fault_from >= _EVENTS_BEFORE_A_CUT or events[sent]["type"] in (
             "message_delta",
             "message_stop",
@@ -86,6 +90,14 @@ class Exchange:
             self.workspace.fired(self._fault, self.conversation)
             raise ConnectionCut if self._fault.type == "disconnect" else error_for(self._fault)
         return [events[sent]]
+
+    async def _dawdle(self, seconds: float, client_left: Callable[[], bool]) -> None:
+        """A client that times out may retry within a second, and must find its reply by then."""
+        ticks = math.ceil(seconds / TICK_SECONDS)
+        for _ in range(ticks):
+            await asyncio.sleep(seconds / ticks)
+            if client_left():
+                raise ConnectionCut
 
     def _commit(self) -> None:
         workspace, reply, transcript = self.workspace, self.reply, self.request.transcript

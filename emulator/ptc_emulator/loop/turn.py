@@ -65,7 +65,8 @@ class Turn:
     async def _loop(self) -> Stop:
         context = self._context
         request, reply = context.request, context.reply
-        if request.body["max_tokens"] == 0:  # Only warms the cache.
+        if request.body["max_tokens"] == 0 and not request.transcript.open_calls:
+            # The client only wants the cache warmed.
             warming = Draft(context)
             warming.add(Start(step=len(request.transcript.passes)))
             reply.usage = warming.usage
