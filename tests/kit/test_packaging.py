@@ -1,6 +1,7 @@
 """Installing the project outside its checkout. These tests need a package index."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,12 @@ OLD_SDK = "0.75.0"
 
 
 def uv(*arguments, **options):
-    return execute(find_uv_bin(), *arguments, env={"UV_PYTHON_DOWNLOADS": "never"}, **options)
+    """It has to work wherever pip did, such as behind a mirror or a TLS proxy."""
+    settings = {"UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "true"}
+    pip_settings = execute(sys.executable, "-m", "pip", "config", "list").stdout
+    if index := re.search(r"\.index-url='(.+)'", pip_settings):
+        settings["UV_DEFAULT_INDEX"] = index[1]
+    return execute(find_uv_bin(), *arguments, env=settings, **options)
 
 
 def interpreter(version):
