@@ -8,6 +8,7 @@ from enum import IntEnum
 AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_M_PERTURB = -6
 
 
 class Option(IntEnum):
@@ -34,3 +35,21 @@ def call(function: str, *arguments: int | str | bytes | None) -> None:
 
 def prctl(option: Option, value: int, data: bytes | None = None) -> None:
     call("prctl", option, value, data, 0, 0)
+
+
+class _Zeros(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_char * 32_768),)
+
+
+def overwrite_scratch_space() -> None:
+    """Clear the vector registers that copies use, and the stack that signals save them on."""
+    zeros = _Zeros()
+    for size in (128, 512, 2000):  # The C library picks its registers by size.
+        ctypes.memmove(ctypes.byref(zeros), bytes(size), size)
+    _libc.getpid(zeros)  # An argument passed by value is copied to the stack.
+
+
+def stop_overwriting_freed_memory() -> None:
+    """Undo the costly part of `FORGETFUL_HEAP`, which only glibc has."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_PERTURB, 0)

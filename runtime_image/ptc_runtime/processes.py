@@ -84,6 +84,7 @@ class Processes(ABC):
         for limit, value in self._rlimits:
             resource.setrlimit(limit, (value, value))
         if linux.AVAILABLE:
+            linux.stop_overwriting_freed_memory()
             linux.prctl(linux.Option.SET_DUMPABLE, 1)
             linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)
             # When memory runs out, the kernel must take any process before the supervisor.

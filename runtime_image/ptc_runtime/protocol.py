@@ -71,6 +71,12 @@ class Settings(TypedDict):
     rlimits: dict[str, int]
 
 
+FORGETFUL_HEAP = {
+    "PYTHONMALLOC": "malloc",
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=1",
+}
+"""Has the supervisor overwrite what it frees, since later leases' interpreters are its forks."""
+
 WORK_FOLDERS = ("tmp", "files", "workspace")
 MAX_FILES = 20_000
 """The most files and folders in each work folder."""

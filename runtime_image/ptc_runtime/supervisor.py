@@ -14,7 +14,7 @@ from ptc_runtime import linux
 from ptc_runtime.files import Files, describe_problem, write_all
 from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
-from ptc_runtime.protocol import Frame, FrameParser, Op, ProtocolError, Settings
+from ptc_runtime.protocol import FORGETFUL_HEAP, Frame, FrameParser, Op, ProtocolError, Settings
 from ptc_runtime.scrub import Scrubber, wipe
 
 _FROM_HOST, _TO_HOST = 0, 1
@@ -29,6 +29,8 @@ class Supervisor:
         self._files = files = Files(settings["root"], settings["disk_bytes"])
         self._scrubber = Scrubber(files.work_folders, confined=settings["confined"])
         self._parser = FrameParser()
+        for name in FORGETFUL_HEAP:  # It would only slow down the programs that code starts.
+            del os.environ[name]
         os.environ.update(
             HOME=str(files.home), TMPDIR=str(files.temporary), INPUT_DIR=str(files.inputs)
         )
@@ -86,6 +88,8 @@ class Supervisor:
                 self._lease.close()
                 del self._lease  # The next interpreter is a fork, and must not find it in memory.
                 self._scrubber.scrub()
+                if linux.AVAILABLE:
+                    linux.overwrite_scratch_space()
                 self._begin_lease(request.turn)
             case _:
                 raise ProtocolError(f"{request.op.name} is not a request")

@@ -8,9 +8,10 @@ from functools import cache
 from importlib import resources
 from typing import ClassVar, Literal
 
-from ptc_runtime.protocol import Settings
+from ptc_runtime.protocol import FORGETFUL_HEAP, Settings
 
 ENVIRONMENT = {
+    **FORGETFUL_HEAP,
     "LANG": "C.UTF-8",
     "MPLBACKEND": "Agg",
     "PYTHONHASHSEED": "0",  # Sets print in the same order in every sandbox.

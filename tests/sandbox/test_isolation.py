@@ -279,3 +279,27 @@ def test_local_shows_a_venv_but_not_the_project_around_it(project, privileged):
 
     lease = "['.venv'] []\n0\nModuleNotFoundError: No module named 'editable'\n"
     assert (result.stdout, result.stderr) == (lease * 2, "")
+
+
+@confined
+async def test_a_reused_sandboxs_memory_holds_nothing_of_the_lease_before(pool, launcher):
+    search = """
+        import re
+        found = set()
+        with open("/proc/self/mem", "rb", 0) as memory:
+            for span, access, *_ in [line.split() for line in open("/proc/self/maps")]:
+                start, end = (int(address, 16) for address in span.split("-"))
+                if access.startswith("rw"):
+                    memory.seek(start)
+                    found.update(re.findall(rb"[M]ARK_([a-z]+)", memory.read(end - start)))
+        print(b"result" in found if "kept" in globals() else found)
+    """
+    sandbox = await pool.lease()
+    await sandbox.write_file("file", [b"MARK_file" * 50])
+    await sandbox.run_bash("echo MARK_bash")
+    await run(sandbox, "print('MARK_stdout'); kept = await echo({'value': 'MARK_result' * 2000})")
+    assert await printed(sandbox, search) == "True"
+    pool.release(sandbox)
+
+    assert await printed(await pool.lease(), search) == "set()"
+    assert len(launcher.links) == 1
