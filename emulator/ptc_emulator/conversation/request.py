@@ -51,7 +51,7 @@ class Request:
         return self.scaled(estimate)
 
     def scaled(self, estimate: int) -> int:
-        return round(estimate * tokens.NEW_TOKENIZER) if self.model.version >= (4, 7) else estimate
+        return round(estimate * tokens.input_scale(self.model))
 
 
 def system_blocks(body: Json) -> list[Json]:

@@ -47,7 +47,7 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Ends the requests that wait for code, which uvicorn would otherwise wait for.
         self._emulation.workspaces.close()
-        self.force_exit = False
+        self.force_exit = False  # A second Ctrl-C would skip removing the sandboxes.
         await super().shutdown(sockets)
 
     def stop_when_stdin_closes(self) -> None:

@@ -32,7 +32,7 @@ class Savings:
     def add(self, entry: Json) -> None:
         match entry:
             case {"kind": "request", "model": model}:
-                self._scale = tokens.NEW_TOKENIZER if model_info(model).version >= (4, 7) else 1
+                self._scale = tokens.input_scale(model_info(model))
                 self._batch_is_open = False
             case {"kind": "pass", "usage": usage}:
                 self._add_pass(usage)

@@ -7,19 +7,12 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models import citations, reading
 from ptc_emulator.models.base import Call, Part, Start, Stop, Text, Thinking
-from ptc_emulator.scripts.format import Passage, Script, Step, ToolSearch
+from ptc_emulator.scripts.format import TOOLS_BY_ACTION, Passage, Script, Step, ToolSearch
 from ptc_emulator.scripts.matching import ScriptMiss, newest_origin, next_step, offered
 from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import Json
 
-# A step's field: the server tool that it calls, and the input that its value becomes.
-SERVER_ACTIONS = {
-    "code": (types.PYTHON, "code"),
-    "bash": (types.BASH, "command"),
-    "web_search": (types.WEB_SEARCH, "query"),
-    "web_fetch": (types.WEB_FETCH, "url"),
-}
 SEARCH_VARIANTS = {"regex": (types.REGEX_SEARCH, "pattern"), "bm25": (types.BM25_SEARCH, "query")}
 
 
@@ -104,7 +97,8 @@ class _Reading:
             case "tool_search":
                 return [self._search(search) for search in step.tool_search]
             case _:
-                name, field = SERVER_ACTIONS[action]
+                name = TOOLS_BY_ACTION[action]
+                field = types.SOLE_ARGUMENTS[name]
                 return [Call(self._tool(name), {field: value}) for value in getattr(step, action)]
 
     def _search(self, search: ToolSearch) -> Call:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ptc_emulator.scripts.format import TOOLS_BY_ACTION
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code
@@ -20,13 +21,7 @@ _MATCH_LENGTH = 60
 _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
-# A server tool: the step's field, and the part of the tool's input that it holds.
-_FIELDS = {
-    types.PYTHON: ("code", "code"),
-    types.BASH: ("bash", "command"),
-    types.WEB_SEARCH: ("web_search", "query"),
-    types.WEB_FETCH: ("web_fetch", "url"),
-}
+_ACTIONS_BY_TOOL = {tool: action for action, tool in TOOLS_BY_ACTION.items()}
 
 
 class Outcome(NamedTuple):
@@ -147,8 +142,8 @@ def _action(call: Json) -> tuple[str, Any] | None:
         return "call", {"name": name} | {key: value for key, value in optional.items() if value}
     if name == types.EDITOR:
         return "editor", arguments
-    if name in _FIELDS:
-        action, argument = _FIELDS[name]
+    if name in _ACTIONS_BY_TOOL:
+        action, argument = _ACTIONS_BY_TOOL[name], types.SOLE_ARGUMENTS[name]
         return (action, arguments[argument]) if argument in arguments else None
     if name not in (types.REGEX_SEARCH, types.BM25_SEARCH):
         return "call", {"name": name, "input": literal_input(arguments)}

@@ -26,7 +26,6 @@ ToolErrorCode = Literal[
 # By where they strike.
 STATUS_FAULTS = frozenset({"rate_limit", "api_error", "overloaded"})
 DELIVERY_FAULTS = frozenset({"stream_error", "disconnect", "slow"})
-CALL_FAULTS = frozenset({"container_lost", "shuffle", "tool_error"})
 
 
 class Fault(BaseModel):

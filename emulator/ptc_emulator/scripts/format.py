@@ -19,9 +19,17 @@ from pydantic import (
 
 from ptc_emulator.scripts.faults import Fault, FaultType
 from ptc_emulator.scripts.templates import check_templates
+from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
+# The fields whose value is a server tool's sole argument.
+TOOLS_BY_ACTION = {
+    "code": types.PYTHON,
+    "bash": types.BASH,
+    "web_search": types.WEB_SEARCH,
+    "web_fetch": types.WEB_FETCH,
+}
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """What Python and bash have in common once they finish."""
 
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.tool_types import SOLE_ARGUMENTS
 from ptc_emulator.workspace.workspace import Workspace
 from ptc_sandbox import FileProblem, Finished, Sandbox
 
@@ -28,7 +29,7 @@ async def conclude(
         None,
         id=call["id"],
         tool=call["name"],
-        code=call["input"].get("code") or call["input"].get("command", ""),
+        code=call["input"][SOLE_ARGUMENTS[call["name"]]],
         **outcome,
         files=[stored.describe(old_shape=True) for stored in files],
     )

@@ -170,8 +170,7 @@ def _suspend(cell: Cell, calls: list[Call], context: Context) -> None:
 
 
 def _parameters(tool: Tool) -> tuple[str, ...]:
-    implied = {types.WEB_SEARCH: ("query",), types.WEB_FETCH: ("url",)}
-    return implied[tool.name] if tool.runs_on_server else tuple(tool.properties)
+    return (types.SOLE_ARGUMENTS[tool.name],) if tool.runs_on_server else tuple(tool.properties)
 
 
 TOOL = ServerTool("code_execution_tool_result", run, needs_container=True)

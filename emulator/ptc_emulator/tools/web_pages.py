@@ -41,19 +41,14 @@ class Web:
         self._by_script = Recent[int, Corpus](64)
 
     def fetch(self, url: str, script: Script | None) -> Page | None:
-        return Corpus(script.pages if script else []).at(url) or self._folder.at(url)
+        return next(filter(None, (corpus.at(url) for corpus in self._corpora(script))), None)
 
     async def search(self, query: str, script: Script | None) -> list[Page]:
-        """A script's pages are what its author expects to find, so they rank first."""
         if script and query in script.searches:
             by_url = {page.url: page for page in script.pages}
             return [by_url[url] for url in script.searches[query]]
         words = SITE.sub("", query).strip() or query
-        corpora = [self._folder]
-        if script and script.pages:
-            own = self._by_script.get(script.identity) or Corpus(script.pages)
-            self._by_script.keep(script.identity, own)
-            corpora.insert(0, own)
+        corpora = self._corpora(script)
 
         def ranked() -> list[Page]:
             found: dict[str, Page] = {}
@@ -63,6 +58,14 @@ class Web:
             return list(found.values())
 
         return await asyncio.to_thread(ranked)
+
+    def _corpora(self, script: Script | None) -> list[Corpus]:
+        """A script's pages are what its author expects to find, so they come first."""
+        if not script or not script.pages:
+            return [self._folder]
+        own = self._by_script.get(script.identity) or Corpus(script.pages)
+        self._by_script.keep(script.identity, own)
+        return [own, self._folder]
 
 
 def address(url: str) -> str:

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
 
-THREADS_BETA = "message-threads-2026-08-12"
 OLD_FILES_BETA = "files-api-2025-04-14"
 
 _BETAS_LISTED_ON = "2026-12-01"

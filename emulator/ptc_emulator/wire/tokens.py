@@ -7,6 +7,7 @@ import orjson
 
 from ptc_emulator.wire import tool_types as types
 from ptc_emulator.wire.blocks import Json, blocks_of
+from ptc_emulator.wire.model_table import ModelInfo
 from ptc_emulator.wire.seals import BrokenSeal, unseal
 
 PER_MESSAGE = 4
@@ -30,13 +31,17 @@ DEFINED_TOOL_PROMPTS = {
     "computer": 1200,
 }
 # Models from 4.7 on spend this many times more tokens on the same input.
-NEW_TOKENIZER = 1.26
+_NEW_TOKENIZER = 1.26
 
 _PER_CALL = 35
 _PER_RESULT = 15
 _PER_IMAGE_OR_FILE = 1200
 _SEALED_CHARACTERS_PER_TOKEN = 3
 _PROSE = (string.ascii_letters + " ").encode()
+
+
+def input_scale(model: ModelInfo) -> float:
+    return _NEW_TOKENIZER if model.version >= (4, 7) else 1
 
 
 def text_tokens(text: str) -> int:

@@ -14,6 +14,9 @@ WEB_FETCH = "web_fetch"
 REGEX_SEARCH = "tool_search_tool_regex"
 BM25_SEARCH = "tool_search_tool_bm25"
 
+# The server tools whose input is one string, and that string's name.
+SOLE_ARGUMENTS = {PYTHON: "code", BASH: "command", WEB_SEARCH: "query", WEB_FETCH: "url"}
+
 # Each maps a type to the one name that a tool of that type may have.
 SERVER_TYPES = {
     **dict.fromkeys((LEGACY_CODE, *CODE_CALLERS), PYTHON),
