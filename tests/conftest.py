@@ -6,6 +6,8 @@ from hypothesis import settings
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 
+pytest_plugins = ["tests.support.engine", "tests.support.upstream"]
+
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
@@ -79,3 +81,8 @@ def emulator(workspace):
 def on_each_sandbox(request, workspace):
     sandboxes.require(request.param)
     return workspace() if request.param == sandboxes.best() else workspace(sandbox=request.param)
+
+
+@pytest.fixture
+def improviser(workspace):
+    return workspace(improvise=True)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from ptc_emulator.scripts.importing import import_scripts
+from ptc_emulator.recording.importing import import_scripts
 from tests.conformance import recordings
 from tests.conformance.comparison import ID, Comparison
 from tests.support.agents import (

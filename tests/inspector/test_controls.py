@@ -5,7 +5,7 @@ from typing import get_args
 
 from playwright.sync_api import expect
 
-from ptc_emulator.scripts.faults import FaultType
+from ptc_emulator.variations.faults import FaultType
 from tests.inspector.browser import downloaded, open_tab, press, rows, step
 from tests.support.agents import CODE, Chat, post, results_in, text_in, tool
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from ptc_emulator import Emulator
-from tests.models.support import UPSTREAM_KEY, says
 from tests.support.agents import error_of, post
+from tests.support.upstream import UPSTREAM_KEY, says
 
 CLI = [sys.executable, "-m", "ptc_emulator"]
 AGENT = (

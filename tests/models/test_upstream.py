@@ -9,18 +9,7 @@ import pytest
 
 from ptc_emulator import Emulator
 from ptc_emulator.testkit.process import ServerProcess
-from tests.models import support
-from tests.models.support import (
-    UPSTREAM_KEY,
-    calls,
-    closing,
-    delta,
-    ending,
-    opening,
-    says,
-    start,
-    text,
-)
+from tests.support import upstream as support
 from tests.support.agents import (
     CODE,
     THREADS,
@@ -35,6 +24,17 @@ from tests.support.agents import (
     tool,
     types_of,
     user,
+)
+from tests.support.upstream import (
+    UPSTREAM_KEY,
+    calls,
+    closing,
+    delta,
+    ending,
+    opening,
+    says,
+    start,
+    text,
 )
 
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}

@@ -8,8 +8,8 @@ import anthropic
 import pytest
 
 from ptc_emulator import Emulator
-from tests.models.support import PATIENCE, UPSTREAM_KEY, calls, ending, says, start, text
 from tests.support.agents import CODE, MODEL, Chat, error_of, events_of, post, text_in, tool, user
+from tests.support.upstream import PATIENCE, UPSTREAM_KEY, calls, ending, says, start, text
 
 REQUEST = {"model": MODEL, "max_tokens": 100, "messages": [user("Go.")]}
 

@@ -8,10 +8,10 @@ import pytest
 from anthropic import types
 from anthropic.types import beta, message_count_tokens_params, message_create_params
 
-from ptc_emulator.conversation.history import History
 from ptc_emulator.rules.admission import WellFormed, admit_message
-from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES, Judge, Refusal
-from ptc_emulator.rules.shape import schema_breaches
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES, RuleError, RuleSet
+from ptc_emulator.rules.history_cache import History
+from ptc_emulator.rules.shape import schema_violations
 from ptc_emulator.wire.headers import ApiHeaders, beta_may_exist
 from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY
 from tests.rules.sdk_samples import samples
@@ -29,8 +29,8 @@ def bodies(params):
 
 
 def complaints(params, schema):
-    breaches = (schema_breaches(body, schema, any_fields=False) for body in bodies(params))
-    return {breach.message for each in breaches for breach in each}
+    violations = (schema_violations(body, schema, any_fields=False) for body in bodies(params))
+    return {violation.message for each in violations for violation in each}
 
 
 @pytest.mark.parametrize(
@@ -71,12 +71,12 @@ def test_every_beta_is_known():
 
 
 def test_no_body_trips_up_the_rules_or_the_estimate():
-    judge, admitted = Judge(frozenset(RULES.keys() - ESSENTIAL_RULES)), 0
+    rules, admitted = RuleSet(frozenset(RULES.keys() - ESSENTIAL_RULES)), 0
     for body in bodies(BETA_CREATE):
-        with suppress(Refusal):  # A system message can't come first.
+        with suppress(RuleError):  # A system message can't come first.
             admitted += (
                 admit_message(
-                    WellFormed(body, History(body["messages"])), ApiHeaders(), judge
+                    WellFormed(body, History(body["messages"])), ApiHeaders(), rules
                 ).input_tokens()
                 > 0
             )

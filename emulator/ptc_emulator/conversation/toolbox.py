@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptc_emulator.wire import tokens
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import client_tools, server_tools, tokens
 from ptc_emulator.wire.blocks import Json
 
 MCP = "mcp"
@@ -15,7 +14,7 @@ MCP = "mcp"
 class Tool:
     definition: Json
     type: str = "custom"
-    callers: tuple[str, ...] = (types.DIRECT,)
+    callers: tuple[str, ...] = (server_tools.DIRECT,)
     deferred: bool = False
     group: str | None = None  # The toolset or MCP server that it is a member of.
 
@@ -47,15 +46,15 @@ class Tool:
 
     @property
     def runs_on_server(self) -> bool:
-        return self.type in types.SERVER_TYPES or self.type == MCP
+        return self.type in server_tools.SERVER_TYPES or self.type == MCP
 
     @property
     def code_callers(self) -> list[str]:
-        return [caller for caller in self.callers if caller != types.DIRECT]
+        return [caller for caller in self.callers if caller != server_tools.DIRECT]
 
     @cached_property
     def tokens(self) -> int:
-        if self.type in types.SERVER_TYPES or self.type in types.CLIENT_TYPES:
+        if self.type in server_tools.SERVER_TYPES or self.type in client_tools.CLIENT_TYPES:
             prompts = tokens.DEFINED_TOOL_PROMPTS
             own = prompts.get(self.type) or prompts.get(self.name, 0)
         else:
@@ -74,7 +73,7 @@ class Toolbox:
         self.definitions = definitions
         self.declared = [tool for definition in definitions for tool in _tools_in(definition)]
         self.code_callable = [
-            tool for tool in self.declared if tool.code_callers and tool.name != types.PYTHON
+            tool for tool in self.declared if tool.code_callers and tool.name != server_tools.PYTHON
         ]
         self.code_version = _code_version(self.declared, self.code_callable)
         everything = [*_code_tools(self.code_version), *self.declared, *mcp_tools]
@@ -109,7 +108,7 @@ class Toolbox:
         callers = tool.code_callers
         version = self.code_version if self.code_version in callers else max(callers)
         # Responses never name a later version, which is the same runtime.
-        return min(str(version), types.PERSISTENT_CODE)
+        return min(str(version), server_tools.PERSISTENT_CODE)
 
     def tokens(self, found: Collection[str]) -> int:
         if not self.definitions and not self.by_name:
@@ -128,16 +127,20 @@ def member_settings(toolset: Json, member: str) -> Json:
 
 def _tools_in(definition: Json) -> Iterator[Tool]:
     tool_type = definition.get("type") or "custom"
-    if tool_type in types.TOOLSET_MEMBERS:
-        for member in types.TOOLSET_MEMBERS[tool_type]:
+    if tool_type in client_tools.TOOLSET_MEMBERS:
+        for member in client_tools.TOOLSET_MEMBERS[tool_type]:
             settings = member_settings(definition, member)
             if settings["enabled"]:
-                group = types.toolset_name(tool_type)
+                group = client_tools.toolset_name(tool_type)
                 yield Tool(
                     {"name": member}, tool_type, deferred=settings["defer_loading"], group=group
                 )
     elif tool_type != "mcp_toolset":
-        default = types.PERSISTENT_CODE if types.filters_dynamically(tool_type) else types.DIRECT
+        default = (
+            server_tools.PERSISTENT_CODE
+            if server_tools.filters_dynamically(tool_type)
+            else server_tools.DIRECT
+        )
         callers = tuple(definition.get("allowed_callers") or [default])
         yield Tool(definition, tool_type, callers, definition.get("defer_loading", False))
 
@@ -145,7 +148,7 @@ def _tools_in(definition: Json) -> Iterator[Tool]:
 def _code_version(declared: list[Tool], code_callable: list[Tool]) -> str | None:
     """The code tool that was declared, or else the one that `allowed_callers` imply."""
     for tool in declared:
-        if types.SERVER_TYPES.get(tool.type) == types.PYTHON:
+        if server_tools.SERVER_TYPES.get(tool.type) == server_tools.PYTHON:
             return tool.type
     return max((caller for tool in code_callable for caller in tool.code_callers), default=None)
 
@@ -153,5 +156,5 @@ def _code_version(declared: list[Tool], code_callable: list[Tool]) -> str | None
 def _code_tools(version: str | None) -> list[Tool]:
     if version is None:
         return []
-    shell = [] if version == types.LEGACY_CODE else [types.BASH, types.EDITOR]
-    return [Tool({"name": name}, version) for name in (types.PYTHON, *shell)]
+    shell = [] if version == server_tools.LEGACY_CODE else [server_tools.BASH, server_tools.EDITOR]
+    return [Tool({"name": name}, version) for name in (server_tools.PYTHON, *shell)]

@@ -7,10 +7,9 @@ Like the real API, it joins neighbouring messages of one role before it counts p
 
 from typing import NamedTuple
 
-from ptc_emulator.rules.blocks import block_breaches
-from ptc_emulator.rules.catalog import Breach
-from ptc_emulator.wire import tokens
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.rules.blocks import block_violations
+from ptc_emulator.rules.catalog import Violation
+from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import (
     SERVER_CALL_TYPES,
     Json,
@@ -18,11 +17,12 @@ from ptc_emulator.wire.blocks import (
     calling_code,
     is_server_result,
 )
+from ptc_emulator.wire.ids import Origin, origin_of
 
 _MUTABLE = {list, dict, set}
 
 
-class Seen(NamedTuple):
+class ContextBlock(NamedTuple):
     """A block in the model's context. Calls made by code, and their results, never are."""
 
     role: str
@@ -42,12 +42,12 @@ class Answer(NamedTuple):
 
 class Transcript:
     def __init__(self) -> None:
-        self.seen: list[Seen] = []
+        self.seen: list[ContextBlock] = []
         self.opening = ""  # The text of the first user message.
         self.last_role = ""
         self.passes: list[str | None] = []  # For each pass of the model, the id of a call in it.
         self.unread_from = 0  # Where in `seen` the model last stopped writing.
-        self.open_calls: dict[str, Seen] = {}  # Server calls that have no result yet.
+        self.open_calls: dict[str, ContextBlock] = {}  # Server calls that have no result yet.
         self.answers: list[Answer] = []  # What the last message, if a user's, answers.
         self.found_tools: dict[str, None] = {}  # An ordered set.
         self.turn_from = 0  # Where in `seen` the current turn began.
@@ -57,7 +57,7 @@ class Transcript:
         self.changes_tools = False
 
         # Of the request's own messages:
-        self.breaches: list[Breach] = []
+        self.violations: list[Violation] = []
         self.cache_markers = 0
         self.notable: list[int] = []  # Where in `seen` there is more than plain text or a call.
 
@@ -83,7 +83,7 @@ class Transcript:
     def continuation(self) -> "Transcript":
         """A copy for a thread's next request, which answers only for its own messages."""
         twin = self.copy()
-        twin.breaches, twin.cache_markers, twin.notable = [], 0, []
+        twin.violations, twin.cache_markers, twin.notable = [], 0, []
         return twin
 
     def add_request(self, messages: list[Json]) -> None:
@@ -95,7 +95,7 @@ class Transcript:
                 continue
             self._enter(role)
             if not blocks and (role == "user" or message is not final):
-                self._breach(f"{role}-content-empty", path=f"messages.{self._message}")
+                self._violation(f"{role}-content-empty", path=f"messages.{self._message}")
             for block in blocks:
                 if self._is_plainly_sound(block):
                     self._add(role, block)
@@ -106,7 +106,7 @@ class Transcript:
         self._leave()
         self.has_cache_markers |= self.cache_markers > 0
         if self._unanswered:
-            self._breach_unanswered(list(self._unanswered), self._message)
+            self._violation_unanswered(list(self._unanswered), self._message)
 
     def add_reply(self, blocks: list[Json]) -> None:
         if self.last_role != "assistant":
@@ -149,20 +149,20 @@ class Transcript:
         answers_code = any(calling_code(answer.call) for answer in self.answers)
         missing = [*self._unanswered, *(() if answers_code else self._late_results)]
         if missing:
-            self._breach_unanswered(missing, self._message - 1)
+            self._violation_unanswered(missing, self._message - 1)
             self._unanswered = {}
         if not self._holds_more_than_results:
             return
         if answers_code or (self.open_calls and self._ends_inside_code):
-            self._breach("ptc-results-only")
+            self._violation("ptc-results-only")
         if not answers_code:
             self._abandon_open_calls(before_message=self._message)
 
     def _add_system_message(self, blocks: list[Json]) -> None:
         if self._message < 0:
-            self._breach("role-unknown", role="system")
+            self._violation("role-unknown", role="system")
         self._message += 1
-        self.seen += [Seen("system", block, self._message, 0) for block in blocks]
+        self.seen += [ContextBlock("system", block, self._message, 0) for block in blocks]
         self.changes_tools |= any(block["type"] != "text" for block in blocks)
 
     # Blocks
@@ -174,8 +174,8 @@ class Transcript:
         call = (
             self._unanswered.get(block["tool_use_id"]) if block["type"] == "tool_result" else None
         )
-        for rule_id, values in block_breaches(role, block, call, message):
-            self._breach(rule_id, **values)
+        for rule_id, values in block_violations(role, block, call, message):
+            self._violation(rule_id, **values)
 
     def _is_plainly_sound(self, block: Json) -> bool:
         """Nearly all blocks of a long history have no field that a rule could object to."""
@@ -190,7 +190,7 @@ class Transcript:
 
     def _add(self, role: str, block: Json) -> bool:
         """Whether the model sees it."""
-        entry = Seen(role, block, self._message, self._position)
+        entry = ContextBlock(role, block, self._message, self._position)
         if role == "user":
             hidden = self._add_from_user(entry)
         elif is_server_result(block):
@@ -202,7 +202,7 @@ class Transcript:
         self._position += 1
         return not hidden
 
-    def _add_from_user(self, entry: Seen) -> bool:
+    def _add_from_user(self, entry: ContextBlock) -> bool:
         block = entry.block
         if block["type"] != "tool_result":
             if not self._holds_more_than_results and not self.answers:
@@ -215,7 +215,7 @@ class Transcript:
         call = self._unanswered.pop(call_id, None)
         if call is None:
             repeated = any(answer.call["id"] == call_id for answer in self.answers)
-            self._breach("result-repeated" if repeated else "result-orphaned", id=call_id)
+            self._violation("result-repeated" if repeated else "result-orphaned", id=call_id)
             return False
         if self._holds_more_than_results:
             self._late_results.append(call_id)
@@ -224,21 +224,21 @@ class Transcript:
             self._note_references(block["content"])
         return calling_code(call) is not None
 
-    def _add_written(self, entry: Seen) -> bool:
+    def _add_written(self, entry: ContextBlock) -> bool:
         block = entry.block
         source = calling_code(block)
         self._ends_inside_code = source is not None
         if source is None:
             self._continue_pass()
         elif source not in self.call_ids:
-            self._breach("ptc-source-missing", source=source, id=block["id"])
+            self._violation("ptc-source-missing", source=source, id=block["id"])
         if block["type"] == "tool_use":
             if block["id"] in self.call_ids:
-                self._breach("call-ids-unique")
+                self._violation("call-ids-unique")
             self._unanswered[block["id"]] = block
         elif block["type"] in SERVER_CALL_TYPES:
             if block["id"] in self._turn_server_ids:
-                self._breach("server-call-ids-unique")
+                self._violation("server-call-ids-unique")
             self._turn_server_ids.add(block["id"])
             self.open_calls[block["id"]] = entry
         else:
@@ -256,11 +256,11 @@ class Transcript:
                 self._abandon_open_calls(before_message=self._message)
         self.unread_from = len(self.seen) + 1
 
-    def _add_server_result(self, entry: Seen) -> bool:
+    def _add_server_result(self, entry: ContextBlock) -> bool:
         block = entry.block
         call = self.open_calls.pop(block["tool_use_id"], None)
         if call is None:
-            self._breach("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
+            self._violation("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
             return False
         if calling_code(call.block):
             return True
@@ -272,11 +272,11 @@ class Transcript:
         self._in_pass = self._ends_inside_code = False
         return False
 
-    def _check_not_nested(self, web_call: Seen) -> None:
+    def _check_not_nested(self, web_call: ContextBlock) -> None:
         """Results come in call order, so one that overtakes earlier code has lost its `caller`."""
         for call in self.open_calls.values():
-            if call.block["name"] == types.PYTHON and call[2:] < web_call[2:]:
-                self.breaches.append(unfinished("server-call-unfinished", call))
+            if call.block["name"] == server_tools.PYTHON and call[2:] < web_call[2:]:
+                self.violations.append(unfinished("server-call-unfinished", call))
 
     def _note_references(self, blocks: list[Json]) -> None:
         for block in blocks:
@@ -288,23 +288,32 @@ class Transcript:
     def _abandon_open_calls(self, before_message: int) -> None:
         for call_id, call in list(self.open_calls.items()):
             if call.message < before_message:
-                self.breaches.append(unfinished("server-call-unfinished", call))
+                self.violations.append(unfinished("server-call-unfinished", call))
                 del self.open_calls[call_id]
 
-    def _breach_unanswered(self, ids: list[str], message: int) -> None:
-        self._breach("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
+    def _violation_unanswered(self, ids: list[str], message: int) -> None:
+        self._violation("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
 
-    def _breach(self, rule_id: str, /, **values: object) -> None:
+    def _violation(self, rule_id: str, /, **values: object) -> None:
         # Only the first breach of a rule can ever be reported.
-        if all(breach.rule.id != rule_id for breach in self.breaches):
+        if all(violation.rule.id != rule_id for violation in self.violations):
             path = f"messages.{self._message}.content.{self._position}"
-            self.breaches.append(Breach(rule_id, **{"path": path, **values}))
+            self.violations.append(Violation(rule_id, **{"path": path, **values}))
 
 
-def seen_tokens(entry: Seen) -> int:
+def seen_tokens(entry: ContextBlock) -> int:
     return tokens.block_tokens(entry.block) + (0 if entry.position else tokens.PER_MESSAGE)
 
 
-def unfinished(rule_id: str, call: Seen) -> Breach:
+def unfinished(rule_id: str, call: ContextBlock) -> Violation:
     name = "mcp" if call.block["type"] == "mcp_tool_use" else call.block["name"]
-    return Breach(rule_id, path=f"messages.{call.message}", name=name, id=call.block["id"])
+    return Violation(rule_id, path=f"messages.{call.message}", name=name, id=call.block["id"])
+
+
+def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | None]]:
+    """The origin of the newest call that an emulator issued, and the passes since."""
+    passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
+    for index in reversed(range(len(passes))) if any(passes) else ():
+        if (call_id := passes[index]) and (origin := origin_of(call_id)):
+            return origin, passes[index + 1 :]
+    return None, passes

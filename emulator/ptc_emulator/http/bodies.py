@@ -4,8 +4,8 @@ import re
 
 from starlette.requests import Request
 
-from ptc_emulator.rules.catalog import Breach, Refusal
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.rules.catalog import RuleError, Violation
+from ptc_emulator.wire.errors import UsageError
 
 MAX_BODY_BYTES = 128 << 20
 # Three bytes of JSON can become a hundred in memory, so size alone is not enough of a limit.
@@ -17,7 +17,7 @@ _PIECE = re.compile(rb".{1,1048576}(?:(?<=\\)\\*+.)?", re.DOTALL)
 
 def refuse_if_longer(size: int, limit: int) -> None:
     if size > limit:
-        raise Refusal(Breach("body-too-large", megabytes=limit >> 20))
+        raise RuleError(Violation("body-too-large", megabytes=limit >> 20))
 
 
 async def read_body(request: Request) -> bytes:
@@ -28,7 +28,7 @@ async def read_body(request: Request) -> bytes:
         refuse_if_longer(size := size + len(chunk), MAX_BODY_BYTES)
     body = b"".join(chunks)
     if size > MAX_VALUES and _separators(body) > MAX_VALUES and _is_crowded(body):
-        raise Complaint(f"a request may hold at most {MAX_VALUES:,} JSON values.", 413)
+        raise UsageError(f"a request may hold at most {MAX_VALUES:,} JSON values.", 413)
     request.scope["body"] = body
     return body
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.rules.catalog import Breach, Refusal
-from ptc_emulator.rules.shape import header_breaches
+from ptc_emulator.rules.catalog import RuleError, Violation
+from ptc_emulator.rules.shape import header_violations
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -23,7 +23,7 @@ def key_of(request: Request) -> str:
     key = headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else "")
     required = emulation_of(request).settings.client_key
     if required and not secrets.compare_digest(key.encode(), required.encode()):
-        raise Refusal(Breach("key-invalid" if key else "key-required"))
+        raise RuleError(Violation("key-invalid" if key else "key-required"))
     return key
 
 
@@ -31,7 +31,7 @@ async def control_key(request: Request) -> str:
     """With one workspace for all keys, the control API has no need of one."""
     key, emulation = key_of(request), emulation_of(request)
     if not key and not emulation.settings.single_workspace:
-        emulation.judge.refuse("key-required")
+        emulation.rules.refuse("key-required")
     return key
 
 
@@ -42,18 +42,18 @@ async def control_workspace(request: Request) -> Workspace:
 async def api_workspace(request: Request) -> Workspace:
     key, emulation = key_of(request), emulation_of(request)
     if not key:
-        emulation.judge.refuse("key-required")
+        emulation.rules.refuse("key-required")
     workspace = request.scope["workspace"] = emulation.workspaces.get(key)
     workspace.verifier.requests += 1
     if key.startswith("invalid"):
-        emulation.judge.refuse("key-invalid")
+        emulation.rules.refuse("key-invalid")
     return workspace
 
 
 async def versioned_workspace(request: Request) -> Workspace:
     """For routes with no body to judge, which would cover the headers too."""
     workspace = await api_workspace(request)
-    emulation_of(request).judge.enforce(header_breaches(ApiHeaders.read(request.headers)))
+    emulation_of(request).rules.enforce(header_violations(ApiHeaders.read(request.headers)))
     return workspace
 
 

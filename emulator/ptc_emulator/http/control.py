@@ -12,9 +12,9 @@ from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import control_key, control_workspace, emulation_of
 from ptc_emulator.http.responses import json_response
 from ptc_emulator.rules.shape import parse_json
-from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.loading import ScriptError, describe, parse_scripts
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import timestamp
 
 M = TypeVar("M", bound=BaseModel)
@@ -43,7 +43,7 @@ async def post_scripts(request: Request) -> Response:
     try:
         scripts = parse_scripts(await _json(request))
     except ScriptError as error:
-        raise Complaint(str(error)) from None
+        raise UsageError(str(error)) from None
     workspace.library.post(scripts)
     return json_response(request, {"scripts": [script.name for script in scripts]})
 
@@ -52,7 +52,7 @@ async def advance_clock(request: Request) -> Response:
     workspace = await control_workspace(request)
     seconds = _parse(_Advance, await _json(request)).advance_seconds
     if workspace.clock.skipped + seconds > _MAX_SKIPPED_SECONDS:
-        raise Complaint("the clock can be moved by at most 100 years.")
+        raise UsageError("the clock can be moved by at most 100 years.")
     workspace.clock.skipped += seconds
     await workspace.containers.settle()
     return json_response(request, {"now": timestamp(workspace.clock.now())})
@@ -114,7 +114,7 @@ ROUTES = [
 def _flag(request: Request, name: str) -> bool:
     value = request.query_params.get(name, "false").lower()
     if value not in ("true", "false"):
-        raise Complaint(f"{name}: should be true or false")
+        raise UsageError(f"{name}: should be true or false")
     return value == "true"
 
 
@@ -126,4 +126,4 @@ def _parse(model: type[M], data: Any) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
-        raise Complaint("; ".join(map(describe, invalid.errors()))) from None
+        raise UsageError("; ".join(map(describe, invalid.errors()))) from None

@@ -13,7 +13,7 @@ from ptc_emulator.http.bodies import refuse_if_longer
 from ptc_emulator.http.context import ApiWorkspace
 from ptc_emulator.http.paging import page_by_id
 from ptc_emulator.http.responses import api_headers, json_response
-from ptc_emulator.rules.catalog import Breach, Refusal
+from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.headers import OLD_FILES_BETA, ApiHeaders
 from ptc_emulator.workspace.files import CHUNK_BYTES, MAX_FILE_BYTES, StoredFile
@@ -31,7 +31,7 @@ async def upload(request: Request, workspace: ApiWorkspace) -> Response:
     async with _bounded(request).form(max_files=1, max_fields=8) as form:
         file, lifetime = form.get("file"), form.get("expires_in_seconds")
         if not isinstance(file, UploadFile):
-            raise Refusal(Breach("field-required", path="file"))
+            raise RuleError(Violation("field-required", path="file"))
         if not file.filename or not _FILENAME.fullmatch(file.filename):
             raise _invalid("file", r'a name has 1 to 255 characters, and none of <>:"|?*\/')
         seconds = int(str(lifetime)) if re.fullmatch(r"[0-9]{1,9}", str(lifetime)) else None
@@ -133,5 +133,5 @@ def _wants_old_shapes(request: Request) -> bool:
     return OLD_FILES_BETA in ApiHeaders.read(request.headers).betas
 
 
-def _invalid(path: str, reason: str) -> Refusal:
-    return Refusal(Breach("field-invalid", path=path, reason=reason))
+def _invalid(path: str, reason: str) -> RuleError:
+    return RuleError(Violation("field-invalid", path=path, reason=reason))

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ptc_emulator.http.responses import error_response
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 
 # Nobody can register a name under these.
 _PRIVATE_SUFFIXES = (".localhost", ".internal", ".svc", ".cluster.local")
@@ -21,7 +21,7 @@ class OriginGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (objection := self._objection(dict(scope["headers"]))):
-            await error_response(Request(scope), Complaint(objection, 403))(scope, receive, send)
+            await error_response(Request(scope), UsageError(objection, 403))(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

@@ -12,9 +12,9 @@ from starlette.types import Receive, Scope, Send
 from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import api_workspace, emulation_of
 from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
-from ptc_emulator.loop.exchange import ConnectionCut, Exchange
+from ptc_emulator.loop.deliver import ConnectionCut, Delivery
 from ptc_emulator.rules.admission import admit_count
-from ptc_emulator.rules.catalog import Refusal
+from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.headers import ApiHeaders
@@ -29,32 +29,32 @@ async def create_message(request: Request) -> Response:
     workspace = await api_workspace(request)
     raw = await read_body(request)
     try:
-        exchange = emulation_of(request).messages.accept(
+        delivery = emulation_of(request).messages.accept(
             workspace, ApiHeaders.read(request.headers), raw
         )
-    except Refusal as refusal:
+    except RuleError as refusal:
         # The real API has opened the stream by the time it looks for the container.
         if refusal.rule.id == "container-not-found" and orjson.loads(raw).get("stream"):
             response = Response(_encode([_error_event(request, refusal)]))
             response.raw_headers += _STREAM_HEADERS + api_headers(request)
             return response
         raise
-    return _Delivery(request, exchange)
+    return _MessageResponse(request, delivery)
 
 
 async def count_tokens(request: Request) -> Response:
     await api_workspace(request)
-    headers, judge = ApiHeaders.read(request.headers), emulation_of(request).judge
-    counted = admit_count(await read_body(request), headers, judge)
+    headers, rules = ApiHeaders.read(request.headers), emulation_of(request).rules
+    counted = admit_count(await read_body(request), headers, rules)
     return json_response(request, {"input_tokens": counted.input_tokens()})
 
 
-class _Delivery(Response):
+class _MessageResponse(Response):
     """Sends nothing until it has to, so that an early error can still be an HTTP status."""
 
-    def __init__(self, request: Request, exchange: Exchange) -> None:
+    def __init__(self, request: Request, delivery: Delivery) -> None:
         self._request = request
-        self._exchange = exchange
+        self._delivery = delivery
         self._stream_is_open = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,7 +62,7 @@ class _Delivery(Response):
         try:
             await self._deliver(transport, scope, receive, send)
         except ApiError as error:
-            error.conversation = self._exchange.conversation.id
+            error.conversation = self._delivery.conversation.id
             if self._stream_is_open:
                 await self._send_events(send, [_error_event(self._request, error)], last=True)
             else:
@@ -75,17 +75,17 @@ class _Delivery(Response):
     async def _deliver(
         self, transport: asyncio.Transport, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        streaming = self._exchange.request.body.get("stream")
+        streaming = self._delivery.request.body.get("stream")
         ping_interval = emulation_of(self._request).settings.ping_interval
         last_sent = time.monotonic()
-        async with aclosing(self._exchange.events(transport.is_closing)) as batches:
+        async with aclosing(self._delivery.events(transport.is_closing)) as batches:
             async for batch in batches:
                 if streaming and (batch or time.monotonic() - last_sent >= ping_interval):
                     last = bool(batch) and batch[-1]["type"] == "message_stop"
                     await self._send_events(send, batch or [{"type": "ping"}], last=last)
                     last_sent = time.monotonic()
         if not streaming:
-            await json_response(self._request, self._exchange.reply.message)(scope, receive, send)
+            await json_response(self._request, self._delivery.reply.message)(scope, receive, send)
 
     async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
         if not self._stream_is_open:

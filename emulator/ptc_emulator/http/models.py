@@ -28,7 +28,7 @@ async def list_models(
 @router.get("/{name}")
 async def get_model(request: Request, _: ApiWorkspace, name: str) -> Response:
     if not model_exists(name):
-        emulation_of(request).judge.refuse("model-unknown", model=name)
+        emulation_of(request).rules.refuse("model-unknown", model=name)
     return json_response(request, _describe(model_info(name)))
 
 

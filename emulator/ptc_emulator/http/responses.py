@@ -9,7 +9,7 @@ import orjson
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ptc_emulator.rules.catalog import Refusal
+from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
@@ -63,7 +63,7 @@ def reported(request: Request, error: ApiError) -> Json:
     if workspace:
         raw = request.scope.get("body", b"")
         mentioned = workspace.conversations.mentioned_in(raw)
-        rule = error.rule if isinstance(error, Refusal) else None
+        rule = error.rule if isinstance(error, RuleError) else None
         workspace.journal.record(
             "error",
             error.conversation or (mentioned.id if mentioned else None),

@@ -5,7 +5,7 @@ from pathlib import Path
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 
 _FOLDER = Path(__file__).with_name("page")
 _MEDIA_TYPES = {
@@ -43,4 +43,4 @@ def serve_asset(request: Request) -> Response:
         if path.name == name and path.suffix in _MEDIA_TYPES:
             media_type = _MEDIA_TYPES[path.suffix]
             return Response(path.read_bytes(), headers=HEADERS, media_type=media_type)
-    raise Complaint("the inspector has no such file.", 404)
+    raise UsageError("the inspector has no such file.", 404)

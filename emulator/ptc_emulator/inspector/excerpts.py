@@ -5,13 +5,13 @@ from typing import Any
 import orjson
 
 from ptc_emulator.inspector.highlight import highlight
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 
 _PREVIEW = 240  # For calls and results, which come in thousands.
 _PASSAGE = 4000
 _CODE = 12_000
-_CODE_INPUTS = {types.PYTHON: ("code", "python"), types.BASH: ("command", "bash")}
+_CODE_INPUTS = {server_tools.PYTHON: ("code", "python"), server_tools.BASH: ("command", "bash")}
 
 
 def abridge(entry: Json) -> Json:

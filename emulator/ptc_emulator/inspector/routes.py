@@ -19,10 +19,10 @@ from ptc_emulator.inspector.excerpts import abridge, whole_text
 from ptc_emulator.inspector.index import Index
 from ptc_emulator.inspector.summary import Summary
 from ptc_emulator.rules.shape import parse_json
-from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.loading import ScriptError, describe
+from ptc_emulator.variations.faults import Fault
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.workspace import Workspace
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -76,7 +76,7 @@ class _Inspector:
                 "sandbox": self._emulation.sandbox_name,
                 "stand_in": stand_in,
                 "needs_key": bool(settings.client_key),
-                "limits_hit": sorted(self._emulation.archive.limits_hit),
+                "limits_hit": sorted(self._emulation.journals.limits_hit),
                 "containers": sum(len(each.containers.all()) for each in self._workspaces.values()),
             }
         )
@@ -106,15 +106,15 @@ class _Inspector:
         )
 
     async def script(self, request: Request) -> Response:
-        from ptc_emulator.scripts.export import from_journal, to_yaml
+        from ptc_emulator.recording.export import from_journal, to_yaml
 
         workspace, summary = self._conversation(request)
         if summary.is_incomplete(workspace.journal.dropped):
-            raise Complaint("a script needs the whole conversation, and its start was dropped.")
+            raise UsageError("a script needs the whole conversation, and its start was dropped.")
         try:
             script = from_journal(workspace.journal.entries(summary.id, raw=True))
         except ScriptError as error:
-            raise Complaint(str(error)) from None
+            raise UsageError(str(error)) from None
         return Response(to_yaml(script), media_type="application/yaml")
 
     async def text(self, request: Request) -> Response:
@@ -122,7 +122,7 @@ class _Inspector:
         try:
             text = whole_text(journal.entry(request.path_params["seq"], raw=path == "raw"), path)
         except LookupError:
-            raise Complaint(
+            raise UsageError(
                 "the journal does not hold this. Old traffic is dropped.", 404
             ) from None
         return Response(text, media_type="text/plain")
@@ -130,14 +130,14 @@ class _Inspector:
     async def file(self, request: Request) -> Response:
         stored = self._workspace(request).files.readable(request.path_params["id"])
         if not stored.downloadable:
-            raise Complaint("only files that code wrote can be downloaded.", 403)
+            raise UsageError("only files that code wrote can be downloaded.", 403)
         return file_response(stored)
 
     async def expire(self, request: Request) -> Response:
         containers = self._workspace(request).containers
         container = containers.find(request.path_params["id"])
         if container is None or not can_expire(container):
-            raise Complaint("this container is in use, or has already expired.", 409)
+            raise UsageError("this container is in use, or has already expired.", 409)
         containers.expire(container)
         return _json({})
 
@@ -145,20 +145,20 @@ class _Inspector:
         try:
             fault = Fault.model_validate(parse_json(await read_body(request)))
         except ValidationError as invalid:
-            raise Complaint("; ".join(map(describe, invalid.errors()))) from None
+            raise UsageError("; ".join(map(describe, invalid.errors()))) from None
         self._workspace(request).inject([fault])
         return _json({})
 
     def _workspace(self, request: Request) -> Workspace:
         if workspace := self._workspaces.get(request.path_params["workspace"]):
             return workspace
-        raise Complaint("this workspace is gone.", 404)
+        raise UsageError("this workspace is gone.", 404)
 
     def _conversation(self, request: Request) -> tuple[Workspace, Summary]:
         workspace = self._workspace(request)
         if summary := self._index.find(workspace, request.path_params["id"]):
             return workspace, summary
-        raise Complaint("this conversation is gone.", 404)
+        raise UsageError("this conversation is gone.", 404)
 
 
 def _json(body: Json) -> Response:

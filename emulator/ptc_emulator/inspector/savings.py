@@ -6,12 +6,11 @@ context from then on. In return it lacks the code tool's prompt, the calling cod
 
 from dataclasses import dataclass, field
 
-from ptc_emulator.wire import tokens
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.model_table import model_info
 
-_CODE_PROMPT = tokens.PTC_PROMPT + tokens.DEFINED_TOOL_PROMPTS[types.PYTHON]
+_CODE_PROMPT = tokens.PTC_PROMPT + tokens.DEFINED_TOOL_PROMPTS[server_tools.PYTHON]
 _INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -36,7 +35,7 @@ class Savings:
                 self._batch_is_open = False
             case {"kind": "pass", "usage": usage}:
                 self._add_pass(usage)
-            case {"kind": "call", "execution": None, "name": types.PYTHON}:
+            case {"kind": "call", "execution": None, "name": server_tools.PYTHON}:
                 self._code_tokens[entry["id"]] = _call_tokens(entry)
             case {"kind": "call", "execution": str(execution)}:
                 self._add_call(entry, execution)

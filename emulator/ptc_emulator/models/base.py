@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.scripts.matching import newest_origin
+from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.wire.blocks import Json, is_server_result
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.files import Files
@@ -48,7 +48,7 @@ class Whole:
 
 
 @dataclass(slots=True)
-class Call:
+class ToolCallPart:
     tool: Tool
     input: Json
 
@@ -62,7 +62,7 @@ class Stop:
     usage: Usage | None = None
 
 
-Part = Start | Thinking | Text | Delta | Whole | Call | Stop
+Part = Start | Thinking | Text | Delta | Whole | ToolCallPart | Stop
 
 
 class Model(Protocol):
@@ -71,7 +71,7 @@ class Model(Protocol):
 
 
 # The model for conversations that no script matches, given the files of their workspace.
-StandIn = Callable[[Files], Model]
+ModelProvider = Callable[[Files], Model]
 
 
 def passes_so_far(request: Request) -> int:

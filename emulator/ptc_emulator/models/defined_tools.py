@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ptc_emulator.conversation.toolbox import MCP, Tool
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_sandbox.stubs import Stub, by_identifier
 
@@ -34,25 +34,27 @@ _CLIENT_EDITOR = _define(
     "View, create and edit files.", command=_commands("insert"), **_FILE_FIELDS, **_INSERT_FIELDS
 )
 _DEFINITIONS = {
-    types.PYTHON: _define(
+    server_tools.PYTHON: _define(
         "Run Python in a sandbox with no network. You see only what the code prints.", code=_TEXT
     ),
-    types.BASH: _define(
+    server_tools.BASH: _define(
         "Run a bash command in the sandbox. Uploaded files are in $INPUT_DIR, and files that you "
         "put in $OUTPUT_DIR are given to the user.",
         command=_TEXT,
     ),
-    types.EDITOR: _define(
+    server_tools.EDITOR: _define(
         "View, create and edit files in the sandbox.", command=_commands(), **_FILE_FIELDS
     ),
-    types.REGEX_SEARCH: _define(
+    server_tools.REGEX_SEARCH: _define(
         _FINDS_TOOLS,
         pattern={**_TEXT, "description": "A Python regular expression. Case is ignored."},
         limit=_NUMBER,
     ),
-    types.BM25_SEARCH: _define(_FINDS_TOOLS, query=_TEXT, limit=_NUMBER),
-    types.WEB_SEARCH: _define("Search the web. The result is a JSON list of pages.", query=_TEXT),
-    types.WEB_FETCH: _define(
+    server_tools.BM25_SEARCH: _define(_FINDS_TOOLS, query=_TEXT, limit=_NUMBER),
+    server_tools.WEB_SEARCH: _define(
+        "Search the web. The result is a JSON list of pages.", query=_TEXT
+    ),
+    server_tools.WEB_FETCH: _define(
         "Fetch a page whose URL has appeared in the conversation. The result is JSON.", url=_TEXT
     ),
     "bash": _define("Run a command in the user's bash session.", command=_TEXT),

@@ -4,16 +4,21 @@ from collections.abc import AsyncGenerator, Iterator
 from functools import cached_property
 
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.results import newest_execution, newest_results, readable_result
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.models import citations, reading
-from ptc_emulator.models.base import Call, Part, Start, Stop, Text, Thinking
+from ptc_emulator.conversation.transcript import newest_origin
+from ptc_emulator.models import citations
+from ptc_emulator.models.base import Part, Start, Stop, Text, Thinking, ToolCallPart
 from ptc_emulator.scripts.format import TOOLS_BY_ACTION, Passage, Script, Step, ToolSearch
-from ptc_emulator.scripts.matching import ScriptMiss, newest_origin, next_step, offered
+from ptc_emulator.scripts.matching import ScriptMiss, next_step, offered
 from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 
-SEARCH_VARIANTS = {"regex": (types.REGEX_SEARCH, "pattern"), "bm25": (types.BM25_SEARCH, "query")}
+SEARCH_VARIANTS = {
+    "regex": (server_tools.REGEX_SEARCH, "pattern"),
+    "bm25": (server_tools.BM25_SEARCH, "query"),
+}
 
 
 class ScriptedModel:
@@ -63,8 +68,8 @@ class _Reading:
     @cached_property
     def _variables(self) -> Json:
         transcript = self._request.transcript
-        results = [reading.readable_result(block) for block in reading.newest_results(transcript)]
-        return {"results": results, **(reading.newest_execution(transcript) or {})}
+        results = [readable_result(block) for block in newest_results(transcript)]
+        return {"results": results, **(newest_execution(transcript) or {})}
 
     def _text(self, passage: Passage) -> Text:
         text = render_text(passage.text, lambda: self._variables)
@@ -81,32 +86,35 @@ class _Reading:
             cited.append(citation)
         return Text(text, cited)
 
-    def _calls(self, action: str) -> list[Call]:
+    def _calls(self, action: str) -> list[ToolCallPart]:
         step = self._step
         match action:
             case "call":
                 return [
-                    Call(
+                    ToolCallPart(
                         self._tool(call.name, call.server or call.toolset),
                         render_input(call.input, lambda: self._variables),
                     )
                     for call in step.call
                 ]
             case "editor":
-                return [Call(self._tool(types.EDITOR), edit) for edit in step.editor]
+                return [ToolCallPart(self._tool(server_tools.EDITOR), edit) for edit in step.editor]
             case "tool_search":
                 return [self._search(search) for search in step.tool_search]
             case _:
                 name = TOOLS_BY_ACTION[action]
-                field = types.SOLE_ARGUMENTS[name]
-                return [Call(self._tool(name), {field: value}) for value in getattr(step, action)]
+                field = server_tools.SOLE_ARGUMENTS[name]
+                return [
+                    ToolCallPart(self._tool(name), {field: value})
+                    for value in getattr(step, action)
+                ]
 
-    def _search(self, search: ToolSearch) -> Call:
+    def _search(self, search: ToolSearch) -> ToolCallPart:
         by_name = self._request.toolbox.by_name
-        variant = search.variant or ("bm25" if types.BM25_SEARCH in by_name else "regex")
+        variant = search.variant or ("bm25" if server_tools.BM25_SEARCH in by_name else "regex")
         name, field = SEARCH_VARIANTS[variant]
         limit = {} if search.limit is None else {"limit": search.limit}
-        return Call(self._tool(name), {field: search.query, **limit})
+        return ToolCallPart(self._tool(name), {field: search.query, **limit})
 
     def _tool(self, name: str, group: str | None = None) -> Tool:
         toolbox, found = self._request.toolbox, self._request.transcript.found_tools

@@ -8,7 +8,7 @@ from ptc_emulator.wire.seals import BrokenSeal, unseal
 Finding = tuple[str, dict[str, object]]
 
 
-def block_breaches(
+def block_violations(
     role: str, block: Json, call: Json | None, message: list[Json]
 ) -> Iterator[Finding]:
     """`call` is the `tool_use` that the block answers, if any, and `message` holds the block."""

@@ -41,7 +41,7 @@ ESSENTIAL_RULES = frozenset(
 )
 
 
-class Breach:
+class Violation:
     """A broken rule. Unlike an exception it holds no traceback, so it can be cached."""
 
     def __init__(self, rule_id: str, /, **values: object) -> None:
@@ -51,24 +51,24 @@ class Breach:
             self.message += " (ptc-emulator's wording)"
 
 
-class Refusal(ApiError):
+class RuleError(ApiError):
     """What the real API says to a request that breaks a rule."""
 
-    def __init__(self, breach: Breach) -> None:
-        self.rule = breach.rule
+    def __init__(self, violation: Violation) -> None:
+        self.rule = violation.rule
         details = {"error_code": self.rule.code} if self.rule.code else None
-        super().__init__(self.rule.status, breach.message, details=details)
+        super().__init__(self.rule.status, violation.message, details=details)
 
 
 @dataclass(frozen=True)
-class Judge:
+class RuleSet:
     allowed: frozenset[str] = frozenset()
 
-    def enforce(self, breaches: Iterable[Breach]) -> None:
+    def enforce(self, violations: Iterable[Violation]) -> None:
         """Refuse for the first breach that is not allowed: the real API reports only one."""
-        for breach in breaches:
-            if breach.rule.id not in self.allowed:
-                raise Refusal(breach)
+        for violation in violations:
+            if violation.rule.id not in self.allowed:
+                raise RuleError(violation)
 
     def refuse(self, rule_id: str, /, **values: object) -> None:
-        self.enforce([Breach(rule_id, **values)])
+        self.enforce([Violation(rule_id, **values)])

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 from pydantic_core import ErrorDetails, SchemaValidator, ValidationError
 
-from ptc_emulator.rules.catalog import Breach, Refusal
+from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import NEW_VERSION, OLD_VERSION, ApiHeaders, beta_may_exist
 from ptc_emulator.wire.schema.bodies import BODY_FIELDS
@@ -28,13 +28,13 @@ _BETA_FIELDS = {
 }
 
 
-def header_breaches(headers: ApiHeaders) -> Iterator[Breach]:
+def header_violations(headers: ApiHeaders) -> Iterator[Violation]:
     if not headers.version:
-        yield Breach("version-required")
+        yield Violation("version-required")
     elif headers.version not in (OLD_VERSION, NEW_VERSION):
-        yield Breach("version-unknown", version=headers.version)
+        yield Violation("version-unknown", version=headers.version)
     if unknown := sorted(name for name in headers.betas if not beta_may_exist(name)):
-        yield Breach("beta-unknown", names=", ".join(f"`{name}`" for name in unknown))
+        yield Violation("beta-unknown", names=", ".join(f"`{name}`" for name in unknown))
 
 
 def parse_json(raw: bytes) -> Any:
@@ -46,34 +46,36 @@ def parse_json(raw: bytes) -> Any:
             padded = [padded]
         orjson.dumps(padded)
     except orjson.JSONDecodeError as error:
-        raise Refusal(Breach("json-invalid", reason=error)) from None
+        raise RuleError(Violation("json-invalid", reason=error)) from None
     except orjson.JSONEncodeError:
         reason = f"nested deeper than ptc-emulator's limit of {MAX_DEPTH} levels"
-        raise Refusal(Breach("json-invalid", reason=reason)) from None
+        raise RuleError(Violation("json-invalid", reason=reason)) from None
     return value
 
 
-def schema_breaches(body: Any, validator: SchemaValidator, *, any_fields: bool) -> list[Breach]:
+def schema_violations(
+    body: Any, validator: SchemaValidator, *, any_fields: bool
+) -> list[Violation]:
     try:
         validator.validate_python(body, extra="ignore" if any_fields else None)
     except ValidationError as invalid:
         # "Not a string" says nothing about a value that was meant for the union's other arm.
         errors = [error for error in invalid.errors() if error["loc"][-1:] != HIDDEN_LABELS[:1]]
         errors.sort(key=lambda error: _FIELD_RANKS.get(str(*error["loc"][:1]), len(_FIELD_RANKS)))
-        return [_breach_for(error) for error in errors]
+        return [_violation_for(error) for error in errors]
     return []
 
 
-def beta_breaches(body: Json, headers: ApiHeaders) -> Iterator[Breach]:
+def beta_violations(body: Json, headers: ApiHeaders) -> Iterator[Violation]:
     for field, beta in _BETA_FIELDS.items():
         if body.get(field) and not headers.has_beta(beta):
-            yield Breach("beta-required", path=field)
+            yield Violation("beta-required", path=field)
     thinking = body.get("thinking", {})
     if thinking.get("block_binding") and not headers.has_beta("thinking-binding-controls-"):
-        yield Breach("beta-required", path=f"thinking.{thinking['type']}.block_binding")
+        yield Violation("beta-required", path=f"thinking.{thinking['type']}.block_binding")
 
 
-def _breach_for(error: ErrorDetails) -> Breach:
+def _violation_for(error: ErrorDetails) -> Violation:
     parts = [str(part) for part in error["loc"] if part not in HIDDEN_LABELS]
     if parts[:1] == ["messages"]:
         del parts[2:3]  # The role, which picked the schema.
@@ -82,12 +84,12 @@ def _breach_for(error: ErrorDetails) -> Breach:
     tag_field = context.get("discriminator", "").strip("'")
     match error["type"]:
         case "missing":
-            return Breach("field-required", path=path)
+            return Violation("field-required", path=path)
         case "extra_forbidden":
-            return Breach("field-unknown", path=path)
+            return Violation("field-unknown", path=path)
         case "union_tag_not_found":
-            return Breach("field-required", path=f"{path}.{tag_field}")
+            return Violation("field-required", path=f"{path}.{tag_field}")
         case "union_tag_invalid" if tag_field == "role":
-            return Breach("role-unknown", role=context["tag"])
+            return Violation("role-unknown", role=context["tag"])
     reason = _JSON_WORDING.get(error["type"], error["msg"]).replace("tool_type()", "'type'")
-    return Breach("field-invalid", path=path, reason=reason)
+    return Violation("field-invalid", path=path, reason=reason)

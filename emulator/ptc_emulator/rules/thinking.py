@@ -8,9 +8,9 @@ from typing import NamedTuple
 import orjson
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import Seen
-from ptc_emulator.rules.catalog import Breach
-from ptc_emulator.wire.blocks import essence, is_server_result, text_of
+from ptc_emulator.conversation.transcript import ContextBlock
+from ptc_emulator.rules.catalog import Violation
+from ptc_emulator.wire.blocks import block_identity, is_server_result, text_of
 from ptc_emulator.wire.ids import digest
 from ptc_emulator.wire.seals import seal, sealed_text
 
@@ -40,7 +40,7 @@ def sign(request: Request, thought: str) -> str:
     return seal(f"{digest(thought, 128):x}:{binding}:{_gap(seen, len(seen)) or 0}".encode())
 
 
-def thinking_breaches(request: Request) -> Iterator[Breach]:
+def thinking_violations(request: Request) -> Iterator[Violation]:
     seen = request.transcript.seen
     signed = {
         index: _Signed(*signature.split(":"))
@@ -59,17 +59,17 @@ def thinking_breaches(request: Request) -> Iterator[Breach]:
         gap_now = _gap(seen, index)
         has_shifted = gap_now is not None and gap_now < int(gap_then)
         if has_shifted or thought != f"{digest(entry.block['thinking'], 128):x}":
-            yield Breach("thinking-edited", path=entry.path)
+            yield Violation("thinking-edited", path=entry.path)
     on_mismatch = (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior")
     if request.model.binds_thinking and on_mismatch != "drop_block":
         prefix = _Prefix(request)
         for index, entry in enumerate(seen):
             if index in signed and signed[index].binding not in ("", prefix.hexdigest()):
-                yield Breach("thinking-rebound", path=entry.path)
+                yield Violation("thinking-rebound", path=entry.path)
             prefix.add(entry)
 
 
-def _gap(seen: list[Seen], index: int) -> int | None:
+def _gap(seen: list[ContextBlock], index: int) -> int | None:
     """How many blocks lie between a thought and the one before it in its message, if any."""
     message = seen[min(index, len(seen) - 1)].message if seen else None
     for earlier in reversed(range(index)):
@@ -89,9 +89,9 @@ class _Prefix:
         start = orjson.dumps([text_of(request.system), tools], option=orjson.OPT_SORT_KEYS)
         self._hash = blake2b(start, digest_size=16)
 
-    def add(self, entry: Seen) -> None:
+    def add(self, entry: ContextBlock) -> None:
         if not is_server_result(entry.block):
-            self._hash.update("".join(essence(entry.block).split()).encode())
+            self._hash.update("".join(block_identity(entry.block).split()).encode())
 
     def hexdigest(self) -> str:
         return self._hash.hexdigest()

@@ -9,8 +9,8 @@ from typing import Any
 import jsonschema_rs
 
 from ptc_emulator.conversation.toolbox import Tool, Toolbox, member_settings
-from ptc_emulator.rules.catalog import Breach
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.rules.catalog import Violation
+from ptc_emulator.wire import client_tools, server_tools
 from ptc_emulator.wire.blocks import Json
 
 MAX_DEFERRED_TOOLS = 10_000
@@ -23,99 +23,107 @@ _SCHEMAS_OR_LISTS = (
 )  # fmt: skip
 
 
-def toolbox_breaches(toolbox: Toolbox) -> Iterator[Breach]:
+def toolbox_violations(toolbox: Toolbox) -> Iterator[Violation]:
     for index, definition in enumerate(toolbox.definitions):
         tool_type = definition.get("type") or "custom"
-        yield from _definition_breaches(f"tools.{index}.{tool_type}", tool_type, definition)
-    yield from _name_breaches(toolbox)
-    yield from _strict_limit_breaches(toolbox)
+        yield from _definition_violations(f"tools.{index}.{tool_type}", tool_type, definition)
+    yield from _name_violations(toolbox)
+    yield from _strict_limit_violations(toolbox)
     deferred = sum(tool.deferred for tool in toolbox.declared)
     if deferred and deferred == len(toolbox.declared) and not toolbox.mcp_toolsets:
-        yield Breach("tools-all-deferred")
+        yield Violation("tools-all-deferred")
     if deferred > MAX_DEFERRED_TOOLS:
-        yield Breach("tools-too-many-deferred", count=deferred)
+        yield Violation("tools-too-many-deferred", count=deferred)
 
 
-def _definition_breaches(path: str, tool_type: str, definition: Json) -> Iterator[Breach]:
+def _definition_violations(path: str, tool_type: str, definition: Json) -> Iterator[Violation]:
     if definition.get("defer_loading") and definition.get("cache_control"):
-        yield Breach("tool-deferred-cached", name=definition["name"])
-    for_code = bool(set(definition.get("allowed_callers", ())) - {types.DIRECT})
+        yield Violation("tool-deferred-cached", name=definition["name"])
+    for_code = bool(set(definition.get("allowed_callers", ())) - {server_tools.DIRECT})
     if for_code and definition.get("strict"):
-        yield Breach("ptc-strict", path=path)
+        yield Violation("ptc-strict", path=path)
     if tool_type == "custom":
-        yield from _schema_breaches(path, Tool(definition), for_code)
-    elif tool_type in types.TOOLSET_MEMBERS:
-        yield from _toolset_breaches(path, definition)
+        yield from _schema_violations(path, Tool(definition), for_code)
+    elif tool_type in client_tools.TOOLSET_MEMBERS:
+        yield from _toolset_violations(path, definition)
     elif tool_type.startswith("web_"):
-        yield from _web_breaches(path, definition)
+        yield from _web_violations(path, definition)
 
 
-def _schema_breaches(path: str, tool: Tool, for_code: bool) -> Iterator[Breach]:
+def _schema_violations(path: str, tool: Tool, for_code: bool) -> Iterator[Violation]:
     if not _metaschema().is_valid(tool.schema):
-        yield Breach("tool-schema-invalid", path=path)
+        yield Violation("tool-schema-invalid", path=path)
         return
     if tool.schema.keys() & {"oneOf", "allOf", "anyOf"}:
-        yield Breach("tool-schema-combinator", path=path)
+        yield Violation("tool-schema-combinator", path=path)
     if for_code and _is_recursive(tool.schema):
-        yield Breach("ptc-recursive-schema", path=path)
+        yield Violation("ptc-recursive-schema", path=path)
     if tool.definition.get("strict"):
         for _, schema in _subschemas(tool.schema):
             if schema.get("type") == "object" and schema.get("additionalProperties") is not False:
-                yield Breach("strict-open-object", path=path)
+                yield Violation("strict-open-object", path=path)
             if _UNSUPPORTED_REGEX.search(str(schema.get("pattern", ""))):
-                yield Breach("strict-regex", pattern=schema["pattern"])
+                yield Violation("strict-regex", pattern=schema["pattern"])
     if tool.examples:
-        yield from _example_breaches(path, tool)
+        yield from _example_violations(path, tool)
 
 
-def _example_breaches(path: str, tool: Tool) -> Iterator[Breach]:
+def _example_violations(path: str, tool: Tool) -> Iterator[Violation]:
     try:
         validator = jsonschema_rs.Draft202012Validator(tool.schema, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError):
         return  # A remote or dangling `$ref`: there is nothing to judge the examples by.
     for index, example in enumerate(tool.examples):
         if error := next(validator.iter_errors(example), None):
-            yield Breach("tool-example-invalid", path=path, index=index, reason=error.message)
+            yield Violation("tool-example-invalid", path=path, index=index, reason=error.message)
 
 
-def _toolset_breaches(path: str, toolset: Json) -> Iterator[Breach]:
-    members = [member_settings(toolset, name) for name in types.TOOLSET_MEMBERS[toolset["type"]]]
+def _toolset_violations(path: str, toolset: Json) -> Iterator[Violation]:
+    members = [
+        member_settings(toolset, name) for name in client_tools.TOOLSET_MEMBERS[toolset["type"]]
+    ]
     deferrals = {member["defer_loading"] for member in members if member["enabled"]}
     if not deferrals:
-        yield Breach("toolset-invalid", path=path, reason="every member is disabled")
+        yield Violation("toolset-invalid", path=path, reason="every member is disabled")
     elif len(deferrals) > 1:
-        yield Breach("toolset-invalid", path=path, reason="members differ in defer_loading")
+        yield Violation("toolset-invalid", path=path, reason="members differ in defer_loading")
 
 
-def _web_breaches(path: str, definition: Json) -> Iterator[Breach]:
+def _web_violations(path: str, definition: Json) -> Iterator[Violation]:
     allowed, blocked = definition.get("allowed_domains"), definition.get("blocked_domains")
     if allowed and blocked:
-        yield Breach("web-domain-lists", path=path)
+        yield Violation("web-domain-lists", path=path)
     for domain in allowed or blocked or ():
         if not re.fullmatch(r"[^\s/*]+(/\S*)?", domain) or "://" in domain:
-            yield Breach("web-domain-malformed", path=path, domain=domain)
+            yield Violation("web-domain-malformed", path=path, domain=domain)
     country = (definition.get("user_location") or {}).get("country")
     if country is not None and not re.fullmatch("[A-Za-z]{2}", country):
-        yield Breach("web-country", path=path, country=country)
+        yield Violation("web-country", path=path, country=country)
 
 
-def _name_breaches(toolbox: Toolbox) -> Iterator[Breach]:
+def _name_violations(toolbox: Toolbox) -> Iterator[Violation]:
     names = [
-        definition.get("name") or types.toolset_name(definition["type"])
+        definition.get("name") or client_tools.toolset_name(definition["type"])
         for definition in toolbox.definitions
         if definition.get("type") != "mcp_toolset"
     ]
     if len(set(names)) < len(names):
-        yield Breach("tool-names-unique")
+        yield Violation("tool-names-unique")
     if toolbox.code_callable:
-        code_tool = toolbox.by_name[types.PYTHON]
-        filtering = any(types.filters_dynamically(tool.type) for tool in toolbox.code_callable)
-        too_old = filtering and code_tool.type < types.PERSISTENT_CODE and types.PYTHON in names
+        code_tool = toolbox.by_name[server_tools.PYTHON]
+        filtering = any(
+            server_tools.filters_dynamically(tool.type) for tool in toolbox.code_callable
+        )
+        too_old = (
+            filtering
+            and code_tool.type < server_tools.PERSISTENT_CODE
+            and server_tools.PYTHON in names
+        )
         if too_old or not code_tool.runs_on_server:
-            yield Breach("tool-injection-conflict")
+            yield Violation("tool-injection-conflict")
 
 
-def _strict_limit_breaches(toolbox: Toolbox) -> Iterator[Breach]:
+def _strict_limit_violations(toolbox: Toolbox) -> Iterator[Violation]:
     strict = [tool for tool in toolbox.declared if tool.definition.get("strict")]
     optionals = unions = 0
     for tool in strict:
@@ -127,7 +135,7 @@ def _strict_limit_breaches(toolbox: Toolbox) -> Iterator[Breach]:
                 if isinstance(member, dict):
                     unions += "anyOf" in member or isinstance(member.get("type"), list)
     if len(strict) > _STRICT_TOOLS or optionals > _STRICT_OPTIONALS or unions > _STRICT_UNIONS:
-        yield Breach("strict-too-complex")
+        yield Violation("strict-too-complex")
 
 
 def _is_recursive(root: Json) -> bool:

@@ -17,18 +17,18 @@ from pydantic import (
     model_validator,
 )
 
-from ptc_emulator.scripts.faults import Fault, FaultType
 from ptc_emulator.scripts.templates import check_templates
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.variations.faults import Fault, FaultType
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
 # The fields whose value is a server tool's sole argument.
 TOOLS_BY_ACTION = {
-    "code": types.PYTHON,
-    "bash": types.BASH,
-    "web_search": types.WEB_SEARCH,
-    "web_fetch": types.WEB_FETCH,
+    "code": server_tools.PYTHON,
+    "bash": server_tools.BASH,
+    "web_search": server_tools.WEB_SEARCH,
+    "web_fetch": server_tools.WEB_FETCH,
 }
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ class Passage(_Part):
     )
 
 
-class Call(_Part):
+class CallSpec(_Part):
     """A direct call of a client or MCP tool."""
 
     name: Text
@@ -129,7 +129,7 @@ class Step(_Part):
     tool_search: Annotated[list[AnyToolSearch], _one_or_many(str | ToolSearch)] = []
     web_search: Texts = []
     web_fetch: Texts = []
-    call: Annotated[list[Call], _one_or_many(Call)] = []
+    call: Annotated[list[CallSpec], _one_or_many(CallSpec)] = []
     stop_reason: Literal["max_tokens", "refusal"] | None = Field(
         None, description="Ends the response with this reason once the whole step is written."
     )

@@ -13,9 +13,8 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.format import (
-    Call,
+    CallSpec,
     Match,
     McpTool,
     Page,
@@ -24,6 +23,7 @@ from ptc_emulator.scripts.format import (
     Step,
     ToolSearch,
 )
+from ptc_emulator.variations.faults import Fault
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -218,5 +218,5 @@ def _problem_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
 
 
 def _field_names() -> set[str]:
-    parts = (Script, Step, Match, Passage, Call, ToolSearch, Fault, Page, McpTool)
+    parts = (Script, Step, Match, Passage, CallSpec, ToolSearch, Fault, Page, McpTool)
     return {name for part in parts for name in part.model_fields}

@@ -5,17 +5,16 @@ from difflib import SequenceMatcher
 from textwrap import shorten
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.wire.blocks import text_of
-from ptc_emulator.wire.errors import Complaint
-from ptc_emulator.wire.ids import Origin, origin_of
+from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.wire.ids import Origin
 
 _PLACES = {"user": "the first user message", "system": "the system prompt", "model": "the model id"}
 _QUOTED_LENGTH = 120
 
 
-class ScriptMiss(Complaint):
+class ScriptMiss(UsageError):
     """The scripts have no answer to this request."""
 
 
@@ -84,15 +83,6 @@ def offered(names: Iterable[str]) -> str:
     return "the request offers " + (
         shorten(", ".join(names), 300, placeholder=" ...") or "no tools"
     )
-
-
-def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | None]]:
-    """The origin of the newest call that an emulator issued, and the passes since."""
-    passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
-    for index in reversed(range(len(passes))) if any(passes) else ():
-        if (call_id := passes[index]) and (origin := origin_of(call_id)):
-            return origin, passes[index + 1 :]
-    return None, passes
 
 
 def next_step(script: Script, origin: Origin | None, later_passes: list[str | None]) -> int:

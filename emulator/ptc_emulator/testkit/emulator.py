@@ -16,7 +16,7 @@ from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, a
 if TYPE_CHECKING:
     import anthropic
 
-    from ptc_emulator.scripts.faults import FaultType
+    from ptc_emulator.variations.faults import FaultType
 
 Json = dict[str, Any]
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.scripts.faults import Fault
+from ptc_emulator.variations.faults import Fault
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.reply import Reply
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from ptc_emulator.tools.lease import ContainerLease
     from ptc_emulator.tools.mcp import McpServers
     from ptc_emulator.tools.web_pages import Web
+    from ptc_emulator.workspace.container_use import ContainerLease
 
 
 @dataclass
-class Context:
+class ToolContext:
     request: Request
     reply: Reply
     workspace: Workspace
@@ -57,7 +57,7 @@ class ToolFailure(Exception):
 class ServerTool:
     result_type: str
     # From the call's block to the result block's own fields, or None if it waits for the client.
-    run: Callable[[Json, Context], Awaitable[Json | None]]
+    run: Callable[[Json, ToolContext], Awaitable[Json | None]]
     needs_container: bool = False
     explains_failures: bool = False  # Whether its errors have an `error_message`.
     names_caller: bool = False

@@ -4,7 +4,7 @@ import base64
 import difflib
 import mimetypes
 
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
 from ptc_emulator.wire.blocks import Json
 from ptc_sandbox import FileProblem, Sandbox
 
@@ -12,7 +12,7 @@ MAX_EDITED_BYTES = 16 << 20
 _CONTEXT_LINES = 3
 
 
-async def run(call: Json, context: Context) -> Json:
+async def run(call: Json, context: ToolContext) -> Json:
     command, path = text_argument(call, "command"), text_argument(call, "path")
     if command not in _COMMANDS:
         raise ToolFailure("invalid_tool_input", f"Unknown command: {command}")

@@ -1,12 +1,12 @@
 """What Python and bash have in common once they finish."""
 
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.tool_types import SOLE_ARGUMENTS
+from ptc_emulator.wire.server_tools import SOLE_ARGUMENTS
 from ptc_emulator.workspace.workspace import Workspace
 from ptc_sandbox import FileProblem, Finished, Sandbox
 
 
-async def conclude(
+async def finish_execution(
     call: Json, finished: Finished, sandbox: Sandbox, workspace: Workspace, conversation: str
 ) -> Json:
     """Store the output files, note the execution, and give the result's content."""

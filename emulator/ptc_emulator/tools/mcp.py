@@ -7,9 +7,9 @@ from ptc_emulator.conversation.toolbox import MCP, Tool, Toolbox, member_setting
 from ptc_emulator.scripts.format import McpTool
 from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.scripts.templates import TemplateProblem, render_text
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure
 from ptc_emulator.wire.blocks import Json, text_block
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 
 _LISTING_BETA, _IMAGES_BETA = "mcp-client-2026-09-15", "mcp-client-2026-11-21"
 
@@ -23,7 +23,7 @@ class McpServers:
 
             self._client = mcp_client
 
-    async def equip(self, context: Context) -> None:
+    async def add_tools(self, context: ToolContext) -> None:
         """Add the tools of the request's servers to its toolbox."""
         request = context.request
         servers = request.body.get("mcp_servers", [])
@@ -41,7 +41,7 @@ class McpServers:
                     tools.append(Tool(definition, MCP, deferred=deferred, group=server["name"]))
         request.toolbox = Toolbox(request.toolbox.definitions, tools)
 
-    async def call(self, call: Json, context: Context) -> Json:
+    async def call(self, call: Json, context: ToolContext) -> Json:
         name = call["server_name"]
         servers = context.request.body.get("mcp_servers", [])
         server = next((server for server in servers if server["name"] == name), None)
@@ -59,7 +59,7 @@ class McpServers:
             content = [block for block in content if block["type"] == "text"]
         return {"is_error": is_error, "content": content}
 
-    async def _listing(self, server: Json, context: Context) -> tuple[list[Json], bool]:
+    async def _listing(self, server: Json, context: ToolContext) -> tuple[list[Json], bool]:
         """A server's tools, and whether the conversation has yet to pin them."""
         name, request = server["name"], context.request
         if (pinned := _toolset(server, request.toolbox).get("tools")) is not None:
@@ -74,7 +74,7 @@ class McpServers:
             fields = {"name", "description", "input_schema"}
             return [tool.model_dump(include=fields) for tool in declared], True
         if name not in self._urls:
-            raise Complaint(
+            raise UsageError(
                 f"MCP server '{name}' is unknown, and a request's URL is never dialled. Start with "
                 f"--mcp {name}=URL, or declare its tools under `mcp` in the script."
             )
@@ -82,7 +82,7 @@ class McpServers:
             token = server.get("authorization_token")
             return await self._client.list_tools(self._urls[name], token), True
         except ConnectionError as error:
-            raise Complaint(f"MCP server '{name}' did not list its tools: {error}") from None
+            raise UsageError(f"MCP server '{name}' did not list its tools: {error}") from None
 
 
 def _toolset(server: Json, toolbox: Toolbox) -> Json:
@@ -98,7 +98,7 @@ def _toolset(server: Json, toolbox: Toolbox) -> Json:
     }
 
 
-def _declared(server: str, context: Context) -> list[McpTool] | None:
+def _declared(server: str, context: ToolContext) -> list[McpTool] | None:
     script = context.conversation.script
     return script.mcp.get(server) if script else None
 
@@ -114,7 +114,7 @@ def _pretend(call: Json, declared: list[McpTool]) -> Json:
     return {"is_error": tool.is_error, "content": [text_block(text)]}
 
 
-async def run(call: Json, context: Context) -> Json:
+async def run(call: Json, context: ToolContext) -> Json:
     return await context.mcp.call(call, context)
 
 

@@ -5,11 +5,11 @@ import random
 from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.journal.calls import record_call, record_result
+from ptc_emulator.loop.events import record_call, record_result
 from ptc_emulator.tools import web_fetch, web_search
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
-from ptc_emulator.tools.execution import conclude
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
+from ptc_emulator.tools.execution import finish_execution
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, text_of
 from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.seals import seal
@@ -19,7 +19,7 @@ from ptc_emulator.workspace.lifecycle import Event, State
 from ptc_emulator.workspace.workspace import Workspace
 from ptc_sandbox import Call, Finished, Sandbox, SandboxLost, Stub, Suspended
 
-_WEB_TOOLS = {types.WEB_SEARCH: web_search, types.WEB_FETCH: web_fetch}
+_WEB_TOOLS = {server_tools.WEB_SEARCH: web_search, server_tools.WEB_FETCH: web_fetch}
 
 
 @dataclass(eq=False)
@@ -54,7 +54,7 @@ class Cell:
             return TOOL.failure(ToolFailure("unavailable"))
 
     async def result(self, finished: Finished) -> Json:
-        content = await conclude(
+        content = await finish_execution(
             self.call, finished, self.sandbox, self.workspace, self.conversation.id
         )
         if self.searched:
@@ -66,7 +66,7 @@ class Cell:
         return {"content": {**content, "abort_reason": None}}
 
 
-async def run(call: Json, context: Context) -> Json | None:
+async def run(call: Json, context: ToolContext) -> Json | None:
     container = await context.container.open()
     cell = container.cell
     if isinstance(cell, Cell) and cell.call["id"] == call["id"] and context.request.answers_to_code:
@@ -74,7 +74,7 @@ async def run(call: Json, context: Context) -> Json | None:
     return await _begin(call, container, context)
 
 
-async def _begin(call: Json, container: Container, context: Context) -> Json | None:
+async def _begin(call: Json, container: Container, context: ToolContext) -> Json | None:
     code = text_argument(call, "code")
     request = context.request
     toolbox, version = request.toolbox, request.toolbox.code_version or ""
@@ -90,18 +90,19 @@ async def _begin(call: Json, container: Container, context: Context) -> Json | N
             conversation=context.conversation,
             tools={tool.name: tool for tool in tools},
             callers={tool.name: toolbox.caller_type(tool) for tool in tools},
-            legacy=version == types.LEGACY_CODE,
+            legacy=version == server_tools.LEGACY_CODE,
         )
         outcome = await sandbox.run_python(
             code,
             cell_id=call["id"],
             stubs=[Stub(tool.name, _parameters(tool)) for tool in tools],
-            keep_variables=version >= types.PERSISTENT_CODE and request.model.programmatic_calls,
+            keep_variables=version >= server_tools.PERSISTENT_CODE
+            and request.model.programmatic_calls,
         )
         return await _drive(cell, outcome, container, context)
 
 
-async def _resume(cell: Cell, container: Container, context: Context) -> Json | None:
+async def _resume(cell: Cell, container: Container, context: ToolContext) -> Json | None:
     if container.state is State.LATE and container.late_outcome:
         outcome = await asyncio.shield(container.late_outcome)
         container.on(Event.COLLECT)
@@ -110,14 +111,14 @@ async def _resume(cell: Cell, container: Container, context: Context) -> Json | 
     results = {}
     for call, result in request.answers_to_code:
         text = results[cell.waiting[call["id"]]] = text_of(result.get("content"))
-        if types.WEB_FETCH in request.toolbox.by_name:
+        if server_tools.WEB_FETCH in request.toolbox.by_name:
             web_fetch.note_urls(context, text, "client_tool_results", call["name"])
     async with context.container.running(request.transcript, resuming=True) as sandbox:
         return await _drive(cell, await sandbox.resume(results), container, context)
 
 
 async def _drive(
-    cell: Cell, outcome: Suspended | Finished, container: Container, context: Context
+    cell: Cell, outcome: Suspended | Finished, container: Container, context: ToolContext
 ) -> Json | None:
     """Answer web calls here and now, until the code ends or waits only for the client."""
     withheld: list[Json] = []
@@ -134,7 +135,7 @@ async def _drive(
     return await cell.result(outcome)
 
 
-async def _answer(cell: Cell, call: Call, context: Context, withheld: list[Json]) -> str:
+async def _answer(cell: Cell, call: Call, context: ToolContext, withheld: list[Json]) -> str:
     tool, module = cell.tools[call.name], _WEB_TOOLS[call.name]
     block = cell.block_for(call, "server_tool_use", "srvtoolu")
     try:
@@ -144,7 +145,7 @@ async def _answer(cell: Cell, call: Call, context: Context, withheld: list[Json]
     result = module.TOOL.result(block, fields)
     text: str = module.for_code(result, tool.type)
     web_fetch.note_urls(context, text, "server_tool_results", call.name)
-    cell.searched |= call.name == types.WEB_SEARCH
+    cell.searched |= call.name == server_tools.WEB_SEARCH
     record_call(context.workspace.journal, context.conversation.id, block)
     record_result(context.workspace.journal, context.conversation.id, block, result)
     if tool.definition.get("response_inclusion") == "excluded":
@@ -155,7 +156,7 @@ async def _answer(cell: Cell, call: Call, context: Context, withheld: list[Json]
     return text
 
 
-def _suspend(cell: Cell, calls: list[Call], context: Context) -> None:
+def _suspend(cell: Cell, calls: list[Call], context: ToolContext) -> None:
     if len(calls) > 1 and (cell.shuffled or context.fault({"shuffle"}, cell.step)):
         cell.shuffled = True
         in_order, chance = calls.copy(), random.Random(context.reply.id)
@@ -170,7 +171,9 @@ def _suspend(cell: Cell, calls: list[Call], context: Context) -> None:
 
 
 def _parameters(tool: Tool) -> tuple[str, ...]:
-    return (types.SOLE_ARGUMENTS[tool.name],) if tool.runs_on_server else tuple(tool.properties)
+    return (
+        (server_tools.SOLE_ARGUMENTS[tool.name],) if tool.runs_on_server else tuple(tool.properties)
+    )
 
 
 TOOL = ServerTool("code_execution_tool_result", run, needs_container=True)

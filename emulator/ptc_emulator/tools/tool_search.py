@@ -10,13 +10,13 @@ from typing import Any
 
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.tools import regex_worker
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
 from ptc_emulator.tools.ranking import Index, with_humps_split
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 
 DEFAULT_LIMIT, MAX_LIMIT = 5, 10_000
-MAX_PATTERN_LENGTH, MAX_QUERY_LENGTH = 200, 500
+MAX_QUERY_LENGTH = 500
 REGEX_SECONDS = 2
 
 
@@ -37,13 +37,13 @@ class _Catalog:
 _catalog_of = lru_cache(maxsize=16)(_Catalog)
 
 
-async def run(call: Json, context: Context) -> Json:
+async def run(call: Json, context: ToolContext) -> Json:
     toolbox = context.request.toolbox
     limit = call["input"].get("limit", DEFAULT_LIMIT)
     if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
         raise ToolFailure("invalid_tool_input", f"limit must be from 1 to {MAX_LIMIT}")
-    if call["name"] == types.REGEX_SEARCH:
-        pattern = _bounded(call, "pattern", MAX_PATTERN_LENGTH)
+    if call["name"] == server_tools.REGEX_SEARCH:
+        pattern = _bounded(call, "pattern", server_tools.MAX_PATTERN_LENGTH)
         hits = await _by_regex(pattern, await asyncio.to_thread(_catalog_of, toolbox))
     else:
         query = _bounded(call, "query", MAX_QUERY_LENGTH)

@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from ptc_emulator.models.reading import result_text
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.conversation.results import result_text
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
 from ptc_emulator.tools.web_pages import address, passes_filters
-from ptc_emulator.wire import tokens
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.workspace.clock import timestamp
 
@@ -21,11 +20,11 @@ _LISTING_VERSION = "web_fetch_20260318"
 _URL = re.compile(r"(?<![\w.-])(?:https?://|(?=[\w-]{1,63}\.[\w.-]))[^\s\"'<>\\]{1,300}")
 
 
-async def run(call: Json, context: Context) -> Json:
-    tool = context.definition(types.WEB_FETCH)
+async def run(call: Json, context: ToolContext) -> Json:
+    tool = context.definition(server_tools.WEB_FETCH)
     uses = context.reply.server_tool_use
-    uses[types.WEB_FETCH] += 1  # Failures count too.
-    if tool.get("max_uses") is not None and uses[types.WEB_FETCH] > tool["max_uses"]:
+    uses[server_tools.WEB_FETCH] += 1  # Failures count too.
+    if tool.get("max_uses") is not None and uses[server_tools.WEB_FETCH] > tool["max_uses"]:
         raise ToolFailure("max_uses_exceeded")
     url = text_argument(call, "url")
     if len(url) > MAX_URL_LENGTH:
@@ -59,7 +58,7 @@ def for_code(result: Json, tool_type: str) -> str:
     return json.dumps(content, ensure_ascii=False)  # With the real API's spacing.
 
 
-def note_urls(context: Context, text: str, source: str, tool_name: str) -> None:
+def note_urls(context: ToolContext, text: str, source: str, tool_name: str) -> None:
     """Remember URLs that reached only the code, since the model's context won't show them."""
     context.conversation.urls_seen_by_code |= dict.fromkeys(_addresses(text), (source, tool_name))
 
@@ -81,7 +80,7 @@ def _is_private(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
-def _has_appeared(url: str, tool: Json, context: Context) -> bool:
+def _has_appeared(url: str, tool: Json, context: ToolContext) -> bool:
     wanted, rules = address(url), tool.get("url_sources") or {}
     from_code = context.conversation.urls_seen_by_code.get(wanted)
     if from_code and _counts(rules, *from_code):
@@ -92,7 +91,7 @@ def _has_appeared(url: str, tool: Json, context: Context) -> bool:
     )
 
 
-def _sources(context: Context) -> Iterator[tuple[str, str, str]]:
+def _sources(context: ToolContext) -> Iterator[tuple[str, str, str]]:
     """Text whose URLs may be fetched. What the model or its container wrote is not among it."""
     names = {}
     for role, block, *_ in context.request.transcript.seen:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from ptc_emulator.recent import Recent
+from ptc_emulator.lru import LruMap
 from ptc_emulator.scripts.format import Page, Script
 from ptc_emulator.tools.ranking import Index
 from ptc_emulator.wire.blocks import Json
@@ -38,7 +38,7 @@ class Corpus:
 class Web:
     def __init__(self, folder: Path | None) -> None:
         self._folder = Corpus(list(_read_folder(folder)) if folder else [])
-        self._by_script = Recent[int, Corpus](64)
+        self._by_script = LruMap[int, Corpus](64)
 
     def fetch(self, url: str, script: Script | None) -> Page | None:
         return next(filter(None, (corpus.at(url) for corpus in self._corpora(script))), None)

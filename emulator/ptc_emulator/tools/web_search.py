@@ -3,10 +3,10 @@
 import json
 from itertools import islice
 
-from ptc_emulator.models.reading import readable_result
-from ptc_emulator.tools.base import Context, ServerTool, ToolFailure, text_argument
+from ptc_emulator.conversation.results import readable_result
+from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
 from ptc_emulator.tools.web_pages import SITE, is_under, passes_filters
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.seals import seal
 
@@ -15,16 +15,16 @@ MAX_QUERY_LENGTH = 500
 MAX_RESULT_CHARACTERS = 20_000
 
 
-async def run(call: Json, context: Context) -> Json:
-    tool = context.definition(types.WEB_SEARCH)
+async def run(call: Json, context: ToolContext) -> Json:
+    tool = context.definition(server_tools.WEB_SEARCH)
     query, uses = text_argument(call, "query"), context.reply.server_tool_use
     if not query.strip():
         raise ToolFailure("invalid_tool_input")
     if len(query) > MAX_QUERY_LENGTH:
         raise ToolFailure("query_too_long")
-    if tool.get("max_uses") is not None and uses[types.WEB_SEARCH] >= tool["max_uses"]:
+    if tool.get("max_uses") is not None and uses[server_tools.WEB_SEARCH] >= tool["max_uses"]:
         raise ToolFailure("max_uses_exceeded")
-    uses[types.WEB_SEARCH] += 1
+    uses[server_tools.WEB_SEARCH] += 1
     sites = SITE.findall(query)
     ranked = await context.web.search(query, context.conversation.script)
     allowed = (

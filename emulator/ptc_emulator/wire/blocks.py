@@ -35,7 +35,7 @@ def is_server_result(block: Json) -> bool:
     return bool(block["type"].endswith("_tool_result"))
 
 
-def essence(block: Json) -> str:
+def block_identity(block: Json) -> str:
     """What identifies a block, however a client re-serialises it."""
     match block["type"]:
         case "text":

@@ -43,13 +43,13 @@ class ApiError(Exception):
         return {"type": "error", "error": error, "request_id": request_id}
 
 
-class Complaint(ApiError):
+class UsageError(ApiError):
     """Something the real API would never say. It sends no 422, and SDKs don't retry one."""
 
     def __init__(self, message: str, status: int = 422) -> None:
         super().__init__(status, f"ptc-emulator: {message}")
 
 
-class NotEmulated(Complaint):
+class NotEmulated(UsageError):
     def __init__(self, feature: str) -> None:
         super().__init__(f"{feature} is not emulated. docs/coverage.md lists what is.")

@@ -5,7 +5,7 @@ import string
 
 import orjson
 
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.model_table import ModelInfo
 from ptc_emulator.wire.seals import BrokenSeal, unseal
@@ -18,12 +18,12 @@ FORCED_TOOL_PROMPT = 95
 PTC_PROMPT = 740
 EXAMPLES_PROMPT = 70
 DEFINED_TOOL_PROMPTS = {
-    types.LEGACY_CODE: 440,
-    types.PYTHON: 1775,
-    types.WEB_SEARCH: 1600,
-    types.WEB_FETCH: 700,
-    types.REGEX_SEARCH: 200,
-    types.BM25_SEARCH: 200,
+    server_tools.LEGACY_CODE: 440,
+    server_tools.PYTHON: 1775,
+    server_tools.WEB_SEARCH: 1600,
+    server_tools.WEB_FETCH: 700,
+    server_tools.REGEX_SEARCH: 200,
+    server_tools.BM25_SEARCH: 200,
     "memory": 1075,
     "bash": 245,
     "str_replace_editor": 700,

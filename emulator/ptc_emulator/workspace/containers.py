@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ptc_emulator.journal.entries import Journal
-from ptc_emulator.recent import Recent
+from ptc_emulator.journal.store import Journal
+from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import Clock, timestamp
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.lifecycle import Event, State, after
@@ -54,26 +54,26 @@ class Container:
             self.owner.retire(self)
 
 
-class Fleet:
+class SandboxBudget:
     """The sandboxes of every workspace, and the limits on them."""
 
     def __init__(self, pool: Pool, idle_limit: int, live_limit: int) -> None:
         self.pool = pool
         self.idle_limit = idle_limit
-        self.idle = Recent[Container, None](idle_limit, lambda oldest, _: oldest.owner.drop(oldest))
+        self.idle = LruMap[Container, None](idle_limit, lambda oldest, _: oldest.owner.drop(oldest))
         self._live_limit = live_limit
 
     async def lease(self) -> Sandbox:
         try:
             sandbox = await self.pool.lease()
         except PoolFull:
-            raise Complaint(
+            raise UsageError(
                 f"all {self._live_limit} sandboxes are in use (--max-sandboxes). Answer or reset "
                 "suspended conversations, or let them expire.",
                 529,
             ) from None
         except SandboxUnavailable as error:
-            raise Complaint(f"no sandbox could be started: {error}", 500) from None
+            raise UsageError(f"no sandbox could be started: {error}", 500) from None
         self.pool.warm()  # The next conversation then finds its interpreter already forked.
         return sandbox
 
@@ -83,19 +83,19 @@ class Containers:
 
     def __init__(
         self,
-        fleet: Fleet,
+        sandboxes: SandboxBudget,
         clock: Clock,
         journal: Journal,
         ttl: float,
         spawn: Callable[[Coroutine[Any, Any, Json]], "asyncio.Task[Json]"],
     ) -> None:
-        self._fleet = fleet
+        self._sandboxes = sandboxes
         self._clock = clock
         self._journal = journal
         self._ttl = ttl
         self._spawn = spawn
         self._by_deadline: OrderedDict[str, Container] = OrderedDict()
-        self._late = Recent[str, Container](MAX_LATE_OUTCOMES, self._forget_outcome)
+        self._late = LruMap[str, Container](MAX_LATE_OUTCOMES, self._forget_outcome)
 
     def all(self) -> list[Container]:
         return [*self._late.values(), *self._by_deadline.values()]
@@ -109,20 +109,20 @@ class Containers:
         self.expire_due()
         container = self._by_deadline.get(container_id) or self._late.get(container_id)
         if container and container.state is State.DROPPED:
-            raise Complaint(
+            raise UsageError(
                 f"{container_id} was dropped, with its files and variables, because more than "
-                f"{self._fleet.idle_limit} containers were idle. Raise --idle-containers."
+                f"{self._sandboxes.idle_limit} containers were idle. Raise --idle-containers."
             )
         return container
 
     def hold(self, container: Container) -> None:
         container.holders += 1
-        self._fleet.idle.pop(container, None)
+        self._sandboxes.idle.pop(container, None)
 
     def let_go(self, container: Container) -> None:
         container.holders -= 1
         if not container.holders and container.state is State.IDLE and container.sandbox:
-            self._fleet.idle.keep(container, None)
+            self._sandboxes.idle.keep(container, None)
 
     def touch(self, container: Container) -> None:
         if container.id in self._by_deadline:
@@ -169,7 +169,7 @@ class Containers:
             container.on(Event.LOSE)
 
     def retire(self, container: Container) -> None:
-        self._fleet.idle.pop(container, None)
+        self._sandboxes.idle.pop(container, None)
         self._release(container)
         container.cell = None
         if container.state is State.GONE:
@@ -178,7 +178,7 @@ class Containers:
 
     def _release(self, container: Container) -> None:
         if container.sandbox:
-            self._fleet.pool.release(container.sandbox)
+            self._sandboxes.pool.release(container.sandbox)
             container.sandbox = None
 
     def _forget_outcome(self, _: str, container: Container) -> None:

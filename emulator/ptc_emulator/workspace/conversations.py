@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.recent import Quota, Recent
+from ptc_emulator.conversation.transcript import Transcript, newest_origin
+from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
-from ptc_emulator.scripts.matching import newest_origin
 from ptc_emulator.wire import ids
-from ptc_emulator.wire.blocks import essence
+from ptc_emulator.wire.blocks import block_identity
 
 MAX_CONVERSATIONS = 4096
 _KNOWN, _PARKED = Quota(MAX_CONVERSATIONS), Quota(MAX_CONVERSATIONS)
@@ -45,17 +44,17 @@ class Conversation:
 class Conversations:
     def __init__(self, salt: str) -> None:
         self.salt = salt
-        self.by_key = Recent[int, Conversation](_KNOWN)
+        self.by_key = LruMap[int, Conversation](_KNOWN)
         self._ordinal = 0
         # A history with no tool id is known by its first and last words.
-        self._by_words = Recent[int, Conversation](_PARKED)
+        self._by_words = LruMap[int, Conversation](_PARKED)
 
     def claim(self, transcript: Transcript) -> Conversation:
         origin, _ = newest_origin(transcript)
         if origin:
             conversation = self.by_key.get(origin.conversation)
         else:
-            conversation = self._by_words.pop(words_of(transcript), None)
+            conversation = self._by_words.pop(history_key(transcript), None)
         if conversation is None:
             # One that was forgotten comes back under its key, but must not repeat its ids.
             fresh = self._new_key()
@@ -64,8 +63,8 @@ class Conversations:
         self.by_key.keep(conversation.key, conversation)
         return conversation
 
-    def park(self, conversation: Conversation, words: int) -> None:
-        """Expect the conversation to go on from a history with these `words_of`."""
+    def remember(self, conversation: Conversation, words: int) -> None:
+        """Expect the conversation to go on from a history with these `history_key`."""
         self._by_words.keep(words, conversation)
 
     def mentioned_in(self, raw_request: bytes) -> Conversation | None:
@@ -87,6 +86,10 @@ class Conversations:
                 return key
 
 
-def words_of(transcript: Transcript) -> int:
-    last = essence(transcript.seen[transcript.unread_from - 1].block) if transcript.passes else ""
+def history_key(transcript: Transcript) -> int:
+    last = (
+        block_identity(transcript.seen[transcript.unread_from - 1].block)
+        if transcript.passes
+        else ""
+    )
     return hash((transcript.opening, last))

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ptc_emulator.scripts.faults import Fault
 from ptc_emulator.scripts.format import Script
-from ptc_emulator.wire.errors import ApiError, Complaint
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.wire.errors import ApiError, UsageError
 
 MAX_QUEUED_FAULTS = 10_000
 
@@ -25,7 +25,7 @@ class Faults:
 
     def add(self, faults: list[Fault]) -> None:
         if len(self._queue) + len(faults) > MAX_QUEUED_FAULTS:
-            raise Complaint(f"at most {MAX_QUEUED_FAULTS} faults can wait; use `times`.")
+            raise UsageError(f"at most {MAX_QUEUED_FAULTS} faults can wait; use `times`.")
         self._queue += [_Queued(fault, fault.times) for fault in faults]
 
     def take_queued(self, types: Collection[str]) -> Fault | None:

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ptc_emulator.rules.catalog import Breach, Refusal
+from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.errors import ApiError, Complaint
+from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.workspace.clock import Clock, timestamp
 
 MAX_FILE_BYTES = 500 << 20
@@ -68,7 +68,7 @@ class Files:
         lifetime: float | None = None,
     ) -> StoredFile:
         if len(self.by_id) >= MAX_FILES or self._total_bytes >= MAX_TOTAL_BYTES:
-            raise Complaint(
+            raise UsageError(
                 f"a workspace holds at most {MAX_FILES} files and {MAX_TOTAL_BYTES >> 30} GB. "
                 "Delete some, or reset."
             )
@@ -94,7 +94,7 @@ class Files:
 
     def get(self, file_id: str) -> StoredFile:
         if file_id not in self.by_id:
-            raise Refusal(Breach("file-not-found", id=file_id))
+            raise RuleError(Violation("file-not-found", id=file_id))
         return self.by_id[file_id]
 
     def readable(self, file_id: str) -> StoredFile:
@@ -122,7 +122,7 @@ async def _write(path: Path, chunks: AsyncIterable[bytes]) -> int:
             async for chunk in chunks:
                 size += content.write(chunk)
                 if size > MAX_FILE_BYTES:
-                    raise Refusal(Breach("body-too-large", megabytes=MAX_FILE_BYTES >> 20))
+                    raise RuleError(Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20))
     except BaseException:
         path.unlink(missing_ok=True)  # noqa: ASYNC240 - one local unlink
         raise

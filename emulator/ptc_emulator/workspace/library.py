@@ -4,7 +4,7 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.matching import ScriptMiss, Subject
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 
 MAX_POSTED_SCRIPTS = 10_000
 
@@ -17,7 +17,7 @@ class Library:
     def post(self, scripts: list[Script]) -> None:
         by_name = {script.name: script for script in scripts}
         if len(self.posted) + len(by_name.keys() - self.posted.keys()) > MAX_POSTED_SCRIPTS:
-            raise Complaint(f"a workspace holds at most {MAX_POSTED_SCRIPTS} scripts. Reset it.")
+            raise UsageError(f"a workspace holds at most {MAX_POSTED_SCRIPTS} scripts. Reset it.")
         self.posted |= by_name
 
     def with_identity(self, identity: int) -> Script | None:

@@ -7,9 +7,9 @@ import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import seen_tokens
-from ptc_emulator.recent import Recent
+from ptc_emulator.lru import LruMap
 from ptc_emulator.wire import tokens
-from ptc_emulator.wire.blocks import Json, blocks_of, essence
+from ptc_emulator.wire.blocks import Json, block_identity, blocks_of
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.clock import Clock
 
@@ -22,7 +22,7 @@ _LIFETIMES = {"5m": 300, "1h": 3600}
 class PromptCache:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._prefixes = Recent[bytes, tuple[float, float]](_MAX_PREFIXES)  # (last use, lifetime)
+        self._prefixes = LruMap[bytes, tuple[float, float]](_MAX_PREFIXES)  # (last use, lifetime)
 
     def input_usage(self, request: Request) -> Usage:
         usage = Usage(input=request.input_tokens())
@@ -70,7 +70,7 @@ def _prefixes(request: Request) -> Iterator[tuple[bytes, int, str | None]]:
     blocks = [(block, tokens.block_tokens(block)) for block in request.system]
     blocks += [(entry.block, seen_tokens(entry)) for entry in seen]
     for number, (block, block_size) in enumerate(blocks, 1):
-        running.update(f"{block['type']}:{essence(block)}".encode())
+        running.update(f"{block['type']}:{block_identity(block)}".encode())
         size += block_size
         automatic = request.body.get("cache_control") if number == len(blocks) else None
         yield running.digest(), request.scaled(size), _ttl(_marker(block) or automatic)

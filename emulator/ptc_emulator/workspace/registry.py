@@ -6,8 +6,8 @@ from collections.abc import Callable
 from hashlib import blake2b
 
 from ptc_emulator.journal.records import Problem
-from ptc_emulator.recent import Recent
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.lru import LruMap
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.workspace import Workspace
 
 MAX_WORKSPACES = 1024
@@ -20,7 +20,7 @@ class Workspaces:
         self._single = single
         self._secret = secrets.token_bytes(16)
         self.by_label: OrderedDict[str, Workspace] = OrderedDict()
-        self._evicted = Recent[str, None](_MAX_REMEMBERED)
+        self._evicted = LruMap[str, None](_MAX_REMEMBERED)
         self._evicted_problems: list[Problem] = []
         self._forgotten_requests = 0
 
@@ -28,7 +28,7 @@ class Workspaces:
         label = self._label(key)
         if label in self._evicted:
             del self._evicted[label]
-            raise Complaint(
+            raise UsageError(
                 f"this key's workspace was forgotten, because more than {MAX_WORKSPACES} were in "
                 "use. It starts again empty. Reset workspaces that you have finished with."
             )
@@ -66,7 +66,7 @@ class Workspaces:
             return
         oldest = next((each for each in self.by_label.values() if not each.is_busy), None)
         if oldest is None:
-            raise Complaint(f"all {MAX_WORKSPACES} workspaces are busy.", 529)
+            raise UsageError(f"all {MAX_WORKSPACES} workspaces are busy.", 529)
         self._evicted_problems += oldest.problems()[: MAX_WORKSPACES - len(self._evicted_problems)]
         self._forgotten_requests += oldest.verifier.requests
         self._evicted.keep(oldest.label, None)

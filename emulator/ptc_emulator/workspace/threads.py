@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.journal.entries import Journal
-from ptc_emulator.recent import Quota, Recent
-from ptc_emulator.rules.admission import Earlier
-from ptc_emulator.rules.catalog import Breach, Judge, Refusal
+from ptc_emulator.journal.store import Journal
+from ptc_emulator.lru import LruMap, Quota
+from ptc_emulator.rules.admission import ThreadState
+from ptc_emulator.rules.catalog import RuleError, RuleSet, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_info
@@ -23,7 +23,7 @@ _FIXED_FIELDS = ("tool_choice", "thinking", "context_management", "output_config
 @dataclass(eq=False)
 class Thread:
     message_id: str
-    earlier: Earlier
+    earlier: ThreadState
     conversation: Conversation
     fingerprint: Json
     expires_at: float
@@ -33,32 +33,32 @@ class Thread:
 class Threads:
     def __init__(self, clock: Clock, journal: Journal) -> None:
         self._clock = clock
-        self._open = Recent[str, Thread](
+        self._open = LruMap[str, Thread](
             _OPEN, lambda *_: journal.limit_hit(f"only {MAX_THREADS} threads are kept")
         )
-        self._continued = Recent[str, None](_CONTINUED)
+        self._continued = LruMap[str, None](_CONTINUED)
 
-    def continued_by(self, body: Json, headers: ApiHeaders, judge: Judge) -> Thread | None:
+    def continued_by(self, body: Json, headers: ApiHeaders, rules: RuleSet) -> Thread | None:
         """The thread that a request continues, if it continues one and may."""
         message_id = (body.get("thread") or {}).get("previous_message_id")
         if message_id is None:
             return None
         for field in ("system", "tools"):
             if field in body:
-                judge.refuse("thread-create-only", field=field)
+                rules.refuse("thread-create-only", field=field)
         self.expire_due()
         thread = self._open.get(message_id)
         if thread is None:
             if message_id in self._continued:
-                judge.refuse("thread-already-continued")
-            raise Refusal(Breach("thread-not-found"))
+                rules.refuse("thread-already-continued")
+            raise RuleError(Violation("thread-not-found"))
         if thread.in_flight:
-            judge.refuse("thread-in-flight")
+            rules.refuse("thread-in-flight")
         sent = _fingerprint(body, headers)
         if changed := [
             field for field, value in sent.items() if value != thread.fingerprint[field]
         ]:
-            judge.refuse("thread-mismatch", fields=", ".join(changed))
+            rules.refuse("thread-mismatch", fields=", ".join(changed))
         return thread
 
     def advance(
@@ -68,7 +68,7 @@ class Threads:
         if previous:
             self._open.pop(previous.message_id, None)
             self._continued.keep(previous.message_id, None)
-        earlier = Earlier(request.system, request.toolbox, request.transcript)
+        earlier = ThreadState(request.system, request.toolbox, request.transcript)
         fingerprint = _fingerprint(request.body, request.headers)
         expires_at = self._clock.now() + THREAD_TTL
         self._open.keep(

@@ -5,17 +5,17 @@ import secrets
 from collections.abc import Coroutine, Hashable
 from typing import Any, TypeVar
 
-from ptc_emulator.journal.entries import Archive
 from ptc_emulator.journal.records import Problem
-from ptc_emulator.journal.verify import Verifier
-from ptc_emulator.recent import Quota, Recent
-from ptc_emulator.scripts.faults import Fault
+from ptc_emulator.journal.store import JournalStore
+from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.settings import Settings
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.ids import opaque_id
 from ptc_emulator.wire.reply import Reply
 from ptc_emulator.workspace.clock import Clock
-from ptc_emulator.workspace.containers import Containers, Fleet
+from ptc_emulator.workspace.containers import Containers, SandboxBudget
 from ptc_emulator.workspace.conversations import Conversation, Conversations
 from ptc_emulator.workspace.faults import Faults
 from ptc_emulator.workspace.files import Files
@@ -31,11 +31,16 @@ _KEPT_REPLIES = Quota(2048)
 
 class Workspace:
     def __init__(
-        self, label: str, settings: Settings, fleet: Fleet, folder: ScriptFolder, archive: Archive
+        self,
+        label: str,
+        settings: Settings,
+        sandboxes: SandboxBudget,
+        folder: ScriptFolder,
+        journals: JournalStore,
     ) -> None:
         self.label = label
         self.clock = Clock()
-        self.journal = archive.open(label, self.clock.now)
+        self.journal = journals.open(label, self.clock.now)
         self.verifier = Verifier()
         self.library = Library(folder)
         self.faults = Faults()
@@ -44,12 +49,12 @@ class Workspace:
         self.files = Files(self.clock, self.new_id)
         self.prompt_cache = PromptCache(self.clock)
         self.containers = Containers(
-            fleet, self.clock, self.journal, settings.container_ttl, self.spawn
+            sandboxes, self.clock, self.journal, settings.container_ttl, self.spawn
         )
         # Replies to resumes, with a digest of the results that each was given.
-        self.resumes = Recent[Hashable, tuple[int, Reply]](_KEPT_REPLIES)
+        self.resumes = LruMap[Hashable, tuple[int, Reply]](_KEPT_REPLIES)
         # Replies that were cut short, by a digest of the request that will be sent again.
-        self.interrupted = Recent[int, tuple[Conversation, Reply]](_KEPT_REPLIES)
+        self.interrupted = LruMap[int, tuple[Conversation, Reply]](_KEPT_REPLIES)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._serials: dict[str, int] = {}
         if settings.seed is not None:

@@ -35,14 +35,14 @@ def command(
     FILE holds the JSON body of one request; `-` is standard input. No server is needed. The exit
     status is 1 if the request breaks a rule.
     """
-    from ptc_emulator.rules.catalog import Refusal
+    from ptc_emulator.rules.catalog import RuleError
     from ptc_emulator.rules.offline import check_saved
 
     raw = file.read().removeprefix(codecs.BOM_UTF8)  # An editor's, and no part of the request.
     headers = ApiHeaders.read({"anthropic-version": api_version, "anthropic-beta": ",".join(betas)})
     try:
         unchecked = check_saved(raw, headers, allowed_rules, counting=count_tokens)
-    except Refusal as refusal:
+    except RuleError as refusal:
         kind = refusal.envelope(request_id="")["error"]["type"]
         click.echo(f"{refusal.status} {kind}: {refusal.message}")
         click.echo(f"rule: {refusal.rule.id}\nfix: {refusal.rule.hint}")

@@ -23,8 +23,8 @@ def command(file: BinaryIO, output: TextIO) -> None:
     journal, a VCR cassette or a recording; `-` is standard input. The script keeps what Claude
     wrote and drops what the server computed, so its code runs afresh on replay.
     """
-    from ptc_emulator.scripts.export import to_yaml
-    from ptc_emulator.scripts.importing import import_scripts
+    from ptc_emulator.recording.export import to_yaml
+    from ptc_emulator.recording.importing import import_scripts
     from ptc_emulator.scripts.loading import ScriptError
 
     try:

@@ -35,8 +35,8 @@ def command(until_stdin_closes: bool, **options: Any) -> None:
             choose, settings.sandbox, settings.image, settings.cell_timeout
         )
         from ptc_emulator.emulation import Emulation
-        from ptc_emulator.http.server import Server, listen, url_of
         from ptc_emulator.scripts.loading import ScriptError
+        from ptc_emulator.server.running import Server, listen, url_of
 
         choice = choosing.result()
     try:

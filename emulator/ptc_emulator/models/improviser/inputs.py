@@ -6,9 +6,9 @@ from functools import lru_cache
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models.defined_tools import is_defined
 from ptc_emulator.models.improviser.samples import samples
-from ptc_emulator.tools.tool_search import MAX_PATTERN_LENGTH
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.server_tools import MAX_PATTERN_LENGTH
 
 _COUNT = 3
 _QUERY_LENGTH = 200
@@ -16,9 +16,11 @@ _URL = re.compile(r"https?://[^\s\"'<>`]*[^\s\"'<>`.,;:!?)\]]")
 _VIEW = {"command": "view", "path": "."}
 # These tools can do anything to a machine, so they only look at it.
 _HARMLESS: dict[str, Json] = {
-    types.PYTHON: {"code": "import platform\n\nprint('Python', platform.python_version())\n"},
-    types.BASH: {"command": "pwd"},
-    types.EDITOR: _VIEW,
+    server_tools.PYTHON: {
+        "code": "import platform\n\nprint('Python', platform.python_version())\n"
+    },
+    server_tools.BASH: {"command": "pwd"},
+    server_tools.EDITOR: _VIEW,
     "bash": {"command": "pwd"},
     "str_replace_editor": _VIEW,
     "str_replace_based_edit_tool": _VIEW,
@@ -36,7 +38,7 @@ def inputs_for(tool: Tool, prompt: str) -> list[Json]:
 
 
 def search_for(search: Tool, wanted: list[Tool]) -> Json:
-    if search.name == types.BM25_SEARCH:
+    if search.name == server_tools.BM25_SEARCH:
         return {"query": " ".join(tool.name for tool in wanted)[:_QUERY_LENGTH]}
     names = [f"^{re.escape(tool.name)}$"[:MAX_PATTERN_LENGTH].rstrip("\\") for tool in wanted]
     while len("|".join(names)) > MAX_PATTERN_LENGTH:
@@ -52,11 +54,11 @@ def _for_schema(tool: Tool) -> list[Json]:
 def _for_defined(tool: Tool, prompt: str) -> list[Json]:
     words = " ".join(prompt.split())[:_QUERY_LENGTH] or "example"
     match tool.name:
-        case types.WEB_SEARCH | types.BM25_SEARCH:
+        case server_tools.WEB_SEARCH | server_tools.BM25_SEARCH:
             return [{"query": words}]
-        case types.REGEX_SEARCH:
+        case server_tools.REGEX_SEARCH:
             return [{"pattern": "."}]
-        case types.WEB_FETCH:
+        case server_tools.WEB_FETCH:
             return [{"url": url} for url in _URL.findall(prompt)] or [
                 {"url": "https://example.com"}
             ]

@@ -11,24 +11,32 @@ from textwrap import dedent, shorten
 import orjson
 
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.results import result_text
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.models.base import Call, Part, Start, Text, Thinking, must_call, passes_so_far
+from ptc_emulator.models.base import (
+    Part,
+    Start,
+    Text,
+    Thinking,
+    ToolCallPart,
+    must_call,
+    passes_so_far,
+)
 from ptc_emulator.models.defined_tools import called_name, function_names
 from ptc_emulator.models.improviser.inputs import inputs_for, search_for
 from ptc_emulator.models.improviser.program import program
 from ptc_emulator.models.improviser.samples import samples
-from ptc_emulator.models.reading import result_text
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 
 MAX_TOOLS = 10  # From code, and again directly.
 MAX_PASSES = MAX_TOOLS + 4
 LABEL = "[synthetic]"
 
 _SUMMARY = f"{LABEL} ptc-emulator's improviser wrote this summary. No model has read your request."
-_SEARCHES = (types.BM25_SEARCH, types.REGEX_SEARCH)
-_SANDBOX_TOOLS = (types.PYTHON, types.BASH, types.EDITOR)
+_SEARCHES = (server_tools.BM25_SEARCH, server_tools.REGEX_SEARCH)
+_SANDBOX_TOOLS = (server_tools.PYTHON, server_tools.BASH, server_tools.EDITOR)
 _FENCE = re.compile(
     r"^[ \t]*(`{3,})(?:python3?|py)[ \t\r]*\n(.*?)^[ \t]*\1",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
@@ -36,7 +44,7 @@ _FENCE = re.compile(
 _INLINE_OPENING = re.compile(r"(?<=[^`\s])[ \t]*(?=`{3,}py)", re.IGNORECASE)
 _QUOTED_LENGTH = 2000
 
-_Move = tuple[str, list[Call]]
+_Move = tuple[str, list[ToolCallPart]]
 
 
 class Improviser:
@@ -90,7 +98,7 @@ class _Turn:
         if isinstance(output, dict) and isinstance(output.get("schema"), dict):
             for value in samples(output["schema"], 1):
                 return orjson.dumps(value).decode()
-            raise Complaint("the improviser found no value for the output schema. Use a script.")
+            raise UsageError("the improviser found no value for the output schema. Use a script.")
         results = [
             f"{self._called[block['tool_use_id']]} returned:\n{_quoted(result_text(block))}"
             for block in self._blocks
@@ -106,20 +114,22 @@ class _Turn:
         if self._called or not (search and hidden):
             return None
         wanted = self._most_relevant(hidden)[:5]
-        return "Searching for deferred tools.", [Call(search, search_for(search, wanted))]
+        return "Searching for deferred tools.", [ToolCallPart(search, search_for(search, wanted))]
 
     def _code(self) -> _Move | None:
-        if self._toolbox.code_version is None or types.PYTHON in self._called.values():
+        if self._toolbox.code_version is None or server_tools.PYTHON in self._called.values():
             return None
-        python = self._toolbox.by_name[types.PYTHON]
+        python = self._toolbox.by_name[server_tools.PYTHON]
         if self._users_code:
-            return "Running the code in your message.", [Call(python, {"code": self._users_code})]
+            return "Running the code in your message.", [
+                ToolCallPart(python, {"code": self._users_code})
+            ]
         stubs = self._toolbox.stubs(self._found)
         if chosen := self._callable(stubs):
             functions = function_names(stubs)
             inputs = {functions[tool.name]: inputs_for(tool, self._prompt) for tool in chosen}
             code = program(inputs, taken=set(functions.values()))
-            return f"Calling {_listing(chosen)} from code.", [Call(python, {"code": code})]
+            return f"Calling {_listing(chosen)} from code.", [ToolCallPart(python, {"code": code})]
         if not (self._called or self._direct_tools()):
             return "Trying the sandbox.", [self._call(python)]
         return None
@@ -135,7 +145,7 @@ class _Turn:
 
     def _forced(self, tools: list[Tool]) -> _Move:
         if not (usable := self._callable(tools)):
-            raise Complaint(
+            raise UsageError(
                 "tool_choice forces a call, but the improviser found no valid input for "
                 f"{_listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
             )
@@ -147,7 +157,8 @@ class _Turn:
         return self._callable(
             tool
             for tool in self._toolbox.visible(self._found)
-            if types.DIRECT in tool.callers and not _is_one_of(tool, _SANDBOX_TOOLS + _SEARCHES)
+            if server_tools.DIRECT in tool.callers
+            and not _is_one_of(tool, _SANDBOX_TOOLS + _SEARCHES)
         )
 
     def _callable(self, tools: Iterable[Tool]) -> list[Tool]:
@@ -164,8 +175,8 @@ class _Turn:
 
         return sorted(tools, key=relevance, reverse=True)
 
-    def _call(self, tool: Tool) -> Call:
-        return Call(tool, inputs_for(tool, self._prompt)[0])
+    def _call(self, tool: Tool) -> ToolCallPart:
+        return ToolCallPart(tool, inputs_for(tool, self._prompt)[0])
 
     def _calls_were_flattened(self) -> bool:
         """Whether the agent kept only the words of the last pass, and gave results as prose."""
@@ -185,8 +196,8 @@ class _Turn:
             yield f"No valid input was found for {_listing(hard)}. Add `input_examples`."
 
 
-def _is_one_of(tool: Tool, server_tools: tuple[str, ...]) -> bool:
-    return tool.runs_on_server and tool.name in server_tools
+def _is_one_of(tool: Tool, names: tuple[str, ...]) -> bool:
+    return tool.runs_on_server and tool.name in names
 
 
 def _words(text: str) -> set[str]:

@@ -9,7 +9,7 @@ import orjson
 
 from ptc_emulator.settings import is_loopback
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.errors import ApiError, Complaint
+from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.headers import OLD_VERSION
 
 _NO_KEY = "none"  # Given no key at all, the SDK looks for profiles on disk.
@@ -70,8 +70,8 @@ class Connection:
             cause = error.__cause__ or error
             raise self.failure(f"failed: {str(cause) or type(cause).__name__}") from None
 
-    def failure(self, what: str) -> Complaint:
-        return Complaint(self._without_key(f"the upstream at {self._url} {what}"), 502)
+    def failure(self, what: str) -> UsageError:
+        return UsageError(self._without_key(f"the upstream at {self._url} {what}"), 502)
 
     async def close(self) -> None:
         await self._client.close()

@@ -8,11 +8,11 @@ import base64
 import re
 from itertools import groupby
 
-from ptc_emulator.conversation.transcript import Seen
-from ptc_emulator.models.reading import execution_outcome, result_text
-from ptc_emulator.models.upstream.menu import Menu
+from ptc_emulator.conversation.results import execution_outcome, result_text
+from ptc_emulator.conversation.transcript import ContextBlock
+from ptc_emulator.models.upstream.tools import ToolTranslator
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, is_server_result, text_block
-from ptc_emulator.wire.errors import Complaint
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.files import Files
 
 MAX_INLINED_BYTES = 32 << 20
@@ -20,11 +20,11 @@ _GONE = "[This file no longer exists.]"
 
 
 class History:
-    def __init__(self, menu: Menu, files: Files) -> None:
-        self._menu = menu
+    def __init__(self, translator: ToolTranslator, files: Files) -> None:
+        self._translator = translator
         self._files = files
 
-    def messages(self, seen: list[Seen]) -> list[Json]:
+    def messages(self, seen: list[ContextBlock]) -> list[Json]:
         turns = [(_role(entry), self.plain(entry.block)) for entry in seen]
         messages = []
         for role, run in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0]):
@@ -41,14 +41,18 @@ class History:
 
     def _rewrite(self, block: Json) -> Json | None:
         if block["type"] in CALL_TYPES:
-            return {"type": "tool_use", "id": _call_id(block["id"]), **self._menu.spell(block)}
+            return {
+                "type": "tool_use",
+                "id": _call_id(block["id"]),
+                **self._translator.spell(block),
+            }
         if "tool_use_id" in block:
             return self._result(block)
         match block:
             case {"type": "text", "text": text}:
                 return text_block(text) if text.strip() else None
             case {"type": "tool_reference", "tool_name": name}:
-                return text_block(self._menu.introduce(name))
+                return text_block(self._translator.introduce(name))
             case {"type": "container_upload", "file_id": file_id}:
                 stored = self._files.by_id.get(file_id)
                 return text_block(f"[Uploaded: $INPUT_DIR/{stored.filename}]" if stored else _GONE)
@@ -81,7 +85,7 @@ class History:
             return None
         if stored.size > MAX_INLINED_BYTES:
             limit = MAX_INLINED_BYTES >> 20
-            raise Complaint(f"{file_id} is over {limit} MB, the most that is sent to an upstream.")
+            raise UsageError(f"{file_id} is over {limit} MB, the most that is sent to an upstream.")
         data = stored.path.read_bytes()
         if block_type == "document" and stored.mime_type != "application/pdf":
             text = data.decode(errors="replace")
@@ -124,7 +128,7 @@ def _printed(outcome: Json) -> str:
     return text if text.strip() else "[Nothing was printed.]"
 
 
-def _role(entry: Seen) -> str:
+def _role(entry: ContextBlock) -> str:
     wrote_it = entry.role == "assistant" and not is_server_result(entry.block)
     return "assistant" if wrote_it else "user"
 

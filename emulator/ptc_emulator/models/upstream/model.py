@@ -8,8 +8,8 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.models.base import Part, must_call, passes_so_far
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.history import History
-from ptc_emulator.models.upstream.menu import Menu
 from ptc_emulator.models.upstream.stream import StreamReader
+from ptc_emulator.models.upstream.tools import ToolTranslator
 from ptc_emulator.rules.thinking import SIGNATURE_RULES
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.files import Files
@@ -36,10 +36,12 @@ class LiveModel:
     files: Files
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        menu = Menu(request)
-        reader = StreamReader(menu, passes_so_far(request))
+        translator = ToolTranslator(request)
+        reader = StreamReader(translator, passes_so_far(request))
         betas = sorted(beta for beta in request.headers.betas if beta.startswith(_BETAS))
-        async with aclosing(self.connection.events(self._body(request, menu), betas)) as events:
+        async with aclosing(
+            self.connection.events(self._body(request, translator), betas)
+        ) as events:
             async for event in events:
                 try:
                     parts = list(reader.read(event))
@@ -50,8 +52,8 @@ class LiveModel:
         if not reader.finished:
             raise self.connection.failure("did not stream a whole message.")
 
-    def _body(self, request: Request, menu: Menu) -> Json:
-        history = History(menu, self.files)
+    def _body(self, request: Request, translator: ToolTranslator) -> Json:
+        history = History(translator, self.files)
         body = {
             "model": self.name or request.body["model"],
             **{name: request.body[name] for name in _FIELDS if request.body.get(name) is not None},
@@ -59,8 +61,8 @@ class LiveModel:
         }
         if system := [plain for block in request.system if (plain := history.plain(block))]:
             body["system"] = system
-        if tools := menu.definitions():
+        if tools := translator.definitions():
             body["tools"] = tools
             if request.body.get("tool_choice") and must_call(request) == request.forces_tool:
-                body["tool_choice"] = menu.choice(request.tool_choice)
+                body["tool_choice"] = translator.choice(request.tool_choice)
         return body

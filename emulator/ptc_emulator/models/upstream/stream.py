@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ptc_emulator.models.base import Call, Delta, Part, Start, Stop, Text, Thinking, Whole
-from ptc_emulator.models.upstream.menu import Menu
-from ptc_emulator.rules.catalog import Refusal
+from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
+from ptc_emulator.models.upstream.tools import ToolTranslator
+from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.usage import Usage
@@ -23,8 +23,8 @@ class _PendingCall:
 class StreamReader:
     """Blocks are told apart by index, since some servers close them all at the very end."""
 
-    def __init__(self, menu: Menu, step: int) -> None:
-        self._menu = menu
+    def __init__(self, translator: ToolTranslator, step: int) -> None:
+        self._translator = translator
         self._step = step
         self._usage: Json | None = None
         self._stop: Json = {}
@@ -89,18 +89,18 @@ class StreamReader:
                     self._growing = index
                     yield self._held.pop(index)
 
-    def _finish_call(self, index: int) -> Call:
+    def _finish_call(self, index: int) -> ToolCallPart:
         self._growing = None
         pending = self._calls.pop(index)
         source = "".join(pending.source)
         try:
             arguments = parse_json(source.encode()) if source else pending.block.get("input") or {}
-        except Refusal:
+        except RuleError:
             arguments = None
         if not isinstance(arguments, dict):
             # The tool refuses this, and the model reads what it wrote.
             arguments = {"INVALID_JSON": source or pending.block["input"]}
-        return self._menu.read(pending.block.get("name") or "", arguments)
+        return self._translator.read(pending.block.get("name") or "", arguments)
 
 
 def _counted(holder: Json) -> Json:

@@ -3,7 +3,7 @@
 from pydantic_core import CoreSchema
 from pydantic_core import core_schema as core
 
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.schema.parts import (
     ANYTHING,
     BOOLEAN,
@@ -30,7 +30,7 @@ CLIENT_ID = matching("^[a-zA-Z0-9_-]+$")
 SERVER_ID = matching("^srvtoolu_[a-zA-Z0-9_]+$")
 INPUT = worded(OBJECT, "Input should be a valid dictionary")
 CALLER = nullable(
-    by_type(direct=typed(), **dict.fromkeys(types.CODE_CALLERS, typed({"tool_id": STRING})))
+    by_type(direct=typed(), **dict.fromkeys(server_tools.CODE_CALLERS, typed({"tool_id": STRING})))
 )
 SOURCE = shape({"type": STRING}, {"file_id": STRING, "data": STRING, "url": STRING}, closed=False)
 CITATION = shape({"type": STRING}, {"encrypted_index": STRING}, closed=False)
@@ -68,17 +68,17 @@ WEB_PAGE = typed(
 )
 SERVER_RESULTS = {
     "code_execution_tool_result": server_result(
-        types.PYTHON,
+        server_tools.PYTHON,
         by_type(
             code_execution_result=execution("stdout"),
             encrypted_code_execution_result=execution("encrypted_stdout"),
         ),
     ),
     "bash_code_execution_tool_result": server_result(
-        types.BASH, by_type(bash_code_execution_result=execution("stdout"))
+        server_tools.BASH, by_type(bash_code_execution_result=execution("stdout"))
     ),
     "text_editor_code_execution_tool_result": server_result(
-        types.EDITOR,
+        server_tools.EDITOR,
         by_type(
             text_editor_code_execution_view_result=shape(
                 {"content": STRING, "file_type": STRING}, closed=False
@@ -93,9 +93,11 @@ SERVER_RESULTS = {
         "tool_search",
         by_type(tool_search_tool_search_result=typed({"tool_references": array(TOOL_REFERENCE)})),
     ),
-    "web_search_tool_result": server_result(types.WEB_SEARCH, array(WEB_PAGE), caller=CALLER),
+    "web_search_tool_result": server_result(
+        server_tools.WEB_SEARCH, array(WEB_PAGE), caller=CALLER
+    ),
     "web_fetch_tool_result": server_result(
-        types.WEB_FETCH,
+        server_tools.WEB_FETCH,
         by_type(
             web_fetch_result=typed({"content": DOCUMENT, "url": STRING}, retrieved_at=MAYBE_STRING)
         ),
@@ -109,13 +111,13 @@ SERVER_RESULTS = {
     ),
 }
 SERVER_TOOL_NAME = one_of(
-    types.WEB_SEARCH,
-    types.WEB_FETCH,
-    types.PYTHON,
-    types.BASH,
-    types.EDITOR,
-    types.REGEX_SEARCH,
-    types.BM25_SEARCH,
+    server_tools.WEB_SEARCH,
+    server_tools.WEB_FETCH,
+    server_tools.PYTHON,
+    server_tools.BASH,
+    server_tools.EDITOR,
+    server_tools.REGEX_SEARCH,
+    server_tools.BM25_SEARCH,
     "advisor",
 )
 BROWSER_STATE = cacheable({"tabs": array(OBJECT)}, state_changes=nullable(array(OBJECT)))

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import CoreSchema
 from pydantic_core import core_schema as core
 
-from ptc_emulator.wire import tool_types as types
+from ptc_emulator.wire import client_tools, server_tools
 from ptc_emulator.wire.schema.parts import (
     BOOLEAN,
     INTEGER,
@@ -27,7 +27,7 @@ from ptc_emulator.wire.schema.parts import (
 )
 
 TOOL_OPTIONS = {
-    "allowed_callers": array(one_of(types.DIRECT, *types.CODE_CALLERS)),
+    "allowed_callers": array(one_of(server_tools.DIRECT, *server_tools.CODE_CALLERS)),
     "defer_loading": BOOLEAN,
     "strict": BOOLEAN,
 }
@@ -36,12 +36,12 @@ DOMAINS = {"allowed_domains": nullable(STRINGS), "blocked_domains": nullable(STR
 URL_SOURCE = shape({"type": STRING}, {"tools": array(typed({"name": STRING}))})
 MEMBER_CONFIG = shape({}, {"enabled": nullable(BOOLEAN), "defer_loading": nullable(BOOLEAN)})
 OPTIONS_BY_NAME: dict[str, Fields] = {
-    types.WEB_SEARCH: {
+    server_tools.WEB_SEARCH: {
         **DOMAINS,
         "max_uses": MAYBE_INTEGER,
         "user_location": nullable(shape({}, {"country": MAYBE_STRING}, closed=False)),
     },
-    types.WEB_FETCH: {
+    server_tools.WEB_FETCH: {
         **DOMAINS,
         "max_uses": MAYBE_INTEGER,
         "citations": MAYBE_OBJECT,
@@ -72,7 +72,7 @@ def defined_tool(tool_type: str, name: str) -> CoreSchema:
     return cacheable(
         {"name": one_of(name), **(display if name == "computer" else {})},
         **TOOL_OPTIONS,
-        **(EXAMPLES if tool_type in types.CLIENT_TYPES else {}),
+        **(EXAMPLES if tool_type in client_tools.CLIENT_TYPES else {}),
         **OPTIONS_BY_NAME.get(name, {}),
         **OPTIONS_BY_TYPE.get(tool_type, {}),
     )
@@ -81,7 +81,7 @@ def defined_tool(tool_type: str, name: str) -> CoreSchema:
 def client_toolset(members: tuple[str, ...]) -> CoreSchema:
     return cacheable(
         configs=nullable(shape({}, dict.fromkeys(members, nullable(MEMBER_CONFIG)))),
-        allowed_callers=array(one_of(types.DIRECT)),
+        allowed_callers=array(one_of(server_tools.DIRECT)),
     )
 
 
@@ -103,9 +103,9 @@ TOOL = core.tagged_union_schema(
         ),
         **{
             tool_type: defined_tool(tool_type, name)
-            for tool_type, name in (types.CLIENT_TYPES | types.SERVER_TYPES).items()
+            for tool_type, name in (client_tools.CLIENT_TYPES | server_tools.SERVER_TYPES).items()
         },
-        **{name: client_toolset(members) for name, members in types.TOOLSET_MEMBERS.items()},
+        **{name: client_toolset(members) for name, members in client_tools.TOOLSET_MEMBERS.items()},
         "mcp_toolset": cacheable(
             {"mcp_server_name": STRING},
             configs=nullable(core.dict_schema(STRING, MEMBER_CONFIG)),

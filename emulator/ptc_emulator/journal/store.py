@@ -1,0 +1,178 @@
+"""The journal: what happened in a workspace, as JSON entries. docs/control-api.md lists the kinds.
+
+Entries are kept serialised, which makes their weight exact and costs the garbage collector nothing.
+"""
+
+import re
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from ptc_emulator.wire.blocks import Json
+
+# For all workspaces together.
+BUDGET_BYTES = 64 << 20
+MAX_ENTRIES = 50_000
+_ENTRY_OVERHEAD = 150
+_MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*)"(?:[^"\\]|\\.)*"?')
+
+Watcher = Callable[[str, Json], None]  # Given a workspace's label and an entry.
+
+
+@dataclass(slots=True)
+class _Stored:
+    conversation: str | None
+    entry: bytes
+    raw: bytes | None
+    real_time: float = field(default_factory=time.time)
+
+
+class Journal:
+    def __init__(self, store: "JournalStore", label: str, now: Callable[[], float]) -> None:
+        self._store = store
+        self._label = label
+        self._now = now
+        self._stored: deque[_Stored] = deque()
+        self._with_raw: deque[_Stored] = deque()
+        self._closed = False
+        self.sequence = 0  # Of the newest entry.
+        self.weight = 0
+        self.limits_hit: list[str] = []
+
+    @property
+    def length(self) -> int:
+        return len(self._stored)
+
+    @property
+    def dropped(self) -> int:
+        return self.sequence - len(self._stored)
+
+    def record(
+        self, kind: str, conversation: str | None, /, raw: bytes | None = None, **fields: Any
+    ) -> None:
+        """`raw` is the traffic behind the entry, and the first thing to go when room is short."""
+        if self._closed:
+            return
+        self.sequence += 1
+        entry = {
+            "seq": self.sequence,
+            "time": self._now(),
+            "kind": kind,
+            "conversation": conversation,
+            **fields,
+        }
+        stored = _Stored(conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
+        self._stored.append(stored)
+        self._store.length += 1
+        if raw:
+            self._with_raw.append(stored)
+        self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
+        for watcher in self._store.watchers:
+            watcher(self._label, entry)
+        self._store.trim()
+
+    def limit_hit(self, message: str) -> None:
+        if message not in self.limits_hit:
+            self.limits_hit.append(message)
+            self._store.limits_hit.add(message)
+            self.record("notice", None, message=f"a limit was hit: {message}")
+
+    def entries(self, conversation: str | None = None, *, raw: bool = False) -> list[Json]:
+        return [
+            _read(stored, raw)
+            for stored in self._stored
+            if conversation in (None, stored.conversation)
+        ]
+
+    def entry(self, seq: int, *, raw: bool = False) -> Json:
+        """Raises `LookupError` for an entry that was dropped, or is yet to come."""
+        return _read(self._find(seq), raw)
+
+    def real_time_of(self, seq: int) -> float:
+        """An entry's `time` is on the workspace's clock, which can't order two workspaces."""
+        return self._find(seq).real_time
+
+    def shed(self) -> None:
+        """Give up an eighth of the weight: old raw traffic, and only then old entries."""
+        target = self.weight * 7 // 8
+        while self._with_raw and self.weight > target:
+            self._drop_oldest_raw()
+        while self.weight > target:
+            self._drop_oldest()
+
+    def shorten(self) -> None:
+        """Give up the oldest eighth of the entries."""
+        for _ in range(self.length // 8):
+            self._drop_oldest()
+
+    def close(self) -> None:
+        self._closed = True
+        self._weigh(-self.weight)
+        self._store.length -= self.length
+        self._store.journals.discard(self)
+
+    def _drop_oldest(self) -> None:
+        if self._stored[0].raw:
+            self._drop_oldest_raw()
+        self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
+        self._store.length -= 1
+
+    def _drop_oldest_raw(self) -> None:
+        stored = self._with_raw.popleft()
+        self._weigh(-len(stored.raw or b""))
+        stored.raw = None
+
+    def _find(self, seq: int) -> _Stored:
+        if seq <= self.dropped:
+            raise LookupError(seq)
+        return self._stored[seq - self.dropped - 1]
+
+    def _weigh(self, change: int) -> None:
+        self.weight += change
+        self._store.weight += change
+
+
+class JournalStore:
+    """The journals of all workspaces, which share one budget and one set of watchers."""
+
+    def __init__(self) -> None:
+        self.journals: set[Journal] = set()
+        self.watchers: list[Watcher] = []
+        self.limits_hit: set[str] = set()  # Also by journals that have since been closed.
+        self.weight = self.length = 0
+
+    def open(self, label: str, now: Callable[[], float]) -> Journal:
+        journal = Journal(self, label, now)
+        self.journals.add(journal)
+        return journal
+
+    def trim(self) -> None:
+        while self.weight > BUDGET_BYTES:
+            heaviest = max(self.journals, key=lambda journal: journal.weight)
+            heaviest.shed()
+            heaviest.limit_hit(f"journals keep {BUDGET_BYTES >> 20} MB, so old traffic is dropped")
+        while self.length > MAX_ENTRIES:
+            longest = max(self.journals, key=lambda journal: journal.length)
+            longest.shorten()
+            longest.limit_hit(f"journals keep {MAX_ENTRIES:,} entries, so old ones are dropped")
+
+
+def _compact(data: bytes) -> bytes:
+    """orjson's output sits in a buffer of a kilobyte or more, which a copy leaves behind."""
+    return bytes(memoryview(data)) if len(data) < 1 << 16 else data
+
+
+def _read(stored: _Stored, with_raw: bool) -> Json:
+    entry: Json = orjson.loads(stored.entry)
+    if with_raw and stored.raw:
+        raw = _MCP_TOKEN.sub(rb'\1"[hidden]"', stored.raw)
+        try:
+            entry["raw"] = orjson.loads(raw)
+            orjson.dumps([[[entry]]])
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            entry["raw"] = raw.decode(errors="replace")  # What the client sent was not usable JSON.
+    return entry

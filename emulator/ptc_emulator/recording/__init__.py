@@ -1,0 +1,1 @@
+"""Turns traffic or a journal into scripts."""

@@ -1,0 +1,198 @@
+"""A conversation that has happened, reduced to a script.
+
+What the model wrote is kept. What the server computed is dropped, so that a replay computes it
+afresh, apart from what came from outside: web pages and the results of MCP tools.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ptc_emulator.scripts.format import TOOLS_BY_ACTION
+from ptc_emulator.scripts.templates import literal, literal_input
+from ptc_emulator.wire import server_tools
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code
+
+CUTTING_REASONS = ("max_tokens", "refusal")
+
+_MATCH_LENGTH = 60
+_NAME_WORDS = 5
+_API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
+
+_ACTIONS_BY_TOOL = {tool: action for action, tool in TOOLS_BY_ACTION.items()}
+
+
+class Outcome(NamedTuple):
+    call: Json
+    content: Any  # As `readable_result` gives it.
+    is_error: bool
+
+
+@dataclass
+class Dialogue:
+    opening: str = ""
+    passes: list[list[Json]] = field(default_factory=list)  # The blocks that the model wrote.
+    outcomes: list[Outcome] = field(default_factory=list)  # Of web and MCP calls.
+    mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
+    cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
+
+    def as_script(self, beside: Iterable["Dialogue"] = ()) -> Json:
+        """Its `match` is short, unless that would also catch a conversation `beside` it."""
+        whole = _API_KEY.split(self.opening)[0].strip()
+        phrase = _first_words(whole)
+        others = (each.opening.casefold() for each in beside if each.opening != self.opening)
+        if any(phrase.casefold() in opening for opening in others):
+            phrase = whole
+        parts = {
+            "name": "-".join(re.findall(r"\w+", phrase.lower())[:_NAME_WORDS]),
+            "match": {"user": phrase} if phrase else None,
+            "steps": self._steps(),
+            "searches": self._searches(),
+            "pages": self._pages(),
+            "mcp": self._mcp(),
+        }
+        return dict(_without_keys({key: value for key, value in parts.items() if value}))
+
+    def _steps(self) -> list[Json]:
+        by_call = {outcome.call["id"]: outcome for outcome in self.outcomes}
+        steps: list[Json] = []
+        citable: dict[str, str | None] = {}  # Titles, by URL.
+        for index, blocks in enumerate(self.passes):
+            steps.append(_step(blocks, citable))
+            if index in self.cut_short:
+                steps[-1]["stop_reason"] = self.cut_short[index]
+            for block in blocks:
+                if outcome := by_call.get(block.get("id")):
+                    citable |= {page["url"]: page["title"] for page in _pages_in(outcome)}
+        return steps
+
+    def _searches(self) -> dict[str, list[str]]:
+        return {
+            call["input"]["query"]: [page["url"] for page in content]
+            for call, content, _ in self.outcomes
+            if isinstance(content, list)
+        }
+
+    def _pages(self) -> list[Json]:
+        pages: dict[str, Json] = {}
+        for outcome in self.outcomes:
+            for page in _pages_in(outcome):
+                known = pages.setdefault(page["url"], page)
+                known["content"] = max(known["content"], page["content"], key=len)
+        return [{key: value for key, value in page.items() if value} for page in pages.values()]
+
+    def _mcp(self) -> dict[str, list[Json]]:
+        servers = {
+            server: {tool["name"]: _listed_tool(tool) for tool in listing}
+            for server, listing in self.mcp_listings.items()
+        }
+        answers = defaultdict[tuple[str, str], list[Outcome]](list)
+        for outcome in self.outcomes:
+            if server := outcome.call.get("server_name"):
+                answers[server, outcome.call["name"]].append(outcome)
+        for (server, name), outcomes in answers.items():
+            tool = servers.setdefault(server, {}).setdefault(name, {"name": name})
+            tool["result"] = _result_template(outcomes)
+            if all(outcome.is_error for outcome in outcomes):
+                tool["is_error"] = True
+        return {server: list(tools.values()) for server, tools in servers.items()}
+
+
+def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:
+    calls = [block for block in blocks if block["type"] in CALL_TYPES and not calling_code(block)]
+    actions = list(filter(None, map(_action, calls)))
+    fields = defaultdict[str, list[Any]](list)
+    if thoughts := [block["thinking"] for block in blocks if block["type"] == "thinking"]:
+        fields["thinking"] = ["\n\n".join(thoughts)]
+    for block in blocks:
+        if block["type"] == "text":
+            # Left to itself, the text of a step without calls cites the best match.
+            fields["text"].append(_passage(block, citable, pin=bool(citable) and not actions))
+    for name, value in actions:
+        fields[name].append(value)
+    return {name: _one_or_many(values) for name, values in fields.items()} or {"text": ""}
+
+
+def _passage(block: Json, citable: dict[str, str | None], *, pin: bool) -> str | Json:
+    by_title = {title: url for url, title in citable.items() if title}
+    quotes = [
+        {"url": url, "quote": citation["cited_text"]}
+        for citation in block.get("citations") or ()
+        if (url := citation.get("url") or by_title.get(citation.get("document_title"))) in citable
+    ]
+    text = literal(block["text"])
+    return {"text": text, "cite": _one_or_many(quotes)} if quotes or pin else text
+
+
+def _one_or_many(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _action(call: Json) -> tuple[str, Any] | None:
+    """The step's field and value for a call, unless it was cut off before it had its input."""
+    name, arguments = call["name"], call["input"]
+    if call["type"] != "server_tool_use":
+        optional = {
+            "input": literal_input(arguments),
+            "server": call.get("server_name"),
+            "toolset": call.get("toolset_name"),
+        }
+        return "call", {"name": name} | {key: value for key, value in optional.items() if value}
+    if name == server_tools.EDITOR:
+        return "editor", arguments
+    if name in _ACTIONS_BY_TOOL:
+        action, argument = _ACTIONS_BY_TOOL[name], server_tools.SOLE_ARGUMENTS[name]
+        return (action, arguments[argument]) if argument in arguments else None
+    if name not in (server_tools.REGEX_SEARCH, server_tools.BM25_SEARCH):
+        return "call", {"name": name, "input": literal_input(arguments)}
+    search = {"query": arguments.get("pattern", arguments.get("query", ""))}
+    if "limit" in arguments:
+        search["limit"] = arguments["limit"]
+    if name == server_tools.REGEX_SEARCH:
+        search["variant"] = "regex"
+    return "tool_search", search if len(search) > 1 else search["query"]
+
+
+def _pages_in(outcome: Outcome) -> list[Json]:
+    match outcome.content:
+        case list(results):
+            return [dict(page) for page in results]
+        case {"url": url, "content": {"source": source} as document}:
+            text = source["data"] if source["type"] == "text" else ""
+            return [{"url": url, "title": document.get("title"), "content": text}]
+        case _:
+            return []
+
+
+def _listed_tool(tool: Json) -> Json:
+    fields = ("name", "description", "input_schema")
+    return {key: tool[key] for key in fields if tool.get(key)} | {"result": ""}
+
+
+def _result_template(outcomes: list[Outcome]) -> str:
+    """Gives each recorded input its result, and any other input the last."""
+    last = outcomes[-1].content
+    others = {repr(call["input"]): text for call, text, _ in outcomes if text != last}
+    if not others:
+        return literal(last)
+    choices = "".join(f"{text!r} if input == {given} else " for given, text in others.items())
+    return f"{{{{ {choices}{last!r} }}}}"
+
+
+def _first_words(text: str) -> str:
+    """The start of the first line, to the end of a word."""
+    line = text.partition("\n")[0]
+    if len(line) > _MATCH_LENGTH:
+        line = line[: _MATCH_LENGTH + 1].rsplit(" ", 1)[0]
+    return line.rstrip()
+
+
+def _without_keys(value: Any) -> Any:
+    """Scripts get committed, so an API key that found its way into the talk must not."""
+    if isinstance(value, dict):
+        return {key: _without_keys(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_keys, value))
+    return _API_KEY.sub("sk-ant-hidden", value) if isinstance(value, str) else value

@@ -1,0 +1,123 @@
+"""From saved traffic to scripts: one for each conversation in it."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from ptc_emulator.conversation.results import readable_result
+from ptc_emulator.recording import saved
+from ptc_emulator.recording.dialogue import CUTTING_REASONS, Dialogue, Outcome
+from ptc_emulator.recording.export import journal_dialogue
+from ptc_emulator.scripts.loading import ScriptError, parse_scripts
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, calling_code, is_server_result
+
+_FROM_OUTSIDE = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
+
+
+def import_scripts(raw: bytes) -> list[Json]:
+    """Raises `ScriptError` for a file that can't be read, or in which Claude wrote nothing."""
+    try:
+        dialogues = [each for each in _dialogues_in(saved.parse(raw)) if each.passes]
+        scripts = [each.as_script(beside=dialogues) for each in dialogues]
+    except KeyError as error:
+        raise ScriptError(f"a message or block lacks its {error} field") from None
+    except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
+        raise ScriptError(f"this is not shaped like the Messages API's traffic: {error}") from None
+    if not scripts:
+        raise ScriptError("Claude wrote nothing in this file, so there is no script to make")
+    taken = Counter[str]()
+    for script in scripts:
+        if name := script.get("name"):
+            taken[name] += 1
+            script["name"] = name if taken[name] == 1 else f"{name}-{taken[name]}"
+    parse_scripts(scripts)
+    return scripts
+
+
+def _dialogues_in(data: Any) -> list[Dialogue]:
+    match data:
+        case {"entries": [*entries]} | ([{"kind": _}, *_] as entries):
+            by_conversation = defaultdict[str, list[Json]](list)
+            for entry in entries:
+                by_conversation[entry["conversation"]].append(entry)
+            return list(map(journal_dialogue, by_conversation.values()))
+        case _:
+            return [reader.dialogue for reader in _conversations(saved.exchanges_in(data))]
+
+
+def _conversations(exchanges: list[saved.Exchange]) -> list["_Reader"]:
+    readers: list[_Reader] = []
+    for request, response in exchanges:
+        reader = next((each for each in reversed(readers) if each.leads_to(request)), None)
+        if reader is None:
+            readers.append(reader := _Reader(request or {"messages": []}, bool(response)))
+        if response:
+            reader.add_response(response)
+    return readers
+
+
+class _Reader:
+    """Follows one conversation. Responses are trusted over histories, which clients edit."""
+
+    def __init__(self, request: Json, is_answered: bool) -> None:
+        history = request["messages"]
+        self.dialogue = Dialogue(_opening(history))
+        self._calls: dict[str, Json] = {}
+        self._response_ids: set[str] = set()
+        for server in request.get("mcp_servers") or ():
+            self.dialogue.mcp_listings[server["name"]] = []
+        for message in _without_prefill(history) if is_answered else history:
+            if message["role"] == "assistant":
+                self._add(blocks_of(message["content"]))
+
+    def leads_to(self, request: Json | None) -> bool:
+        if request is None:
+            return True
+        if previous := (request.get("thread") or {}).get("previous_message_id"):
+            return previous in self._response_ids
+        history = request["messages"]
+        has_begun = any(message["role"] == "assistant" for message in _without_prefill(history))
+        return has_begun and _opening(history) == self.dialogue.opening
+
+    def add_response(self, message: Json) -> None:
+        self._response_ids.add(message.get("id", ""))
+        passes, reason = self.dialogue.passes, message.get("stop_reason")
+        if not self._add(message["content"]) and reason in ("end_turn", "refusal"):
+            passes.append([])  # The model was asked, and wrote nothing.
+        if reason in CUTTING_REASONS and (message["content"] or reason == "refusal") and passes:
+            self.dialogue.cut_short[len(passes) - 1] = reason
+
+    def _add(self, blocks: list[Json]) -> bool:
+        """Whether the blocks end with something that the model wrote."""
+        in_pass = False
+        for block in blocks:
+            if block["type"] in CALL_TYPES:
+                self._calls[block["id"]] = block
+            if block["type"] == "mcp_tool_listing":
+                self.dialogue.mcp_listings[block["mcp_server_name"]] = block["tools"]
+            elif is_server_result(block):
+                in_pass = False
+                self._note_outcome(block)
+            elif not calling_code(block):
+                if not in_pass:
+                    self.dialogue.passes.append([])
+                in_pass = True
+                self.dialogue.passes[-1].append(block)
+        return in_pass
+
+    def _note_outcome(self, result: Json) -> None:
+        if result["type"] in _FROM_OUTSIDE and (call := self._calls.get(result["tool_use_id"])):
+            content = readable_result(result)
+            self.dialogue.outcomes.append(Outcome(call, content, bool(result.get("is_error"))))
+
+
+def _opening(history: list[Json]) -> str:
+    first = next((message["content"] for message in history if message["role"] == "user"), None)
+    return next((block["text"] for block in blocks_of(first) if block["type"] == "text"), "")
+
+
+def _without_prefill(history: list[Json]) -> list[Json]:
+    """The client wrote the text that ends a request. A paused turn ends in a call instead."""
+    if not history or history[-1]["role"] != "assistant":
+        return history
+    is_text = all(block["type"] == "text" for block in blocks_of(history[-1]["content"]))
+    return history[:-1] if is_text else history

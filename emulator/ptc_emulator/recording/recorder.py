@@ -1,0 +1,172 @@
+"""`--record`: each conversation that no script answered becomes a script.
+
+A file is written again after every pass, in one piece, so it always loads. A recording that can't
+go on says so, in the log and in its file.
+"""
+
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import pydantic
+
+from ptc_emulator.journal.store import Journal
+from ptc_emulator.lru import LruMap
+from ptc_emulator.recording.export import from_journal, to_yaml
+from ptc_emulator.recording.matches import unrivalled_match
+from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.loading import ScriptError
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS
+from ptc_emulator.workspace.workspace import Workspace
+
+RETAKES = ".retakes"  # `--scripts` skips a folder whose name starts with a dot.
+_SHORTEST_SECRET = 8  # Hiding a key such as "test" would only garble the script.
+_MATCH_LENGTH = 1000
+_NAME_WORDS, _NAME_LENGTH = 5, 50
+
+
+@dataclass
+class _Take:
+    since: int  # The journal's sequence number when the conversation was first seen.
+    step: int = 0
+    file: Path | None = None
+    match: Json | None = None
+    written: str = ""
+    has_news: bool = False
+    stopped: bool = False
+
+
+class Recorder:
+    def __init__(
+        self, folder: Path, secrets: list[str | None], workspace_of: Callable[[str], Workspace]
+    ) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise ScriptError(f"{folder}: can't record here: {error.strerror}") from None
+        self._folder = folder
+        self._secrets = [each for each in secrets if each and len(each) >= _SHORTEST_SECRET]
+        self._workspace_of = workspace_of
+        # By journal, not by label: after a reset, a seed repeats the ids of conversations.
+        self._takes = WeakKeyDictionary[Journal, LruMap[str, _Take]]()
+
+    def watch(self, label: str, entry: Json) -> None:
+        is_pass = entry["kind"] == "pass" and entry["script"] is None
+        if not is_pass and entry["kind"] != "response":
+            return
+        workspace, conversation = self._workspace_of(label), entry["conversation"]
+        takes = self._takes.setdefault(workspace.journal, LruMap(MAX_CONVERSATIONS))
+        take = takes.get(conversation)
+        if is_pass:
+            if take is None or entry["step"] <= take.step:  # The agent went back, and so forks.
+                take = _Take(take.since if take else entry["seq"])
+            take.step = entry["step"]
+            takes.keep(conversation, take)
+        if take is None or take.stopped or not (is_pass or take.has_news):
+            return
+        take.has_news = is_pass  # The response will add what only its traffic shows.
+        try:
+            self._save(take, workspace, conversation)
+        except (OSError, ScriptError) as problem:
+            self._stop(take, str(problem), workspace, conversation)
+
+    def _save(self, take: _Take, workspace: Workspace, conversation: str) -> None:
+        if workspace.journal.dropped >= take.since:
+            raise ScriptError("the journal has dropped the conversation's start")
+        entries = _current_branch(workspace.journal.entries(conversation, raw=True))
+        script = from_journal(entries)
+        _check(script)
+        if take.file is None:
+            take.file = self._begin(take, entries, workspace, conversation)
+        elif take.file.read_text("utf-8") != take.written:
+            raise ScriptError("the file has been edited")
+        heading = {"name": take.file.stem, "match": take.match}
+        body = {name: value for name, value in script.items() if name not in heading}
+        text = to_yaml(heading | body)
+        for secret in self._secrets:
+            text = text.replace(secret, "hidden-key")
+        if text != take.written:
+            _replace(take.file, text)
+            take.written = text
+
+    def _begin(
+        self, take: _Take, entries: list[Json], workspace: Workspace, conversation: str
+    ) -> Path:
+        first = next(entry for entry in entries if entry["kind"] == "pass")
+        if first["step"] == 1:
+            said = (
+                each for each in first["saw"] if (each["role"], each["type"]) == ("user", "text")
+            )
+            opening, notes = "\n".join(each["text"] for each in said), []
+        else:
+            known = workspace.conversations.by_key.get(int(conversation, 16))
+            opening = known.title if known else ""
+            notes = [f"Steps before {first['step']} are blank: they came with the agent's history"]
+        for secret in ("sk-ant-", *self._secrets):
+            opening = opening.partition(secret)[0]
+        opening = opening.strip()[:_MATCH_LENGTH]
+
+        model = next((entry["model"] for entry in entries if entry["kind"] == "request"), None)
+        take.match, rival = unrivalled_match(self._folder, opening, model, first["tools"])
+        if rival:
+            notes.append(f"It would compete with {rival.name}, so --scripts skips it there")
+        name = "-".join(re.findall(r"\w+", opening.lower())[:_NAME_WORDS])
+        file = _unused(self._folder / RETAKES if rival else self._folder, name or "conversation")
+        message = ". ".join([f"recording to {file}", *notes])
+        workspace.journal.record("notice", conversation, message=message)
+        return file
+
+    def _stop(self, take: _Take, reason: str, workspace: Workspace, conversation: str) -> None:
+        take.stopped = True
+        message = f"the recording stops before step {take.step}: {reason}"
+        workspace.journal.record("notice", conversation, message=message)
+        with suppress(OSError):
+            if take.file and take.file.read_text("utf-8") == take.written:
+                comment = ascii(f"Incomplete: {message}")[1:-1]
+                _replace(take.file, f"# {comment}\n{take.written}")
+
+
+def _current_branch(entries: list[Json]) -> list[Json]:
+    """Without the passes that the agent has since gone back on."""
+    kept, earliest = [], float("inf")
+    for entry in reversed(entries):
+        if entry["kind"] == "pass":
+            if entry["step"] >= earliest:
+                continue
+            earliest = entry["step"]
+        kept.append(entry)
+    return kept[::-1]
+
+
+def _check(script: Json) -> None:
+    try:
+        Script.model_validate(script)
+    except pydantic.ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(map(str, error["loc"]))
+        raise ScriptError(f"no script can say this ({where}: {error['msg']})") from None
+
+
+def _unused(folder: Path, name: str) -> Path:
+    """Makes the file, so that not even a second server can take the same name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        file = folder / (name[:_NAME_LENGTH] + (f"-{number}" if number > 1 else "") + ".yaml")
+        with suppress(FileExistsError):
+            file.touch(exist_ok=False)
+            break
+    return file
+
+
+def _replace(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    draft.write_text(text, "utf-8")
+    draft.replace(file)

@@ -1,0 +1,1 @@
+"""Finds an agent's mistakes by watching events."""

@@ -1,0 +1,137 @@
+"""Installing the project outside its checkout. These tests need a package index."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from uv import find_uv_bin
+
+from tests.support.commands import DEMO_ANSWER, ROOT, copy_of_the_source, execute, program
+
+pytestmark = pytest.mark.timeout(900)
+
+OLD_SDK = "0.75.0"
+
+
+def uv(*arguments, **options):
+    """It has to work wherever pip did, such as behind a mirror or a TLS proxy."""
+    settings = {"UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "true"}
+    pip_settings = execute(sys.executable, "-m", "pip", "config", "list").stdout
+    if index := re.search(r"\.index-url='(.+)'", pip_settings):
+        settings["UV_DEFAULT_INDEX"] = index[1]
+    return execute(find_uv_bin(), *arguments, env=settings, **options)
+
+
+def interpreter(version):
+    if shim := shutil.which(f"python{version}"):
+        # pyenv's shims answer only for the version that is selected.
+        asked = subprocess.run(
+            [shim, "-c", "import sys; print(sys.executable)"],
+            env=os.environ | {"PYENV_VERSION": version},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if asked.returncode == 0:
+            return asked.stdout.strip()
+    pytest.skip(f"python{version} is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return copy_of_the_source(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    """Built by way of the source distribution, which is thereby tested too."""
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--python", sys.executable, "--out-dir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def git_url(source):
+    git = [program("git"), "-C", source, "-c", "user.name=Tests", "-c", "user.email=t@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
+        execute(*git, *command)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """Makes a virtual environment, installs each group in turn, and gives its `bin`."""
+
+    def create(python, *groups):
+        uv("venv", "--python", python, tmp_path / "venv", cwd=tmp_path)
+        for group in groups:
+            uv("pip", "install", "--python", tmp_path / "venv", *group, cwd=tmp_path)
+        return tmp_path / "venv/bin"
+
+    yield create
+    shutil.rmtree(tmp_path / "venv", ignore_errors=True)
+
+
+def test_the_wheel_holds_every_file_of_the_packages(wheel, source):
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name: archive.read(name) for name in archive.namelist() if "-info/" not in name}
+    assert shipped == {
+        file.relative_to(package.parent).as_posix(): file.read_bytes()
+        for package in source.glob("*/ptc_*")
+        for file in package.rglob("*")
+        if file.is_file()
+    }
+    assert shipped.keys() >= {
+        *(f"ptc_{name}/py.typed" for name in ("emulator", "runtime", "sandbox")),
+        "ptc_runtime/Dockerfile",
+        "ptc_emulator/testkit/server_image/Dockerfile",
+        "ptc_emulator/scripts/script.schema.json",
+    }
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git_url"])
+@pytest.mark.parametrize("version", ["3.11", "3.13"])
+def test_it_installs_and_runs_the_demo(request, environment, tmp_path, version, origin):
+    programs = environment(interpreter(version), [request.getfixturevalue(origin)])
+    assert execute(programs / "python", "-V").stdout.startswith(f"Python {version}.")
+    assert DEMO_ANSWER in execute(programs / "ptc-emulator", "demo", cwd=tmp_path).stdout
+
+
+def test_an_old_sdk_stays_and_works_with_the_fixture(environment, wheel, tmp_path):
+    programs = environment(sys.executable, [f"anthropic=={OLD_SDK}", "pytest"], [wheel])
+    (tmp_path / "test_old.py").write_text(f"""
+import anthropic
+import pytest
+from ptc_emulator.demo import SCRIPT, agent
+
+@pytest.mark.parametrize("own_client", [True, False])
+def test_it(ptc, own_client):
+    assert anthropic.__version__ == {OLD_SDK!r}
+    ptc.load(SCRIPT)
+    *_, last = agent.converse(anthropic.Anthropic() if own_client else ptc.client())
+    assert last["content"][-1]["text"] == {DEMO_ANSWER!r}
+    assert isinstance(ptc.async_client(), anthropic.AsyncAnthropic)
+""")
+    assert "2 passed" in execute(programs / "pytest", cwd=tmp_path).stdout
+
+
+def test_make_sets_up_before_each_target_and_only_once(tmp_path):
+    def planned(target):
+        return execute(program("make"), "--dry-run", "-C", tmp_path, target, env=env).stdout
+
+    env = {"EXTRAS": "dev", "MAKEFLAGS": ""}
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    for target in ("demo", "test", "lint", "bench", "clients", "docs"):
+        assert "-m venv" in planned(target)
+        assert "--editable" in planned(target)
+
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("bin/pip3", "installed"):
+        (tmp_path / ".venv" / name).touch()
+    assert "pip" not in planned("demo").replace(str(tmp_path), "")
+    assert "--editable '.[dev]'" in planned("test")
