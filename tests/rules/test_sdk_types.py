@@ -76,7 +76,9 @@ def test_no_body_trips_up_the_rules_or_the_estimate():
         with suppress(RuleError):  # A system message can't come first.
             admitted += (
                 admit_message(
-                    WellFormed(body, History(body["messages"])), ApiHeaders(), rules
+                    WellFormed(body, History(body["messages"], rules.histories)),
+                    ApiHeaders(),
+                    rules,
                 ).input_tokens()
                 > 0
             )

@@ -1,14 +1,12 @@
 """A conversation's history, folded block by block.
 
 The same fold reads a request, extends a thread by its new messages alone, and follows the loop
-as it writes. It pairs calls with results, and so notices the pairs that the real API refuses.
+as it writes. It pairs calls with results, and lists what does not pair up in `findings`.
 Like the real API, it joins neighbouring messages of one role before it counts positions.
 """
 
 from typing import NamedTuple
 
-from ptc_emulator.rules.blocks import block_violations
-from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import (
     SERVER_CALL_TYPES,
@@ -40,6 +38,21 @@ class Answer(NamedTuple):
     result: Json
 
 
+class Flaw(NamedTuple):
+    """Messages or blocks that do not fit together, such as a result without a call."""
+
+    kind: str
+    details: dict[str, object]
+
+
+class UnusualBlock(NamedTuple):
+    """A block that is more than plain text, a plain call or a plain result."""
+
+    entry: ContextBlock
+    call: Json | None  # The `tool_use` that it answers.
+    message: list[Json]  # The content that it is part of.
+
+
 class Transcript:
     def __init__(self) -> None:
         self.seen: list[ContextBlock] = []
@@ -57,7 +70,7 @@ class Transcript:
         self.changes_tools = False
 
         # Of the request's own messages:
-        self.violations: list[Violation] = []
+        self.findings: list[Flaw | UnusualBlock] = []  # In the order of the messages.
         self.cache_markers = 0
         self.notable: list[int] = []  # Where in `seen` there is more than plain text or a call.
 
@@ -83,7 +96,7 @@ class Transcript:
     def continuation(self) -> "Transcript":
         """A copy for a thread's next request, which answers only for its own messages."""
         twin = self.copy()
-        twin.violations, twin.cache_markers, twin.notable = [], 0, []
+        twin.findings, twin.cache_markers, twin.notable = [], 0, []
         return twin
 
     def add_request(self, messages: list[Json]) -> None:
@@ -95,18 +108,18 @@ class Transcript:
                 continue
             self._enter(role)
             if not blocks and (role == "user" or message is not final):
-                self._violation(f"{role}-content-empty", path=f"messages.{self._message}")
+                self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
             for block in blocks:
-                if self._is_plainly_sound(block):
+                if self._is_plain(block):
                     self._add(role, block)
                 else:
-                    self._check(role, block, blocks)
+                    self._note_unusual(role, block, blocks)
                     if self._add(role, block):
                         self.notable.append(len(self.seen) - 1)
         self._leave()
         self.has_cache_markers |= self.cache_markers > 0
         if self._unanswered:
-            self._violation_unanswered(list(self._unanswered), self._message)
+            self._flag_unanswered(list(self._unanswered), self._message)
 
     def add_reply(self, blocks: list[Json]) -> None:
         if self.last_role != "assistant":
@@ -149,36 +162,35 @@ class Transcript:
         answers_code = any(calling_code(answer.call) for answer in self.answers)
         missing = [*self._unanswered, *(() if answers_code else self._late_results)]
         if missing:
-            self._violation_unanswered(missing, self._message - 1)
+            self._flag_unanswered(missing, self._message - 1)
             self._unanswered = {}
         if not self._holds_more_than_results:
             return
         if answers_code or (self.open_calls and self._ends_inside_code):
-            self._violation("ptc-results-only")
+            self._flag("ptc-results-only")
         if not answers_code:
             self._abandon_open_calls(before_message=self._message)
 
     def _add_system_message(self, blocks: list[Json]) -> None:
         if self._message < 0:
-            self._violation("role-unknown", role="system")
+            self._flag("role-unknown", role="system")
         self._message += 1
         self.seen += [ContextBlock("system", block, self._message, 0) for block in blocks]
         self.changes_tools |= any(block["type"] != "text" for block in blocks)
 
     # Blocks
 
-    def _check(self, role: str, block: Json, message: list[Json]) -> None:
-        parts = block.get("content") if block["type"] == "tool_result" else None
+    def _note_unusual(self, role: str, block: Json, message: list[Json]) -> None:
+        is_result = block["type"] == "tool_result"
+        parts = block.get("content") if is_result else None
         for part in (block, *(parts if isinstance(parts, list) else ())):
             self.cache_markers += bool(part.get("cache_control"))
-        call = (
-            self._unanswered.get(block["tool_use_id"]) if block["type"] == "tool_result" else None
-        )
-        for rule_id, values in block_violations(role, block, call, message):
-            self._violation(rule_id, **values)
+        call = self._unanswered.get(block["tool_use_id"]) if is_result else None
+        entry = ContextBlock(role, block, self._message, self._position)
+        self.findings.append(UnusualBlock(entry, call, message))
 
-    def _is_plainly_sound(self, block: Json) -> bool:
-        """Nearly all blocks of a long history have no field that a rule could object to."""
+    def _is_plain(self, block: Json) -> bool:
+        """Whether the block has only the usual fields, as nearly all in a long history do."""
         match block["type"]:
             case "text":
                 return len(block) == 2 and bool(block["text"].strip())
@@ -189,7 +201,7 @@ class Transcript:
         return False
 
     def _add(self, role: str, block: Json) -> bool:
-        """Whether the model sees it."""
+        """Add a block, and return whether the model sees it."""
         entry = ContextBlock(role, block, self._message, self._position)
         if role == "user":
             hidden = self._add_from_user(entry)
@@ -215,7 +227,7 @@ class Transcript:
         call = self._unanswered.pop(call_id, None)
         if call is None:
             repeated = any(answer.call["id"] == call_id for answer in self.answers)
-            self._violation("result-repeated" if repeated else "result-orphaned", id=call_id)
+            self._flag("result-repeated" if repeated else "result-orphaned", id=call_id)
             return False
         if self._holds_more_than_results:
             self._late_results.append(call_id)
@@ -231,14 +243,14 @@ class Transcript:
         if source is None:
             self._continue_pass()
         elif source not in self.call_ids:
-            self._violation("ptc-source-missing", source=source, id=block["id"])
+            self._flag("ptc-source-missing", source=source, id=block["id"])
         if block["type"] == "tool_use":
             if block["id"] in self.call_ids:
-                self._violation("call-ids-unique")
+                self._flag("call-ids-unique")
             self._unanswered[block["id"]] = block
         elif block["type"] in SERVER_CALL_TYPES:
             if block["id"] in self._turn_server_ids:
-                self._violation("server-call-ids-unique")
+                self._flag("server-call-ids-unique")
             self._turn_server_ids.add(block["id"])
             self.open_calls[block["id"]] = entry
         else:
@@ -260,7 +272,7 @@ class Transcript:
         block = entry.block
         call = self.open_calls.pop(block["tool_use_id"], None)
         if call is None:
-            self._violation("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
+            self._flag("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
             return False
         if calling_code(call.block):
             return True
@@ -276,38 +288,37 @@ class Transcript:
         """Results come in call order, so one that overtakes earlier code has lost its `caller`."""
         for call in self.open_calls.values():
             if call.block["name"] == server_tools.PYTHON and call[2:] < web_call[2:]:
-                self.violations.append(unfinished("server-call-unfinished", call))
+                self._flag("server-call-unfinished", **describe_call(call))
 
     def _note_references(self, blocks: list[Json]) -> None:
         for block in blocks:
             if "tool_name" in block:
                 self.found_tools[block["tool_name"]] = None
 
-    # Breaches
+    # Flaws
 
     def _abandon_open_calls(self, before_message: int) -> None:
         for call_id, call in list(self.open_calls.items()):
             if call.message < before_message:
-                self.violations.append(unfinished("server-call-unfinished", call))
+                self._flag("server-call-unfinished", **describe_call(call))
                 del self.open_calls[call_id]
 
-    def _violation_unanswered(self, ids: list[str], message: int) -> None:
-        self._violation("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
+    def _flag_unanswered(self, ids: list[str], message: int) -> None:
+        self._flag("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
 
-    def _violation(self, rule_id: str, /, **values: object) -> None:
-        # Only the first breach of a rule can ever be reported.
-        if all(violation.rule.id != rule_id for violation in self.violations):
-            path = f"messages.{self._message}.content.{self._position}"
-            self.violations.append(Violation(rule_id, **{"path": path, **values}))
+    def _flag(self, kind: str, /, **details: object) -> None:
+        path = f"messages.{self._message}.content.{self._position}"
+        self.findings.append(Flaw(kind, {"path": path, **details}))
 
 
 def seen_tokens(entry: ContextBlock) -> int:
     return tokens.block_tokens(entry.block) + (0 if entry.position else tokens.PER_MESSAGE)
 
 
-def unfinished(rule_id: str, call: ContextBlock) -> Violation:
+def describe_call(call: ContextBlock) -> dict[str, object]:
+    """A server call's path, name and id, as errors give them."""
     name = "mcp" if call.block["type"] == "mcp_tool_use" else call.block["name"]
-    return Violation(rule_id, path=f"messages.{call.message}", name=name, id=call.block["id"])
+    return {"path": f"messages.{call.message}", "name": name, "id": call.block["id"]}
 
 
 def newest_origin(transcript: Transcript) -> tuple[Origin | None, list[str | None]]:

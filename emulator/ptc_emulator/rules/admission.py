@@ -1,7 +1,7 @@
 """Every rule, applied in order: from a raw request to an accepted one, or a refusal."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -13,6 +13,7 @@ from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.rules import request as request_rules
 from ptc_emulator.rules import shape
 from ptc_emulator.rules.catalog import RuleSet, Violation
+from ptc_emulator.rules.history import transcript_violations
 from ptc_emulator.rules.history_cache import History
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
@@ -54,7 +55,7 @@ def _well_formed(
 ) -> WellFormed:
     rules.enforce(shape.header_violations(headers))
     body: Json = shape.parse_json(raw)
-    history = History(body.get("messages") if isinstance(body, dict) else None)
+    history = History(body.get("messages") if isinstance(body, dict) else None, rules.histories)
     violations_in = partial(
         shape.schema_violations, validator=schema, any_fields="field-unknown" in rules.allowed
     )
@@ -85,18 +86,25 @@ def _admit(
         )
         transcript.add_request(body["messages"])
     else:
-        toolbox, violations = _checked_toolbox(orjson.dumps(body.get("tools", [])))
-        rules.enforce(violations)
+        toolbox = _checked_toolbox(body.get("tools", []), rules)
         system, transcript = system_blocks(body), message.history.transcript()
+    found = list(transcript_violations(transcript))
+    if not found and not thread:
+        message.history.remember(transcript)
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     rules.enforce(request_rules.option_violations(request))
-    rules.enforce(request_rules.history_violations(request))
+    rules.enforce(request_rules.history_violations(request, found))
     rules.enforce(endpoint_violations(request))
     return request
 
 
-@lru_cache(maxsize=16)
-def _checked_toolbox(definitions: bytes) -> tuple[Toolbox, list[Violation]]:
-    """An agent sends the same tools every time, and there may be thousands."""
-    toolbox = Toolbox(orjson.loads(definitions))
-    return toolbox, list(toolbox_violations(toolbox))
+def _checked_toolbox(definitions: list[Json], rules: RuleSet) -> Toolbox:
+    """Build and check a toolbox, or reuse it: an agent sends the same tools every time."""
+    key = orjson.dumps(definitions)
+    checked = rules.toolboxes.get(key)
+    if checked is None:
+        toolbox = Toolbox(definitions)
+        checked = toolbox, list(toolbox_violations(toolbox))
+    rules.toolboxes.keep(key, checked)
+    rules.enforce(checked[1])
+    return checked[0]

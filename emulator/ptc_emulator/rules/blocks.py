@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
 from ptc_emulator.wire.seals import BrokenSeal, unseal
 
-Finding = tuple[str, dict[str, object]]
+BrokenRule = tuple[str, dict[str, object]]
 
 
 def block_violations(
     role: str, block: Json, call: Json | None, message: list[Json]
-) -> Iterator[Finding]:
+) -> Iterator[BrokenRule]:
     """`call` is the `tool_use` that the block answers, if any, and `message` holds the block."""
     match block["type"]:
         case "text":
@@ -32,7 +32,7 @@ def block_violations(
             yield rule_id, {}
 
 
-def _text(role: str, block: Json, message: list[Json]) -> Iterator[Finding]:
+def _text(role: str, block: Json, message: list[Json]) -> Iterator[BrokenRule]:
     if not block["text"]:
         yield "text-empty", {}
     # Claude writes whitespace between cited passages, and it was seen accepted before a call.
@@ -46,7 +46,7 @@ def _is_blank(block: Json) -> bool:
     return block["type"] == "text" and not block["text"].strip()
 
 
-def _result(block: Json) -> Iterator[Finding]:
+def _result(block: Json) -> Iterator[BrokenRule]:
     kinds = {part["type"] for part in blocks_of(block.get("content"))}
     if block.get("is_error"):
         if not kinds:
@@ -59,7 +59,7 @@ def _result(block: Json) -> Iterator[Finding]:
         yield "result-status", {"reason": "`status` cannot be used together with `is_error`"}
 
 
-def _answer(call: Json, result: Json) -> Iterator[Finding]:
+def _answer(call: Json, result: Json) -> Iterator[BrokenRule]:
     if call.get("toolset_name") and call["toolset_name"] != result.get("toolset_name"):
         yield "result-toolset-name", {"name": call["toolset_name"]}
     if not calling_code(call):

@@ -1,12 +1,17 @@
-"""Rules by id, and the judge that turns broken ones into an answer."""
+"""Rules by id, and the rule set that turns broken ones into errors."""
 
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal
 
+from ptc_emulator.conversation.toolbox import Toolbox
+from ptc_emulator.lru import LruMap
+from ptc_emulator.rules.history_cache import HistoryCache
 from ptc_emulator.wire.errors import ApiError
+
+_MAX_TOOLBOXES = 16
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,16 @@ class RuleError(ApiError):
 
 @dataclass(frozen=True)
 class RuleSet:
+    """The rules in force, and caches of the histories and tools that they have checked."""
+
     allowed: frozenset[str] = frozenset()
+    histories: HistoryCache = field(default_factory=HistoryCache, compare=False, repr=False)
+    toolboxes: LruMap[bytes, tuple[Toolbox, list[Violation]]] = field(
+        default_factory=lambda: LruMap(_MAX_TOOLBOXES), compare=False, repr=False
+    )
 
     def enforce(self, violations: Iterable[Violation]) -> None:
-        """Refuse for the first breach that is not allowed: the real API reports only one."""
+        """Raise for the first violation that is not allowed: the real API reports only one."""
         for violation in violations:
             if violation.rule.id not in self.allowed:
                 raise RuleError(violation)

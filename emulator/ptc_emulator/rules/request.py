@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import unfinished
+from ptc_emulator.conversation.transcript import describe_call
 from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.rules.thinking import thinking_violations
 from ptc_emulator.wire import client_tools, server_tools
@@ -30,11 +30,11 @@ def option_violations(request: Request) -> Iterator[Violation]:
         yield Violation("container-object")
 
 
-def history_violations(request: Request) -> Iterator[Violation]:
+def history_violations(request: Request, found: list[Violation]) -> Iterator[Violation]:
     transcript = request.transcript
     if not request.body["messages"] and not transcript.open_calls:
         yield Violation("messages-empty")
-    for violation in transcript.violations:
+    for violation in found:
         if request.headers.version == NEW_VERSION or violation.rule.id not in _NEW_VERSION_RULES:
             yield violation
     yield from _answer_violations(request)
@@ -57,7 +57,7 @@ def generation_violations(request: Request) -> Iterator[Violation]:
     for call in transcript.open_calls.values():
         tool = toolbox.by_name.get(call.block["name"])
         if call.block["type"] == "server_tool_use" and not (tool and tool.runs_on_server):
-            yield unfinished("server-tool-dropped", call)
+            yield Violation("server-tool-dropped", **describe_call(call))
     if request.container_id is None:
         # Code that a client call has postponed is as pending as code that waits for one.
         code_waits = any(
