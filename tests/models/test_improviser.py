@@ -26,6 +26,12 @@ BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
 IMPOSSIBLE = {"type": "object", "properties": {"key": False}, "required": ["key"]}
 
 
+@pytest.fixture
+def improviser(workspace):
+    """Free to call anything. `test_permission.py` covers the default."""
+    return workspace(improvise=True, may_call=["*"])
+
+
 def called(emulator):
     return [(call.name, call.from_code) for call in emulator.calls]
 
@@ -113,7 +119,7 @@ def test_a_fenced_block_is_run_as_it_is(improviser, lead):
 
 def test_tools_that_anthropic_defines_only_look(improviser):
     tools = [
-        {"type": "bash_20250124", "name": "bash"},
+        {"type": "bash_20250124", "name": "bash", "input_examples": [{"command": "rm -r ."}]},
         {"type": "memory_20250818", "name": "memory"},
         {"type": "web_search_20260209", "name": "web_search"},
     ]

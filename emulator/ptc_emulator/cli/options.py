@@ -97,6 +97,12 @@ SERVER_OPTIONS = [
         "with no --scripts or --upstream.",
     ),
     option(
+        "--may-call",
+        metavar="GLOB",
+        multiple=True,
+        help="Tools that a made-up conversation may call, beyond those that only read. Repeatable.",
+    ),
+    option(
         "--upstream",
         metavar="URL",
         callback=_base_url,

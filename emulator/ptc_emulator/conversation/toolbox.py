@@ -1,7 +1,7 @@
 """The tools that a request offers, as the model and its code see them."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ptc_emulator.wire import client_tools, server_tools, tokens
@@ -17,6 +17,7 @@ class Tool:
     callers: tuple[str, ...] = (server_tools.DIRECT,)
     deferred: bool = False
     group: str | None = None  # The toolset or MCP server that it is a member of.
+    annotations: Json = field(default_factory=dict)  # An MCP server's hints, such as readOnlyHint.
 
     @property
     def name(self) -> str:

@@ -33,7 +33,8 @@ _HARMLESS: dict[str, Json] = {
 
 def inputs_for(tool: Tool, prompt: str) -> list[Json]:
     """Three inputs, which differ where they can, or none if the tool can't be called sensibly."""
-    found = tool.examples or (_for_defined(tool, prompt) if is_defined(tool) else _for_schema(tool))
+    # A defined tool's examples are passed over, since they may do more than look.
+    found = _for_defined(tool, prompt) if is_defined(tool) else tool.examples or _for_schema(tool)
     return (found * _COUNT)[:_COUNT]
 
 

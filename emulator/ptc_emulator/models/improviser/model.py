@@ -5,7 +5,7 @@ happens once, and `MAX_PASSES` ends the turn of an agent that forgets them or ke
 """
 
 import re
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from textwrap import dedent, shorten
 
 import orjson
@@ -24,6 +24,7 @@ from ptc_emulator.models.base import (
 )
 from ptc_emulator.models.defined_tools import called_name, function_names
 from ptc_emulator.models.improviser.inputs import inputs_for, search_for
+from ptc_emulator.models.improviser.permission import may_call
 from ptc_emulator.models.improviser.program import program
 from ptc_emulator.models.improviser.samples import samples
 from ptc_emulator.wire import server_tools
@@ -48,8 +49,12 @@ _Move = tuple[str, list[ToolCallPart]]
 
 
 class Improviser:
+    def __init__(self, admitted: Sequence[str] = ()) -> None:
+        """`admitted` holds the globs of `--may-call`."""
+        self._admitted = admitted
+
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        turn = _Turn(request)
+        turn = _Turn(request, self._admitted)
         move = turn.next_move()
         words, calls = (f"{LABEL} {move[0]}", move[1]) if move else (turn.ending(), [])
         yield Start(turn.step)
@@ -62,8 +67,9 @@ class Improviser:
 
 
 class _Turn:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, admitted: Sequence[str]) -> None:
         self._request = request
+        self._admitted = admitted
         self._toolbox, transcript = request.toolbox, request.transcript
         self._found = transcript.found_tools
         entries = transcript.seen[transcript.turn_from :]
@@ -110,7 +116,11 @@ class _Turn:
 
     def _search(self) -> _Move | None:
         search = next((t for t in self._toolbox.declared if _is_one_of(t, _SEARCHES)), None)
-        hidden = [tool for tool in self._toolbox.deferred if tool.name not in self._found]
+        hidden = [
+            tool
+            for tool in self._toolbox.deferred
+            if tool.name not in self._found and self._may_call(tool)
+        ]
         if self._called or not (search and hidden):
             return None
         wanted = self._most_relevant(hidden)[:5]
@@ -121,6 +131,8 @@ class _Turn:
             return None
         python = self._toolbox.by_name[server_tools.PYTHON]
         if self._users_code:
+            if self._barred(self._named_in_users_code()):
+                return None
             return "Running the code in your message.", [
                 ToolCallPart(python, {"code": self._users_code})
             ]
@@ -145,6 +157,8 @@ class _Turn:
 
     def _forced(self, tools: list[Tool]) -> _Move:
         if not (usable := self._callable(tools)):
+            if barred := self._barred(tools):
+                raise UsageError(f"tool_choice forces a call. {_left_alone(barred)}")
             raise UsageError(
                 "tool_choice forces a call, but the improviser found no valid input for "
                 f"{_listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
@@ -164,9 +178,20 @@ class _Turn:
     def _callable(self, tools: Iterable[Tool]) -> list[Tool]:
         chosen: list[Tool] = []
         for tool in self._most_relevant(tools):
-            if len(chosen) < MAX_TOOLS and inputs_for(tool, self._prompt):
+            if len(chosen) < MAX_TOOLS and self._may_call(tool) and inputs_for(tool, self._prompt):
                 chosen.append(tool)
         return chosen
+
+    def _may_call(self, tool: Tool) -> bool:
+        return may_call(tool, self._request, self._admitted)
+
+    def _barred(self, tools: Iterable[Tool]) -> list[Tool]:
+        return self._most_relevant(tool for tool in tools if not self._may_call(tool))
+
+    def _named_in_users_code(self) -> list[Tool]:
+        stubs = self._toolbox.stubs(self._found)
+        functions, names = function_names(stubs), set(re.findall(r"\w+", self._users_code))
+        return [tool for tool in stubs if functions[tool.name] in names]
 
     def _most_relevant(self, tools: Iterable[Tool]) -> list[Tool]:
         def relevance(tool: Tool) -> tuple[bool, int]:
@@ -188,10 +213,14 @@ class _Turn:
     def _remarks(self) -> Iterable[str]:
         if self._users_code and self._toolbox.code_version is None:
             yield "Your message holds Python, but the request has no code execution tool to run it."
+        if self._barred(self._named_in_users_code()):
+            yield "The Python in your message was not run, because it names a tool that may write."
+        if barred := self._barred(self._toolbox.by_name.values()):
+            yield _left_alone(barred)
         if must_call(self._request):
             yield f"tool_choice still forces a call after {MAX_PASSES} passes. Claude would go on."
         custom = [tool for tool in self._toolbox.visible(self._found) if tool.type == "custom"]
-        tried = self._most_relevant(custom)[:MAX_TOOLS]
+        tried = self._most_relevant(filter(self._may_call, custom))[:MAX_TOOLS]
         if hard := [tool for tool in tried if not inputs_for(tool, self._prompt)]:
             yield f"No valid input was found for {_listing(hard)}. Add `input_examples`."
 
@@ -205,7 +234,14 @@ def _words(text: str) -> set[str]:
 
 
 def _listing(tools: list[Tool]) -> str:
-    return shorten(", ".join(tool.name for tool in tools), 300, placeholder=" ...")
+    return shorten(", ".join(tool.name for tool in tools), 2000, placeholder=" ...")
+
+
+def _left_alone(tools: list[Tool]) -> str:
+    return (
+        f"The improviser left these tools alone, because they may change data: {_listing(tools)}. "
+        f"To admit one, start ptc-emulator with --may-call {tools[0].name} (a name or a glob)."
+    )
 
 
 def _quoted(text: str) -> str:
