@@ -45,6 +45,6 @@ def read_exactly(size: int) -> bytes:
 if __name__ == "__main__":
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"Python 3.11 or later is needed, but this is {sys.version.split()[0]}")
-    parcel = json.loads(read_exactly(int.from_bytes(read_exactly(8), "big")))
-    sys.meta_path.insert(0, SourceImporter(parcel["sources"]))
-    import_module("ptc_runtime.main").main(parcel["settings"], probe=parcel["probe"])
+    payload = json.loads(read_exactly(int.from_bytes(read_exactly(8), "big")))
+    sys.meta_path.insert(0, SourceImporter(payload["sources"]))
+    import_module("ptc_runtime.main").main(payload["settings"], probe=payload["probe"])

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -48,7 +49,7 @@ class Switchboard:
         self._timed_out_after = None
 
     def close(self) -> None:
-        """End the cell. A thread that outlives it must not speak out of turn."""
+        """End the cell. A thread that outlives it has no request to answer."""
         with self._lock:
             self._in_cell = False
             for call_id in [*self._waiting]:
@@ -87,6 +88,8 @@ class Switchboard:
             batch = [call.encoded for call in self._waiting.values() if not call.result.done()]
             if not batch or os.getpid() != self._pid:
                 return False
+            with suppress(Exception):  # So that an unfinished line is seen during the wait.
+                sys.stdout.flush()
             started = time.monotonic()
             self._channel.answer(Op.SUSPENDED, _BATCH % b",".join(batch))
             request = self._channel.receive()

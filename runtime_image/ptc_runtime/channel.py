@@ -42,12 +42,12 @@ class SupervisorEnd:
 
 
 class InterpreterEnd:
-    """Blocks: while the supervisor has the turn, there is nothing else to do."""
+    """Blocks: between an answer and the next request, there is nothing else to do."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._parser = FrameParser()
-        self._turn = 0
+        self._request_id = 0
 
     def has_request(self) -> bool:
         readable, _, _ = select.select([self._descriptor], [], [], 0)
@@ -56,9 +56,9 @@ class InterpreterEnd:
     def receive(self) -> Frame:
         while data := os.read(self._descriptor, _READ_BYTES):
             for frame in self._parser.feed(data):
-                self._turn = frame.turn
+                self._request_id = frame.request_id
                 return frame
         raise ConnectionError("the supervisor has gone")
 
     def answer(self, op: Op, head: bytes) -> None:
-        write_all(self._descriptor, Frame(op, self._turn, head).encode())
+        write_all(self._descriptor, Frame(op, self._request_id, head).encode())

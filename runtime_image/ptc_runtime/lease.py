@@ -7,7 +7,7 @@ An execution is a cell or a command, and there is one at most:
       \\--finish---/
 
 Processes run only while an execution is running, and only then does its time count. Whatever the
-code does, a running execution ends its turn with exactly one SUSPENDED or FINISHED.
+code does, a running execution answers its request with exactly one SUSPENDED or FINISHED.
 """
 
 import os
@@ -23,11 +23,13 @@ from typing import NoReturn
 from ptc_runtime import bash, interpreter
 from ptc_runtime.channel import SupervisorEnd
 from ptc_runtime.files import Files, list_outputs
-from ptc_runtime.output import Capture
+from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
 from ptc_runtime.protocol import Frame, Op, ProtocolError, Settings
 
 _KILLED = 128 + signal.SIGKILL
+_TICK_SECONDS = 0.025
+"""How often, in running time, live output is sent. A quick execution ends before its first tick."""
 
 
 @dataclass
@@ -41,32 +43,36 @@ class _Interpreter:
 class _Execution:
     process: Child
     channel: SupervisorEnd | None  # A command has none.
+    output: Output
     output_folder: str
+    live: bool
     seconds_left: float
-    turn: int = 0
+    next_tick: float  # As a value of `seconds_left`.
+    request_id: int = 0
     deadline: float | None = None  # Set only while running.
 
 
 class Lease:
     def __init__(
-        self, settings: Settings, processes: Processes, files: Files, send: Callable[[Frame], None]
+        self, settings: Settings, processes: Processes, files: Files, send: Callable[..., None]
     ) -> None:
         self._settings = settings
         self._processes = processes
         self._files = files
         self._send = send
         self._null = os.open(os.devnull, os.O_RDONLY)
-        self._stdout = Capture(settings["output_bytes"])
-        self._stderr = Capture(settings["output_bytes"])
+        self._cell_output = Output(settings["output_bytes"])
+        self._leftovers = Leftovers()
         self._execution: _Execution | None = None
         self._interpreter = self._fork_interpreter()
 
     def close(self) -> None:
         self._processes.kill_all()
-        self._stdout.close()
-        self._stderr.close()
-        os.close(self._null)
-        os.close(self._interpreter.channel.descriptor)
+        if self._execution and self._execution.channel is None:
+            self._retire(self._execution.output)
+        descriptors = [self._null, self._interpreter.channel.descriptor, *self._leftovers.readers]
+        for descriptor in descriptors + self._cell_output.readers + self._cell_output.writers:
+            os.close(descriptor)
 
     # Requests from the host
 
@@ -81,20 +87,21 @@ class Lease:
         self._interpreter.used = True
         process, channel = self._interpreter.process, self._interpreter.channel
         folder = self._files.new_output_folder()
-        self._execution = _Execution(process, channel, folder, self._settings["cell_seconds"])
-        self.resume(Frame.of(Op.RUN_PYTHON, request.turn, request.body, output_folder=folder))
+        self._begin(request, process, channel, self._cell_output, folder)
+        self.resume(Frame.of(Op.RUN_PYTHON, request.request_id, request.body, output_folder=folder))
 
     def run_bash(self, request: Frame) -> None:
         self._abandon()
         folder = self._files.new_output_folder()
-        process = self._fork(partial(bash.run, request.fields()["command"], folder))
-        self._execution = _Execution(process, None, folder, self._settings["cell_seconds"])
+        output = Output(self._settings["output_bytes"])
+        process = self._fork(partial(bash.run, request.fields()["command"], folder), output)
+        self._begin(request, process, None, output, folder)
         self.resume(request)
 
     def resume(self, request: Frame) -> None:
         execution = self._execution
         assert execution, "the host resumes only what is suspended"
-        execution.turn = request.turn
+        execution.request_id = request.request_id
         execution.deadline = time.monotonic() + execution.seconds_left
         if execution.channel:
             execution.channel.send(request)
@@ -102,7 +109,7 @@ class Lease:
 
     def abort(self, request: Frame) -> None:
         assert self._execution, "the host aborts only what is suspended"
-        self._execution.turn = request.turn
+        self._execution.request_id = request.request_id
         self._kill(self._execution, request.fields()["reason"])
 
     # The supervisor's loop
@@ -112,20 +119,24 @@ class Lease:
         execution = self._execution
         if execution is None or execution.deadline is None:
             return [], [], None
-        readers, writers = [self._stdout.reader, self._stderr.reader], []
+        readers, writers = [*self._cell_output.readers, *self._leftovers.readers], []
+        if execution.channel is None:
+            readers += execution.output.readers
         if (channel := execution.channel) and not channel.hung_up:
             readers.append(channel.descriptor)
             if channel.unsent:
                 writers.append(channel.descriptor)
-        return readers, writers, min(max(execution.deadline - time.monotonic(), 0), 3600)
+        wake = execution.deadline - max(execution.next_tick, 0)
+        return readers, writers, max(wake - time.monotonic(), 0)
 
     def advance(self, readable: Collection[int]) -> None:
         execution = self._execution
         if execution is None or execution.deadline is None:
             return
-        for capture in (self._stdout, self._stderr):
-            if capture.reader in readable:
-                capture.read()
+        execution.output.read(readable)
+        self._leftovers.discard(readable)
+        if execution.channel is None:
+            self._cell_output.read(readable)
         try:
             if self._hear_interpreter(execution, readable):
                 return
@@ -136,15 +147,18 @@ class Lease:
         if (code := execution.process.exit_code) is not None:
             note = f"Killed: {signal.strsignal(-code)} (signal {-code})." if code < 0 else ""
             self._finish(execution, code if code >= 0 else 128 - code, note)
-        elif self._stdout.overflowed or self._stderr.overflowed:
+        elif execution.output.overflowed:
             self._kill(execution, "Killed: too much output.")
-        elif time.monotonic() >= execution.deadline:
+        elif (seconds_left := execution.deadline - time.monotonic()) <= 0:
             limit = self._settings["cell_seconds"]
             note = f"detection_timeout: the execution ran for more than {limit:g} seconds."
             self._kill(execution, note, timed_out=True)
+        elif seconds_left <= execution.next_tick:
+            execution.next_tick = seconds_left - _TICK_SECONDS
+            self._send(*_live_output(execution))
 
     def _hear_interpreter(self, execution: _Execution, readable: Collection[int]) -> bool:
-        """Return whether the interpreter has ended the turn."""
+        """Return whether the interpreter has answered."""
         if (channel := execution.channel) is None:
             return False
         if channel.unsent:
@@ -152,44 +166,58 @@ class Lease:
         if channel.descriptor not in readable or not (frames := [*channel.receive()]):
             return False
         match frames:
-            case [Frame(Op.SUSPENDED, execution.turn) as answer]:
+            case [Frame(Op.SUSPENDED, execution.request_id) as answer]:
                 self._suspend(execution, answer)
-            case [Frame(Op.FINISHED, execution.turn) as answer]:
+            case [Frame(Op.FINISHED, execution.request_id) as answer]:
                 code = answer.fields().get("return_code")
                 if type(code) is not int:
                     raise ProtocolError("no return code")
                 self._finish(execution, code % 256)
             case _:
-                raise ProtocolError("a frame out of turn")
+                raise ProtocolError("a frame that answers no request")
         return True
 
     # Transitions
+
+    def _begin(
+        self,
+        request: Frame,
+        process: Child,
+        channel: SupervisorEnd | None,
+        output: Output,
+        folder: str,
+    ) -> None:
+        live, seconds = request.fields()["live"], self._settings["cell_seconds"]
+        self._execution = _Execution(
+            process, channel, output, folder, live, seconds, seconds - _TICK_SECONDS
+        )
 
     def _suspend(self, execution: _Execution, answer: Frame) -> None:
         assert execution.deadline is not None
         self._processes.freeze()
         execution.seconds_left = execution.deadline - time.monotonic()
         execution.deadline = None
-        self._send(answer)
+        if execution.live:
+            execution.output.drain()
+        self._send(*_live_output(execution), answer)
 
     def _finish(
         self, execution: _Execution, return_code: int, note: str = "", *, timed_out: bool = False
     ) -> None:
         self._processes.freeze()
         self._execution = None
-        self._stdout.drain()
-        self._stderr.drain()
+        execution.output.drain()
         notes = [note] if note else []
-        if self._stdout.overflowed or self._stderr.overflowed:
+        if execution.output.overflowed:
             notes.append(f"Output was cut off after {self._settings['output_bytes']} bytes.")
             return_code = return_code or _KILLED  # The same, whether or not it got to its end.
-        stdout, stderr = self._stdout.take(), self._stderr.take()
+        stdout, stderr = execution.output.take()
         if notes and stderr and not stderr.endswith(b"\n"):
             stderr += b"\n"
         stderr += "".join(f"{line}\n" for line in notes).encode()
         answer = Frame.of(
             Op.FINISHED,
-            execution.turn,
+            execution.request_id,
             stdout + stderr,
             stdout_bytes=len(stdout),
             return_code=return_code,
@@ -198,6 +226,15 @@ class Lease:
             files=list_outputs(execution.output_folder),
         )
         self._send(answer)
+        if execution.channel is None:
+            self._retire(execution.output)
+
+    def _retire(self, command_output: Output) -> None:
+        self._leftovers.readers += command_output.readers
+        for writer in command_output.writers:
+            os.close(writer)
+        self._cell_output.drain()  # What earlier cells printed meanwhile belongs to no result.
+        self._cell_output.take()
 
     def _kill(self, execution: _Execution, note: str, *, timed_out: bool = False) -> None:
         # A command that goes wrong does not cost the interpreter its variables.
@@ -212,19 +249,27 @@ class Lease:
 
     def _fork_interpreter(self) -> _Interpreter:
         ours, theirs = (end.detach() for end in socket.socketpair())
-        process = self._fork(interpreter.serve, theirs)
+        process = self._fork(interpreter.serve, self._cell_output, theirs)
         os.close(theirs)
         return _Interpreter(process, SupervisorEnd(ours))
 
-    def _fork(self, main: Callable[[], NoReturn], *extra: int) -> Child:
+    def _fork(self, main: Callable[[], NoReturn], output: Output, *extra: int) -> Child:
         def start() -> NoReturn:
             with suppress(OSError):  # Earlier code may have locked it.
                 os.chdir(self._files.home)
             main()
 
-        descriptors = (self._null, self._stdout.writer, self._stderr.writer, *extra)
+        descriptors = (self._null, *output.writers, *extra)
         try:
             return self._processes.fork(start, descriptors)
         except BlockingIOError:  # Leftovers have used up the process limit.
             self._processes.kill_all()
             return self._processes.fork(start, descriptors)
+
+
+def _live_output(execution: _Execution) -> list[Frame]:
+    """A frame with what the execution has printed since the last one, if the host wants it."""
+    stdout, stderr = execution.output.unseen() if execution.live else (b"", b"")
+    if not (body := stdout + stderr):
+        return []
+    return [Frame.of(Op.OUTPUT, execution.request_id, body, stdout_bytes=len(stdout))]

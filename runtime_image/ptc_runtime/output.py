@@ -1,17 +1,54 @@
 """Standard output and error, captured at the descriptor so that subprocesses count."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
+from ptc_runtime.protocol import LIVE_OUTPUT_BYTES
 
-class Capture:
-    """One pipe. Every process of a lease writes to it, and the supervisor reads."""
+_READ_BYTES = 1 << 16
+_MAX_READS = 32  # No pipe holds more, but a writer outside its process group may never stop.
 
+
+class Output:
+    """Two pipes. A process and its descendants write to them, and the supervisor reads."""
+
+    def __init__(self, limit: int) -> None:
+        self._streams = _Stream(limit), _Stream(limit)
+        self.readers = [stream.reader for stream in self._streams]
+        self.writers = [stream.writer for stream in self._streams]
+
+    @property
+    def overflowed(self) -> bool:
+        return any(stream.overflowed for stream in self._streams)
+
+    def read(self, readable: Collection[int]) -> None:
+        for stream in self._streams:
+            if stream.reader in readable:
+                stream.read()
+
+    def drain(self) -> None:
+        for stream in self._streams:
+            for _ in range(_MAX_READS):
+                if not stream.read():
+                    break
+
+    def unseen(self) -> list[bytes]:
+        """What each stream has gained since the last call, within `LIVE_OUTPUT_BYTES`."""
+        return [stream.unseen() for stream in self._streams]
+
+    def take(self) -> list[bytes]:
+        """All that each stream holds, leaving it empty."""
+        return [stream.take() for stream in self._streams]
+
+
+class _Stream:
     def __init__(self, limit: int) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self._limit = limit
         self._data = bytearray()
+        self._seen = 0
 
     @property
     def overflowed(self) -> bool:
@@ -19,23 +56,32 @@ class Capture:
 
     def read(self) -> bool:
         """Read some of what is in the pipe, and return whether there was any."""
-        with suppress(BlockingIOError):
-            data = os.read(self.reader, 1 << 16)
-            self._data += data[: self._limit + 1 - len(self._data)]
-            return True
-        return False
+        try:
+            data = os.read(self.reader, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        self._data += data[: self._limit + 1 - len(self._data)]
+        return bool(data)
 
-    def drain(self) -> None:
-        # No pipe holds more than this. Reading until it is empty could last for ever, if a writer
-        # has slipped out of its process group.
-        for _ in range(32):
-            if not self.read():
-                break
+    def unseen(self) -> bytes:
+        data = self._data[self._seen : min(self._limit, LIVE_OUTPUT_BYTES)]
+        self._seen += len(data)
+        return bytes(data)
 
     def take(self) -> bytes:
-        data, self._data = self._data, bytearray()
+        data, self._data, self._seen = self._data, bytearray(), 0
         return bytes(data[: self._limit])
 
-    def close(self) -> None:
-        os.close(self.reader)
-        os.close(self.writer)
+
+class Leftovers:
+    """The pipes of finished commands. A background job may write on, but into no later result."""
+
+    def __init__(self) -> None:
+        self.readers: list[int] = []
+
+    def discard(self, readable: Collection[int]) -> None:
+        for reader in [reader for reader in self.readers if reader in readable]:
+            with suppress(BlockingIOError):
+                if not os.read(reader, _READ_BYTES):
+                    self.readers.remove(reader)
+                    os.close(reader)

@@ -182,4 +182,4 @@ def _permitted(name: str, value: int) -> tuple[int, int]:
 def _renumber(descriptors: Sequence[int]) -> None:
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number, inheritable=number < 3)
-    os.closerange(len(descriptors), 256)  # The supervisor never has more than a dozen or so.
+    os.closerange(len(descriptors), 1024)  # All that the supervisor's `select` can watch.

@@ -1,20 +1,22 @@
 """Everything that the host, the supervisor and the interpreter agree on. No I/O happens here.
 
-The host asks and the sandbox answers: one frame each way, a *turn*. An answer repeats its
-request's turn number, so the host may abandon a turn at any time and ignore what comes of it.
+The host asks and the sandbox answers: one frame each way. An answer repeats its request's id, so
+the host may abandon a request at any time and ignore what comes of it.
 
     request      fields                  body              answer
-    (the parcel that `bootstrap` reads, as turn 0)         READY
+    (the payload that `bootstrap` reads, as request 0)     READY
     PING, SCRUB                                            READY
-    RUN_PYTHON   fresh                   a `Cell`          SUSPENDED or FINISHED
+    RUN_PYTHON   fresh, live             a `Cell`          SUSPENDED or FINISHED
     RESUME       sizes                   the results       SUSPENDED or FINISHED
     TIME_OUT     seconds                                   FINISHED
     ABORT        reason                                    FINISHED
-    RUN_BASH     command                                   FINISHED
+    RUN_BASH     command, live                             FINISHED
     READ         path, offset                              FILE (a chunk as body) or FILE_PROBLEM
     WRITE        path, append            a chunk           FILE (existed) or FILE_PROBLEM
 
-The supervisor and the interpreter use the same frames for the turns that concern a cell.
+While a `live` execution runs, OUTPUT frames come ahead of its answers, with what it has printed.
+
+The supervisor and the interpreter use the same frames for the requests that concern a cell.
 """
 
 import json
@@ -30,10 +32,13 @@ CHUNK_BYTES = 1 << 20
 MAX_BATCH_BYTES = 32 << 20
 """The most that the calls of one suspension may take up as JSON."""
 
+LIVE_OUTPUT_BYTES = 1 << 20
+"""How much of each stream of one execution is also sent in OUTPUT frames."""
+
 MAX_INPUT_DEPTH = 100
 
 _MAGIC = b"\xf5ptc"  # Never valid UTF-8, so stray text is noticed at its first byte.
-_HEADER = struct.Struct("!4sBIII")  # magic, kind, turn, size of the head, size of the body
+_HEADER = struct.Struct("!4sBIII")  # magic, op, request id, size of the head, size of the body
 _INTEGERS = range(-(2**63), 2**64)
 
 
@@ -53,6 +58,7 @@ class Op(IntEnum):
     WRITE = auto()
 
     READY = auto()
+    OUTPUT = auto()
     SUSPENDED = auto()
     FINISHED = auto()
     FILE = auto()
@@ -95,13 +101,13 @@ class Frame(NamedTuple):
     """A head of JSON fields and a body of bytes. Both stay unparsed until someone needs them."""
 
     op: Op
-    turn: int
+    request_id: int
     head: bytes = b"{}"
     body: bytes = b""
 
     @classmethod
-    def of(cls, op: Op, turn: int, body: bytes = b"", /, **fields: object) -> Self:
-        return cls(op, turn, json.dumps(fields).encode(), body)
+    def of(cls, op: Op, request_id: int, body: bytes = b"", /, **fields: object) -> Self:
+        return cls(op, request_id, json.dumps(fields).encode(), body)
 
     def fields(self) -> dict[str, Any]:
         try:
@@ -113,7 +119,7 @@ class Frame(NamedTuple):
         return fields
 
     def encode(self) -> bytes:
-        header = _HEADER.pack(_MAGIC, self.op, self.turn, len(self.head), len(self.body))
+        header = _HEADER.pack(_MAGIC, self.op, self.request_id, len(self.head), len(self.body))
         return b"".join((header, self.head, self.body))
 
 
@@ -134,7 +140,7 @@ class FrameParser:
             raise ProtocolError("stray bytes where a frame should start")
         if len(buffer) < _HEADER.size:
             return None
-        _, code, turn, head_size, body_size = _HEADER.unpack_from(buffer)
+        _, code, request_id, head_size, body_size = _HEADER.unpack_from(buffer)
         try:
             op = Op(code)
         except ValueError:
@@ -148,7 +154,7 @@ class FrameParser:
         with memoryview(buffer) as view:
             head, body = bytes(view[_HEADER.size : body_start]), bytes(view[body_start:end])
         del buffer[:end]
-        return Frame(op, turn, head, body)
+        return Frame(op, request_id, head, body)
 
 
 def pack_results(results: Mapping[int, str]) -> tuple[list[tuple[int, int]], bytes]:

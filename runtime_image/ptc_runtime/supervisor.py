@@ -44,7 +44,7 @@ class Supervisor:
     def serve(self) -> None:
         try:
             with suppress(ConnectionError):
-                self._begin_lease(turn=0)
+                self._begin_lease(request_id=0)
                 while self._step():
                     pass
         finally:
@@ -83,20 +83,20 @@ class Supervisor:
             case Op.READ | Op.WRITE:
                 _send(self._transfer(request))
             case Op.PING:
-                _send(Frame(Op.READY, request.turn))
+                _send(Frame(Op.READY, request.request_id))
             case Op.SCRUB:
                 self._lease.close()
                 del self._lease  # The next interpreter is a fork, and must not find it in memory.
                 self._scrubber.scrub()
                 if linux.AVAILABLE:
                     linux.overwrite_scratch_space()
-                self._begin_lease(request.turn)
+                self._begin_lease(request.request_id)
             case _:
                 raise ProtocolError(f"{request.op.name} is not a request")
 
-    def _begin_lease(self, turn: int) -> None:
+    def _begin_lease(self, request_id: int) -> None:
         self._files.lay_out()
-        _send(Frame(Op.READY, turn))  # First, so that the fork overlaps with the host's work.
+        _send(Frame(Op.READY, request_id))  # First, so the fork overlaps with the host's work.
         self._lease = Lease(self._settings, self._processes, self._files, _send)
 
     def _transfer(self, request: Frame) -> Frame:
@@ -104,15 +104,17 @@ class Supervisor:
         path = fields["path"]
         try:
             if request.op is Op.READ:
-                return Frame.of(Op.FILE, request.turn, self._files.read(path, fields["offset"]))
+                return Frame.of(
+                    Op.FILE, request.request_id, self._files.read(path, fields["offset"])
+                )
             existed = self._files.write(path, request.body, append=fields["append"])
-            return Frame.of(Op.FILE, request.turn, existed=existed)
+            return Frame.of(Op.FILE, request.request_id, existed=existed)
         except (OSError, ValueError) as error:
-            return Frame.of(Op.FILE_PROBLEM, request.turn, **describe_problem(error, path))
+            return Frame.of(Op.FILE_PROBLEM, request.request_id, **describe_problem(error, path))
 
 
-def _send(frame: Frame) -> None:
-    write_all(_TO_HOST, frame.encode())
+def _send(*frames: Frame) -> None:
+    write_all(_TO_HOST, b"".join(map(Frame.encode, frames)))
 
 
 def _watch_children() -> int:

@@ -4,6 +4,7 @@ from ptc_sandbox.choice import Choice, Kind, choose_launcher
 from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import build_runtime_image, missing_library_advice
 from ptc_sandbox.launcher import Launcher, Limits
+from ptc_sandbox.live_output import OutputCallback
 from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended
 from ptc_sandbox.pool import Pool
 from ptc_sandbox.sandbox import Sandbox
@@ -17,6 +18,7 @@ __all__ = [
     "Kind",
     "Launcher",
     "Limits",
+    "OutputCallback",
     "OutputFile",
     "Pool",
     "PoolFull",

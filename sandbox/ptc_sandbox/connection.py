@@ -1,12 +1,13 @@
 """The host's end of the conversation with one supervisor, over all of its leases."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Self, cast
 
 from ptc_runtime.protocol import MAX_BATCH_BYTES, Frame, FrameParser, Op, ProtocolError
 from ptc_sandbox.errors import SandboxLost, SandboxUnavailable
-from ptc_sandbox.launcher import Launcher, Limits, Link, parcel
+from ptc_sandbox.launcher import Launcher, Limits, Link, bootstrap_payload
 
 PATIENCE_SECONDS = 30.0
 """How long a supervisor may take over anything, beyond the time that it allows to code."""
@@ -20,10 +21,11 @@ class Connection(asyncio.Protocol):
     def __init__(self, link: Link, limits: Limits, threads: Executor) -> None:
         self.link = link
         self.limits = limits
+        self.on_output: Callable[[Frame], None] | None = None
         self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._parser = FrameParser(MAX_BATCH_BYTES + 2 * limits.output_bytes)
-        self._turn = 0
+        self._request_id = 0
         self._answer: asyncio.Future[Frame | SandboxLost] = self._loop.create_future()
         self._lost: str | None = None
         self._closed = asyncio.Event()
@@ -39,7 +41,7 @@ class Connection(asyncio.Protocol):
         self = cls(link, launcher.limits, threads)
         await loop.create_connection(lambda: self, sock=link.socket)
         try:
-            await self._exchange(parcel(link.settings), PATIENCE_SECONDS)
+            await self._exchange(bootstrap_payload(link.settings), PATIENCE_SECONDS)
         except SandboxLost as error:
             reason = await self.destroy() or error
             raise SandboxUnavailable(
@@ -50,15 +52,15 @@ class Connection(asyncio.Protocol):
     async def ask(
         self, op: Op, body: bytes = b"", /, *, within: float = PATIENCE_SECONDS, **fields: object
     ) -> Frame:
-        """Take a turn. An earlier one that is still open is abandoned."""
+        """Send a request and wait for its answer. An earlier one still open is abandoned."""
         if self._lost:
             raise SandboxLost(self._lost)
-        self.abandon_turn("another operation was started on the sandbox")
-        self._turn = (self._turn + 1) % 2**32
+        self.abandon_request("another operation was started on the sandbox")
+        self._request_id = (self._request_id + 1) % 2**32
         self._answer = self._loop.create_future()
-        return await self._exchange(Frame.of(op, self._turn, body, **fields).encode(), within)
+        return await self._exchange(Frame.of(op, self._request_id, body, **fields).encode(), within)
 
-    def abandon_turn(self, reason: str) -> None:
+    def abandon_request(self, reason: str) -> None:
         if not self._answer.done():
             self._answer.set_result(SandboxLost(reason))
 
@@ -66,7 +68,7 @@ class Connection(asyncio.Protocol):
         """Hang up, which makes a supervisor that is still alive exit."""
         if not self._lost:
             self._lost = reason
-            self.abandon_turn(reason)
+            self.abandon_request(reason)
             self._transport.abort()
         return SandboxLost(self._lost)
 
@@ -95,8 +97,12 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             for frame in self._parser.feed(self.link.unwrap(data)):
-                if frame.turn == self._turn and not self._answer.done():
+                if frame.request_id != self._request_id or self._answer.done():
+                    continue
+                if frame.op is not Op.OUTPUT:
                     self._answer.set_result(frame)
+                elif self.on_output:
+                    self.on_output(frame)
         except ProtocolError as error:
             self.lose(f"the sandbox sent {error}")
 

@@ -86,7 +86,7 @@ def bootstrap_arguments() -> list[str]:
     return ["-s", "-c", _runtime_sources()["ptc_runtime.bootstrap"]]
 
 
-def parcel(settings: Settings, *, probe: bool = False) -> bytes:
+def bootstrap_payload(settings: Settings, *, probe: bool = False) -> bytes:
     """The first thing to write to a link: the runtime itself, as the bootstrap expects it."""
     data = json.dumps({"sources": _runtime_sources(), "settings": settings, "probe": probe})
     return len(data).to_bytes(8, "big") + data.encode()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ptc_runtime.protocol import WORK_FOLDERS, Settings
 from ptc_sandbox.errors import SandboxUnavailable
-from ptc_sandbox.launcher import ENVIRONMENT, Launcher, Link, bootstrap_arguments, parcel
+from ptc_sandbox.launcher import ENVIRONMENT, Launcher, Link, bootstrap_arguments, bootstrap_payload
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _EXIT_SECONDS = 5
@@ -52,7 +52,7 @@ class LocalLauncher(Launcher):
         """Raise `SandboxUnavailable` unless this machine lets a sandbox be set up."""
         link = self.launch()
         with link.socket, suppress(OSError):
-            link.socket.sendall(parcel(link.settings, probe=True))
+            link.socket.sendall(bootstrap_payload(link.settings, probe=True))
         complaint = link.destroy()
         if link.process.returncode != 0:
             raise SandboxUnavailable(complaint or "it did not start")

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
 from ptc_sandbox.errors import FileProblem, SandboxLost
+from ptc_sandbox.live_output import LiveOutput, OutputCallback
 from ptc_sandbox.outcomes import (
     Finished,
     Suspended,
@@ -34,16 +35,24 @@ class Sandbox:
         self._suspended = False
 
     async def run_python(
-        self, code: str, *, cell_id: str, stubs: Sequence[Stub] = (), keep_variables: bool = True
+        self,
+        code: str,
+        *,
+        cell_id: str,
+        stubs: Sequence[Stub] = (),
+        keep_variables: bool = True,
+        on_output: OutputCallback | None = None,
     ) -> Suspended | Finished:
         """Run a cell until it ends or has nothing to do but wait for tools.
 
-        Without `keep_variables` it gets a fresh interpreter, but the same files.
+        Without `keep_variables` it gets a fresh interpreter, but the same files. `on_output`
+        follows the cell through its suspensions.
         """
         self._tools = frozenset(stub.name for stub in stubs)
         cell = Cell(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
         body = json.dumps(cell).encode()
-        return await self._outcome(await self._run(Op.RUN_PYTHON, body, fresh=not keep_variables))
+        answer = await self._start(Op.RUN_PYTHON, body, on_output, fresh=not keep_variables)
+        return await self._outcome(answer)
 
     async def resume(self, results: Mapping[int, str]) -> Suspended | Finished:
         """Answer calls by their ids. Those left out keep waiting."""
@@ -56,8 +65,8 @@ class Sandbox:
         self._require_suspended()
         return await self._finished(await self._run(Op.TIME_OUT, seconds=after_seconds))
 
-    async def run_bash(self, command: str) -> Finished:
-        return await self._finished(await self._run(Op.RUN_BASH, command=command))
+    async def run_bash(self, command: str, *, on_output: OutputCallback | None = None) -> Finished:
+        return await self._finished(await self._start(Op.RUN_BASH, b"", on_output, command=command))
 
     async def write_file(self, path: str, chunks: Iterable[bytes]) -> bool:
         """Create or replace a file, and the folders above it. Return whether it existed."""
@@ -85,7 +94,8 @@ class Sandbox:
         """For the pool. From here on this object can't reach the sandbox."""
         connection, self._leased = self._leased, None
         if connection:
-            connection.abandon_turn(_RELEASED)
+            connection.abandon_request(_RELEASED)
+            connection.on_output = None
         return connection
 
     @property
@@ -97,6 +107,12 @@ class Sandbox:
     def _require_suspended(self) -> None:
         if self._leased and not self._suspended:
             raise RuntimeError("no cell is suspended")
+
+    async def _start(
+        self, op: Op, body: bytes, on_output: OutputCallback | None, /, **fields: object
+    ) -> Frame:
+        self._connection.on_output = None if on_output is None else LiveOutput(on_output).feed
+        return await self._run(op, body, live=on_output is not None, **fields)
 
     async def _run(self, op: Op, body: bytes = b"", /, **fields: object) -> Frame:
         self._suspended = False
