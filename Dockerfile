@@ -8,7 +8,8 @@ ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 COPY pyproject.toml /src/
 RUN python3 -m venv /opt/venv \
  && python3 -c 'import sys, tomllib; \
-print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
+project = tomllib.load(sys.stdin.buffer)["project"]; \
+print(*project["dependencies"], *project["optional-dependencies"]["mcp"], sep="\n")' \
       </src/pyproject.toml >/src/requirements.txt \
  && pip install --requirement /src/requirements.txt
 

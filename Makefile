@@ -7,6 +7,7 @@ PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
 python := .venv/bin/python
 with_extras := .venv/installed-$(EXTRAS)
+host_packages := -p ptc_emulator -p ptc_sandbox
 
 .PHONY: demo test lint format bench clients docs schema install
 
@@ -20,6 +21,8 @@ lint: $(with_extras)
 	$(python) -m ruff check
 	$(python) -m ruff format --check
 	$(python) -m mypy
+	$(python) -m mypy --platform darwin --cache-dir .mypy_cache/darwin $(host_packages)
+	$(python) -m mypy --platform win32 --cache-dir .mypy_cache/win32 $(host_packages)
 
 format: $(with_extras)
 	$(python) -m ruff check --fix-only

@@ -1,6 +1,6 @@
 """Docker's attach stream, made fit for an event loop."""
 
-import select
+import selectors
 import socket
 import struct
 import threading
@@ -57,14 +57,12 @@ def _relay(attached: Any, local: socket.socket) -> None:
     # write does no harm: both ends read at all times.
     with local, closing(attached), closing(attached._response), suppress(OSError):
         attached.settimeout(None)
-        poller = select.poll()
-        for end in (attached, local):
-            poller.register(end, select.POLLIN)
-        while True:
-            for descriptor, _ in poller.poll():
-                source, sink = (
-                    (local, attached) if descriptor == local.fileno() else (attached, local)
-                )
-                if not (data := source.recv(1 << 16)):
-                    return
-                sink.sendall(data)
+        with selectors.DefaultSelector() as selector:
+            for ends in ((attached, local), (local, attached)):
+                selector.register(ends[0], selectors.EVENT_READ, ends)
+            while True:
+                for key, _ in selector.select():
+                    source, sink = key.data
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    sink.sendall(data)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from importlib import resources
+from pathlib import Path
 
 BASE_IMAGE = "python:3.11-slim"
 RUNTIME_IMAGE = "ptc-emulator-runtime:latest"
@@ -38,9 +39,15 @@ def build_runtime_image(
     """Build the image and return its tag, or raise `SandboxUnavailable`. Takes minutes."""
     from ptc_sandbox.engine import Engine
 
-    dockerfile = (resources.files("ptc_runtime") / "Dockerfile").read_bytes()
+    dockerfile = runtime_dockerfile().read_bytes()
     Engine().build(dockerfile, tag, {"BASE_IMAGE": base_image or BASE_IMAGE}, network, progress)
     return tag
+
+
+def runtime_dockerfile() -> Path:
+    """A wheel has it inside the runtime's package, and a clone beside it."""
+    inside = Path(str(resources.files("ptc_runtime")), "Dockerfile")
+    return inside if inside.exists() else inside.parents[1] / "Dockerfile"
 
 
 def missing_library_advice(stderr: str, launcher_name: str) -> str | None:

@@ -102,7 +102,7 @@ TREE = {
 
 
 def assert_solved(schema):
-    validator = jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True)
+    validator = jsonschema_rs.Draft202012Validator(schema, validate_formats=True)
     found = samples(schema, 3)
     assert found
     for value in found:

@@ -43,8 +43,8 @@ def copy_of_the_source(folder):
     """What a clone needs to be installed, with the working tree's edits."""
     for name in ("emulator", "runtime_image", "sandbox"):
         ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignore)
-    for name in ("pyproject.toml", "README.md", "Dockerfile", "Makefile", ".gitignore"):
+        shutil.copytree(ROOT / name, folder / name, ignore=ignore)
+    for name in ("pyproject.toml", "README.md", "LICENSE", "Dockerfile", "Makefile", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     return folder
 

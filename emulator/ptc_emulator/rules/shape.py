@@ -57,10 +57,12 @@ def schema_violations(
     body: Any, validator: SchemaValidator, *, any_fields: bool
 ) -> list[Violation]:
     try:
-        validator.validate_python(body, extra="ignore" if any_fields else None)
+        validator.validate_python(body)
     except ValidationError as invalid:
         # "Not a string" says nothing about a value that was meant for the union's other arm.
         errors = [error for error in invalid.errors() if error["loc"][-1:] != HIDDEN_LABELS[:1]]
+        if any_fields:
+            errors = [error for error in errors if error["type"] != "extra_forbidden"]
         errors.sort(key=lambda error: _FIELD_RANKS.get(str(*error["loc"][:1]), len(_FIELD_RANKS)))
         return [_violation_for(error) for error in errors]
     return []

@@ -12,6 +12,7 @@ from ptc_emulator.conversation.toolbox import Tool, Toolbox, member_settings
 from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.wire import client_tools, server_tools
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
 
 MAX_DEFERRED_TOOLS = 10_000
 _STRICT_TOOLS, _STRICT_OPTIONALS, _STRICT_UNIONS = 20, 24, 16
@@ -70,8 +71,8 @@ def _schema_violations(path: str, tool: Tool, for_code: bool) -> Iterator[Violat
 
 def _example_violations(path: str, tool: Tool) -> Iterator[Violation]:
     try:
-        validator = jsonschema_rs.Draft202012Validator(tool.schema, offline=True)
-    except (ValueError, jsonschema_rs.ReferencingError):
+        validator = validator_for(tool.schema)
+    except BAD_SCHEMA:
         return  # A remote or dangling `$ref`: there is nothing to judge the examples by.
     for index, example in enumerate(tool.examples):
         if error := next(validator.iter_errors(example), None):
@@ -181,7 +182,7 @@ def _children(schema: Json) -> list[tuple[str, Json]]:
 
 
 @cache
-def _metaschema() -> jsonschema_rs.Validator:
+def _metaschema() -> jsonschema_rs.Draft202012Validator:
     """Always draft 2020-12, whatever a schema's own `$schema` says."""
     draft = {"$ref": "https://json-schema.org/draft/2020-12/schema"}
-    return jsonschema_rs.validator_for(draft, offline=True)
+    return validator_for(draft)

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
-import httpx2
-
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Verdict
+from ptc_emulator.testkit.control import NoAnswer, send
 from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
 
 if TYPE_CHECKING:
@@ -51,7 +50,6 @@ class Emulator:
         self._arguments = [*as_arguments(options), *args]
         self._show_log = options.get("log") in ("text", "json")
         self._process: ServerProcess | None = None
-        self._http: httpx2.Client | None = None
         self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
@@ -67,9 +65,6 @@ class Emulator:
         """Close connections, and stop the server if this object started it."""
         while self._clients:
             self._clients.pop().close()
-        if self._http:
-            self._http.close()
-            self._http = None
         if self._process:
             self._process.stop()
             self._process = self._url = None
@@ -227,27 +222,15 @@ class Emulator:
 
     def _client_options(self, http_client: type, options: Json) -> Json:
         if "http_client" not in options:
-            options["http_client"] = http_client(**self._connection_options())
+            # Plain HTTP needs no certificates, which take longer to load than a test takes to run.
+            verify = self.url.startswith("https:")
+            options["http_client"] = http_client(trust_env=False, verify=verify)
         return {"base_url": self.url, "api_key": self.api_key, **options}
-
-    def _connection_options(self) -> Json:
-        # Plain HTTP needs no certificates, which take longer to load than a test takes to run.
-        return {"trust_env": False, "verify": self.url.startswith("https:")}
 
     def _send(self, method: str, route: str, body: object = None) -> Json:
         __tracebackhide__ = True
-        self._http = self._http or httpx2.Client(timeout=120, **self._connection_options())
-        url, headers = f"{self.url}/_emulator/{route}", {"x-api-key": self.api_key}
         try:
-            request = self._http.build_request(method, url, json=body, headers=headers)
-        except (TypeError, ValueError) as error:
-            raise EmulatorError(f"this can't be sent as JSON: {error}") from None
-        try:
-            response = self._http.send(request)
-            answer: Json = response.json()
-        except (httpx2.TransportError, ValueError) as error:
+            return send(method, f"{self.url}/_emulator/{route}", self.api_key, body)
+        except NoAnswer as error:
             cause = (self._process and self._process.cause_of_death()) or error
             raise EmulatorError(f"no emulator answers at {self.url}: {cause}") from None
-        if response.is_error:
-            raise EmulatorError(answer.get("error", {}).get("message", response.text))
-        return answer

@@ -117,8 +117,10 @@ def _read_plain(file: Path) -> tuple[str, str]:
 
 def _read_html(file: Path) -> tuple[str, str]:
     from selectolax.lexbor import LexborHTMLParser
+    from w3lib.encoding import html_to_unicode
 
-    page = LexborHTMLParser(file.read_bytes(), encoding=True)
+    _, html = html_to_unicode(None, file.read_bytes())
+    page = LexborHTMLParser(html)
     title = page.css_first("title") or page.css_first("h1")
     heading = title.text().strip() if title else ""
     page.strip_tags(["script", "style", "template", "noscript"])

@@ -1,8 +1,10 @@
 """`ptc-emulator run`."""
 
 import os
+import shutil
 import signal
 import subprocess
+import sys
 from typing import Any
 
 import click
@@ -14,6 +16,10 @@ from ptc_emulator.testkit.environment import redirection_to
 from ptc_emulator.testkit.process import EmulatorError, ServerProcess
 
 _AS_TYPED = "ptc_emulator.run.as_typed"
+if sys.platform == "win32":
+    _SIGNALS = (signal.SIGINT, signal.SIGBREAK)
+else:
+    _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _KeepsArguments(click.Command):
@@ -57,6 +63,8 @@ def _run(words: tuple[str, ...], emulator: Emulator) -> int:
     """The command's exit status, as a shell would give it."""
     changed = {**os.environ, **redirection_to(emulator)}
     environment = {name: value for name, value in changed.items() if value is not None}
+    if sys.platform == "win32":  # Only its shell knows that `npm` means `npm.cmd`.
+        words = (shutil.which(words[0]) or words[0], *words[1:])
     try:
         child = subprocess.Popen(words, env=environment)
     except OSError as error:
@@ -65,21 +73,22 @@ def _run(words: tuple[str, ...], emulator: Emulator) -> int:
 
     def pass_on(number: int, _: object) -> None:
         # A terminal sends Ctrl-C to the command too, and many take a second one as "abort".
-        if number != signal.SIGINT or not _in_foreground():
+        if not _from_the_terminal(number):
             child.send_signal(number)
 
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    earlier = {number: signal.signal(number, pass_on) for number in signals}
+    earlier = {number: signal.signal(number, pass_on) for number in _SIGNALS}
     status = child.wait()
     for number, handler in earlier.items():
         signal.signal(number, handler)
     return status if status >= 0 else 128 - status
 
 
-def _in_foreground() -> bool:
+def _from_the_terminal(number: int) -> bool:
+    if sys.platform == "win32":
+        return True  # Only a console sends signals, and to all of its processes.
     try:
         with open(os.ctermid(), "rb", buffering=0) as terminal:  # noqa: PTH123
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+            return number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
 

@@ -11,6 +11,7 @@ import orjson
 
 from ptc_emulator.models.improviser import scalars
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.json_schema import BAD_SCHEMA, never_fetch, validator_for
 
 _MOST_ITEMS = 100
 _MOST_STEPS = 2000  # A few lines of `$ref` can describe a value of any size.
@@ -23,12 +24,9 @@ _TYPE_HINTS = {
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 # Only a request's own tools are held to the metaschema, so other schemas can be anything.
-_UNUSABLE = (
-    ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError,
-    jsonschema_rs.ReferencingError,
-)  # fmt: skip
+_UNUSABLE = (*BAD_SCHEMA, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
 
-_validator_for = partial(jsonschema_rs.Draft202012Validator, validate_formats=True, offline=True)
+_validator_for = partial(validator_for, validate_formats=True)
 
 
 def samples(schema: Json, count: int) -> list[Any]:
@@ -57,13 +55,13 @@ class _Sampler:
                     break
         return list(found.values())
 
-    def _validator(self, part: Json | bool) -> jsonschema_rs.Validator:
+    def _validator(self, part: Json | bool) -> jsonschema_rs.Draft202012Validator:
         """For a part of the schema, whose `$ref`s still mean what they do in the whole."""
         if b'"$ref"' not in orjson.dumps(part):
             return _validator_for(part)
         definitions = {**self._root.get("$defs", {}), "ptc-part": part}
         registry = jsonschema_rs.Registry(
-            [(_ROOT, {**self._root, "$defs": definitions})], retriever=_never_fetch
+            [(_ROOT, {**self._root, "$defs": definitions})], retriever=never_fetch
         )
         pointer = {"$ref": f"{_ROOT}#/$defs/ptc-part"}
         return _validator_for(pointer, registry=registry)
@@ -141,10 +139,6 @@ class _Sampler:
             key = step.replace("~1", "/").replace("~0", "~")
             target = target[int(key) if isinstance(target, list) else key]
         return target
-
-
-def _never_fetch(uri: str) -> Any:
-    raise LookupError(uri)
 
 
 def _as_object(schema: Json | bool) -> Json:

@@ -1,7 +1,4 @@
-"""Builds the server's Docker image from the installed packages, since no registry has one.
-
-The two files beside this one are the repository's `Dockerfile` and `pyproject.toml`.
-"""
+"""Builds the server's Docker image from the installed packages, since no registry has one."""
 
 import hashlib
 import shutil
@@ -42,17 +39,20 @@ def build_server_image(client: docker.DockerClient, base_image: str, network: st
 
 def _lay_out_source(root: Path) -> None:
     """Put the installed packages where a clone has them."""
-    shutil.copy(_HERE / "Dockerfile", root / "Dockerfile")
-    shutil.copy(_HERE / "project.toml", root / "pyproject.toml")
-    (root / "README.md").write_text(metadata.metadata("ptc-emulator")["Summary"], "utf-8")
-    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
-    for place in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+    site, clone = _HERE.parents[2], _HERE.parents[3]
+    from_wheel = (_HERE / "project.toml").exists()
+    project = _HERE / "project.toml" if from_wheel else clone / "pyproject.toml"
+    wheel = tomllib.loads(project.read_text("utf-8"))["tool"]["hatch"]["build"]["targets"]["wheel"]
+    for place in wheel["packages"]:
         installed = str(resources.files(Path(place).name))
         shutil.copytree(installed, root / place, ignore=shutil.ignore_patterns("__pycache__"))
+    for in_clone, in_wheel in wheel["force-include"].items():
+        shutil.copy(site / in_wheel if from_wheel else clone / in_clone, root / in_clone)
+    (root / "README.md").write_text(metadata.metadata("ptc-emulator")["Summary"], "utf-8")
 
 
 def _digest(root: Path, base_image: str) -> str:
     digest = hashlib.sha256(base_image.encode())
     for file in sorted(filter(Path.is_file, root.rglob("*"))):
-        digest.update(f"\0{file.relative_to(root)}\0".encode() + file.read_bytes())
+        digest.update(f"\0{file.relative_to(root).as_posix()}\0".encode() + file.read_bytes())
     return digest.hexdigest()[:12]
