@@ -252,7 +252,7 @@ def test_bad_input_goes_back_to_the_model(live, upstream, name, source):
 
 
 def test_a_screen_is_beyond_a_plain_model(live):
-    refused = post(live, tools=[{"type": "computer_toolset_20260801"}])
+    refused = post(live, model="claude-opus-5", tools=[{"type": "computer_toolset_20260801"}])
     assert "with --upstream, `computer_toolset_20260801` is not" in error_of(refused, 422)
 
 

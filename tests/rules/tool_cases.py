@@ -207,6 +207,7 @@ CASES = [
         case(
             "tool-choice-unknown",
             f"Tool '{name}' not found in provided tools",
+            model="claude-opus-5",
             tools=[COMPUTER],
             tool_choice={"type": "tool", "name": name},
         )

@@ -2,17 +2,18 @@
 
 import json
 import re
+from itertools import groupby
 from pathlib import Path
 
 import click
 from click.testing import CliRunner
 
 from ptc_emulator.cli import main
-from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
+from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
 from ptc_emulator.scripts.schema import script_schema
 
 ROOT = Path(__file__).parents[2]
-CATALOG = "emulator/ptc_emulator/rules/catalog.toml"
+CATALOG_FILE = "emulator/ptc_emulator/rules/catalog.toml"
 
 RULES_INTRODUCTION = """\
 <!-- Made from {catalog} by `make docs`. -->
@@ -91,10 +92,10 @@ def generated_files():
 def rules_page():
     body = {"model": "claude-sonnet-4-6", "max_tokens": 1024, "messages": []}
     example = _run("check", "-", input=json.dumps(body))
-    parts = [RULES_INTRODUCTION.format(catalog=CATALOG, count=len(RULES), example=example)]
+    parts = [RULES_INTRODUCTION.format(catalog=CATALOG_FILE, count=len(RULES), example=example)]
     # In the catalog, a comment with a blank line on both sides is a heading.
     outline = re.findall(
-        r"\n\n# (.+)(?=\n\n)|^\[(.+)\]$", (ROOT / CATALOG).read_text("utf-8"), re.MULTILINE
+        r"\n\n# (.+)(?=\n\n)|^\[([\w-]+)\]$", (ROOT / CATALOG_FILE).read_text("utf-8"), re.MULTILINE
     )
     parts += [f"## {heading}\n" if heading else _rule(RULES[name]) for heading, name in outline]
     return "\n".join(parts)
@@ -113,17 +114,21 @@ def schema_file():
 
 
 def _rule(rule):
+    causes = [cause for cause in CATALOG.values() if cause.id == rule.id]
+    wordings = {cause.wording for cause in causes}
     facts = [
         f"Status {rule.status}",
         rule.code and f"error code `{rule.code}`",
-        rule.wording != "real" and f"wording {rule.wording}",
+        wordings != {"real"} and f"wording {'ours' if wordings == {'ours'} else 'partly ours'}",
         rule.id in ESSENTIAL_RULES and "*always on*",
     ]
-    message = rule.message.replace("{{", "{").replace("}}", "}")
-    return (
-        f"### {rule.id}\n\n```text\n{message}\n```\n\n{rule.hint}\n\n"
-        f"{', '.join(filter(None, facts))}. Evidence: {rule.evidence}.\n"
-    )
+    parts = [f"### {rule.id}"]
+    for message, alike in groupby(causes, lambda cause: cause.message):
+        hints = list(dict.fromkeys(cause.hint for cause in alike))
+        parts.append(f"```text\n{message.replace('{{', '{').replace('}}', '}')}\n```")
+        parts.append("\n".join(f"- {hint}" for hint in hints) if hints[1:] else hints[0])
+    evidence = "; ".join(dict.fromkeys(cause.evidence for cause in causes))
+    return "\n\n".join([*parts, f"{', '.join(filter(None, facts))}. Evidence: {evidence}.\n"])
 
 
 def _commands(command, words=()):

@@ -8,7 +8,16 @@ from ptc_emulator.http.context import ApiWorkspace, emulation_of
 from ptc_emulator.http.paging import page_by_id
 from ptc_emulator.http.responses import json_response
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.model_table import KNOWN_MODELS, ModelInfo, model_exists, model_info
+from ptc_emulator.wire.model_table import (
+    EFFORTS,
+    KNOWN_MODELS,
+    THINKING_TYPES,
+    ModelInfo,
+    model_exists,
+    model_info,
+)
+
+_EPOCH = "1970-01-01T00:00:00Z"
 
 router = APIRouter(prefix="/v1/models")
 
@@ -33,28 +42,27 @@ async def get_model(request: Request, _: ApiWorkspace, name: str) -> Response:
 
 
 def _describe(model: ModelInfo) -> Json:
-    """What the emulator does not know, such as dates and limits, is the epoch or null."""
+    """A model as the API lists it. A date that the emulator does not know is the epoch."""
     version = ".".join(map(str, model.version))
     yes, no = {"supported": True}, {"supported": False}
-    thinking = {
-        "adaptive": {"supported": model.adaptive_thinking},
-        "enabled": {"supported": model.manual_thinking},
-        "between_tools": yes,
-        "disabled": yes,
-    }
+    thinking = {kind: {"supported": kind in model.thinking_types} for kind in THINKING_TYPES}
+    efforts = {level: {"supported": level in model.efforts} for level in EFFORTS}
     return {
         "type": "model",
         "id": model.id,
         "display_name": f"Claude {model.line.title()} {version}" if model.line else model.id,
-        "created_at": "1970-01-01T00:00:00Z",
-        "lifecycle": "active",
+        "created_at": _EPOCH,
+        "lifecycle": "deprecated" if model.retires_on else "active",
         "line": model.line,
-        **dict.fromkeys(("deprecated_at", "retires_at", "max_input_tokens", "max_tokens")),
+        "deprecated_at": model.retires_on and _EPOCH,
+        "retires_at": model.retires_on and f"{model.retires_on}T00:00:00Z",
+        "max_input_tokens": model.context_window,
+        "max_tokens": model.max_output,
         "capabilities": {
             **dict.fromkeys(("citations", "image_input", "pdf_input", "structured_outputs"), yes),
             **dict.fromkeys(("async_tools", "batch", "context_management"), no),
             "code_execution": {"supported": model.programmatic_calls},
-            "effort": yes | dict.fromkeys(("low", "medium", "high", "max"), yes),
+            "effort": {"supported": bool(model.efforts), **efforts},
             "server_tools": yes | {"code_execution": yes, "web_search": yes},
             "thinking": yes | {"types": thinking},
         },

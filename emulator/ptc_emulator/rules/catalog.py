@@ -1,7 +1,7 @@
 """Rules by id, and the rule set that turns broken ones into errors."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal
@@ -25,12 +25,18 @@ class Rule:
     code: str | None = None
 
 
-RULES = {
-    rule_id: Rule(rule_id, **fields)
-    for rule_id, fields in tomllib.loads(
-        files("ptc_emulator.rules").joinpath("catalog.toml").read_text("utf-8")
-    ).items()
-}
+def _read_catalog() -> Iterator[tuple[str, Rule]]:
+    catalog = files("ptc_emulator.rules").joinpath("catalog.toml").read_text("utf-8")
+    for rule_id, fields in tomllib.loads(catalog).items():
+        causes = fields.pop("cause", {})
+        yield rule_id, Rule(rule_id, **fields)
+        for cause, changes in causes.items():
+            yield f"{rule_id}/{cause}", Rule(rule_id, **fields | changes)
+
+
+# Each rule under its id, and each cause that has its own message or hint under `id/cause`.
+CATALOG = dict(_read_catalog())
+RULES = {name: rule for name, rule in CATALOG.items() if name == rule.id}
 
 # Past these there is nothing left to run, so `--allow` can't turn them off.
 ESSENTIAL_RULES = frozenset(
@@ -49,8 +55,8 @@ ESSENTIAL_RULES = frozenset(
 class Violation:
     """A broken rule. Unlike an exception it holds no traceback, so it can be cached."""
 
-    def __init__(self, rule_id: str, /, **values: object) -> None:
-        self.rule = RULES[rule_id]
+    def __init__(self, name: str, /, **values: object) -> None:
+        self.rule = CATALOG[name]
         self.message = self.rule.message.format(**values)
         if self.rule.wording == "ours":
             self.message += " (ptc-emulator's wording)"

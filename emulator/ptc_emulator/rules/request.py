@@ -121,9 +121,9 @@ def _model_violations(request: Request) -> Iterator[Violation]:
             yield Violation("model-lacks-tool", model=model.id, type=refused, others=others)
     if request.forces_tool and not model.forced_tool_use:
         yield Violation("model-lacks-forced-tools")
-    if request.thinking["type"] == "enabled" and not model.manual_thinking:
+    if request.thinking["type"] == "enabled" and "enabled" not in model.thinking_types:
         yield Violation("model-lacks-manual-thinking")
-    if request.thinking["type"] == "adaptive" and not model.adaptive_thinking:
+    if request.thinking["type"] == "adaptive" and "adaptive" not in model.thinking_types:
         yield Violation("model-lacks-adaptive-thinking")
 
 
