@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from ptc_emulator.conversation.context import Context
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import ModelInfo
+from ptc_emulator.wire.tokenizers import Tokenizer, tokenizer_of
 
 
 @dataclass
@@ -40,18 +42,39 @@ class Request:
     def answers_to_code(self) -> list[Answer]:
         return [answer for answer in self.transcript.answers if calling_code(answer.call)]
 
-    def tool_tokens(self) -> int:
-        forced = tokens.FORCED_TOOL_PROMPT if self.forces_tool else 0
-        thinking = tokens.MANUAL_THINKING if self.thinking["type"] == "enabled" else 0
-        return self.toolbox.tokens(self.transcript.found_tools) + forced + thinking
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return tokenizer_of(self.model)
+
+    def context(self) -> Context:
+        """What the model would read now."""
+        system = sum(self.tokenizer.text(block["text"]) for block in self.system)
+        preamble = self.server_prompt_tokens() + system + tokens.prompts_of(self.model).answer
+        return Context(self.transcript, self.model, preamble)
 
     def input_tokens(self) -> int:
-        system = sum(map(tokens.block_tokens, self.system))
-        estimate = self.tool_tokens() + system + self.transcript.tokens() + tokens.ANSWER_PROMPT
-        return self.scaled(estimate)
+        return self.context().tokens
 
-    def scaled(self, estimate: int) -> int:
-        return round(estimate * tokens.input_scale(self.model))
+    def server_prompt_tokens(self) -> int:
+        """The tokens of the tools, and of what the server tells the model about the options."""
+        tokenizer, prompts, toolbox = self.tokenizer, tokens.prompts_of(self.model), self.toolbox
+        output = self.body.get("output_config") or {}
+        total = 0
+        if toolbox.definitions or toolbox.by_name:
+            total += prompts.forced_tools if self.forces_tool else prompts.tools
+            total += toolbox.tokens(self.transcript.found_tools, tokenizer)
+            total += prompts.deferred_tools if toolbox.deferred else 0
+        if self.thinking["type"] == "enabled":
+            total += tokenizer.prompt(tokens.MANUAL_THINKING)
+        elif self.thinking["type"] == "adaptive":
+            total += prompts.adaptive_thinking
+        if output_format := output.get("format") or self.body.get("output_format"):
+            total += tokenizer.prompt(tokens.OUTPUT_FORMAT) + tokenizer.json(output_format)
+        if output.get("task_budget"):
+            total += tokenizer.prompt(tokens.TASK_BUDGET)
+        if self.transcript.asks_for_citations:
+            total += tokenizer.prompt(tokens.CITATIONS)
+        return total
 
 
 def system_blocks(body: Json) -> list[Json]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ptc_emulator.wire import client_tools, server_tools, tokens
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.tokenizers import Tokenizer
 
 MCP = "mcp"
 
@@ -53,17 +54,18 @@ class Tool:
     def code_callers(self) -> list[str]:
         return [caller for caller in self.callers if caller != server_tools.DIRECT]
 
-    @cached_property
-    def tokens(self) -> int:
-        if self.type in server_tools.SERVER_TYPES or self.type in client_tools.CLIENT_TYPES:
+    def tokens(self, tokenizer: Tokenizer) -> int:
+        if self.type in client_tools.TOOLSET_MEMBERS:
+            own = tokenizer.prompt(tokens.TOOLSET_MEMBER)
+        elif self.type in server_tools.SERVER_TYPES or self.type in client_tools.CLIENT_TYPES:
             prompts = tokens.DEFINED_TOOL_PROMPTS
-            own = prompts.get(self.type) or prompts.get(self.name, 0)
+            own = tokenizer.prompt(prompts.get(self.type) or prompts.get(self.name, 0))
         else:
-            own = tokens.json_tokens(
+            own = tokens.PER_TOOL + tokenizer.json(
                 {"name": self.name, "description": self.description, "parameters": self.schema}
             )
         if self.examples:
-            own += tokens.EXAMPLES_PROMPT + tokens.json_tokens(self.examples)
+            own += tokenizer.prompt(tokens.EXAMPLES_PROMPT) + tokenizer.json(self.examples)
         return own
 
 
@@ -81,6 +83,7 @@ class Toolbox:
         self.by_name = {tool.name: tool for tool in everything}
         self.deferred = [tool for tool in self.by_name.values() if tool.deferred]
         self._loaded = [tool for tool in self.by_name.values() if not tool.deferred]
+        self._loaded_tokens: dict[Tokenizer, int] = {}
 
     @cached_property
     def mcp_toolsets(self) -> list[Json]:
@@ -92,8 +95,7 @@ class Toolbox:
 
     def visible(self, found: Collection[str]) -> list[Tool]:
         """What the model knows of: deferred tools only once a search has found them."""
-        named = (self.by_name.get(name) for name in found)
-        return self._loaded + [tool for tool in named if tool and tool.deferred]
+        return self._loaded + self._revealed(found)
 
     def stubs(self, found: Collection[str]) -> list[Tool]:
         return [tool for tool in self.code_callable if not tool.deferred or tool.name in found]
@@ -111,11 +113,17 @@ class Toolbox:
         # Responses never name a later version, which is the same runtime.
         return min(str(version), server_tools.PERSISTENT_CODE)
 
-    def tokens(self, found: Collection[str]) -> int:
-        if not self.definitions and not self.by_name:
-            return 0
-        prompts = tokens.TOOL_PROMPT + (tokens.PTC_PROMPT if self.code_callable else 0)
-        return prompts + sum(tool.tokens for tool in self.visible(found))
+    def tokens(self, found: Collection[str], tokenizer: Tokenizer) -> int:
+        if tokenizer not in self._loaded_tokens:
+            total = tokenizer.prompt(tokens.PTC_PROMPT) if self.code_callable else 0
+            total += sum(tool.tokens(tokenizer) for tool in self._loaded)
+            self._loaded_tokens[tokenizer] = total
+        revealed = sum(tool.tokens(tokenizer) for tool in self._revealed(found))
+        return self._loaded_tokens[tokenizer] + revealed
+
+    def _revealed(self, found: Collection[str]) -> list[Tool]:
+        named = (self.by_name.get(name) for name in found)
+        return [tool for tool in named if tool and tool.deferred]
 
 
 def member_settings(toolset: Json, member: str) -> Json:

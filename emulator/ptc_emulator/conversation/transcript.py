@@ -16,6 +16,7 @@ from ptc_emulator.wire.blocks import (
     is_server_result,
 )
 from ptc_emulator.wire.ids import Origin, origin_of
+from ptc_emulator.wire.tokenizers import Tokenizer
 
 _MUTABLE = {list, dict, set}
 
@@ -65,7 +66,9 @@ class Transcript:
         self.found_tools: dict[str, None] = {}  # An ordered set.
         self.turn_from = 0  # Where in `seen` the current turn began.
         self.call_ids: set[str] = set()
+        self.thoughts: list[int] = []  # Where in `seen` there is thinking.
         self.has_web_results = False
+        self.asks_for_citations = False
         self.has_cache_markers = False
         self.changes_tools = False
 
@@ -82,8 +85,8 @@ class Transcript:
         self._late_results: list[str] = []
         self._holds_more_than_results = False
         self._turn_server_ids: set[str] = set()
-        self._tokens = 0
-        self._tokens_counted = 0
+        self._tokenizer: Tokenizer | None = None
+        self._sizes: list[int] = []
 
     def copy(self) -> "Transcript":
         twin = Transcript.__new__(Transcript)
@@ -133,11 +136,12 @@ class Transcript:
         ends_in_pass = self.last_role == "assistant" and self._in_pass
         return ends_in_pass and not self.open_calls and self.passes[-1] is None
 
-    def tokens(self) -> int:
-        for entry in self.seen[self._tokens_counted :]:
-            self._tokens += seen_tokens(entry)
-        self._tokens_counted = len(self.seen)
-        return self._tokens
+    def sizes(self, tokenizer: Tokenizer) -> list[int]:
+        """The tokens of each block in `seen`. Each is counted only once."""
+        if tokenizer is not self._tokenizer:
+            self._tokenizer, self._sizes = tokenizer, []
+        self._sizes += [entry_tokens(entry, tokenizer) for entry in self.seen[len(self._sizes) :]]
+        return self._sizes
 
     # Messages
 
@@ -185,6 +189,8 @@ class Transcript:
         parts = block.get("content") if is_result else None
         for part in (block, *(parts if isinstance(parts, list) else ())):
             self.cache_markers += bool(part.get("cache_control"))
+            if isinstance(part.get("citations"), dict) and part["citations"].get("enabled"):
+                self.asks_for_citations = True
         call = self._unanswered.get(block["tool_use_id"]) if is_result else None
         entry = ContextBlock(role, block, self._message, self._position)
         self.findings.append(UnusualBlock(entry, call, message))
@@ -254,6 +260,8 @@ class Transcript:
             self._turn_server_ids.add(block["id"])
             self.open_calls[block["id"]] = entry
         else:
+            if block["type"] in ("thinking", "redacted_thinking"):
+                self.thoughts.append(len(self.seen))
             return False
         self.call_ids.add(block["id"])
         if source is None:
@@ -311,8 +319,9 @@ class Transcript:
         self.findings.append(Flaw(kind, {"path": path, **details}))
 
 
-def seen_tokens(entry: ContextBlock) -> int:
-    return tokens.block_tokens(entry.block) + (0 if entry.position else tokens.PER_MESSAGE)
+def entry_tokens(entry: ContextBlock, tokenizer: Tokenizer) -> int:
+    size = tokens.block_tokens(entry.block, tokenizer)
+    return size if entry.position else size + tokens.PER_MESSAGE
 
 
 def describe_call(call: ContextBlock) -> dict[str, object]:

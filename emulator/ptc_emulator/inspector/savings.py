@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.model_table import model_info
+from ptc_emulator.wire.tokenizers import OLDER, Tokenizer, tokenizer_of
 
 _CODE_PROMPT = tokens.PTC_PROMPT + tokens.DEFINED_TOOL_PROMPTS[server_tools.PYTHON]
 _INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -21,7 +22,7 @@ class Savings:
     direct_passes: int = 0
     direct_tokens: int = 0
     kept_tokens: int = 0  # Of the results that only code read.
-    _scale: float = 1  # Of input, for the model's tokenizer.
+    _tokenizer: Tokenizer = OLDER
     _context: int = 0  # The real context so far, less the code tool's prompt.
     _surplus: int = 0  # How much longer the imagined context is.
     _batch_is_open: bool = False
@@ -31,20 +32,20 @@ class Savings:
     def add(self, entry: Json) -> None:
         match entry:
             case {"kind": "request", "model": model}:
-                self._scale = tokens.input_scale(model_info(model))
+                self._tokenizer = tokenizer_of(model_info(model))
                 self._batch_is_open = False
             case {"kind": "pass", "usage": usage}:
                 self._add_pass(usage)
             case {"kind": "call", "execution": None, "name": server_tools.PYTHON}:
-                self._code_tokens[entry["id"]] = _call_tokens(entry)
+                self._code_tokens[entry["id"]] = self._call_tokens(entry)
             case {"kind": "call", "execution": str(execution)}:
                 self._add_call(entry, execution)
             case {"kind": "result", "execution": str()}:
-                size = _result_tokens(entry)
-                self.kept_tokens += round(size * self._scale)
+                size = self._result_tokens(entry)
+                self.kept_tokens += size
                 self._surplus += size
             case {"kind": "result"} if entry["id"] in self._calling_code:
-                self._surplus -= _result_tokens(entry)
+                self._surplus -= self._result_tokens(entry)
 
     def describe(self) -> Json | None:
         """None until code has called a tool, since there is nothing to compare before that."""
@@ -53,7 +54,7 @@ class Savings:
 
     def _add_pass(self, usage: Json) -> None:
         read = sum(usage[counter] for counter in _INPUT_COUNTERS)
-        self._context = max(read - round(_CODE_PROMPT * self._scale), 0)
+        self._context = max(read - self._tokenizer.prompt(_CODE_PROMPT), 0)
         self._batch_is_open = False
         self.passes += 1
         self.tokens += read + usage["output_tokens"]
@@ -61,12 +62,12 @@ class Savings:
         self.direct_tokens += usage["output_tokens"]
 
     def _add_call(self, call: Json, execution: str) -> None:
-        change = _call_tokens(call)
+        change = self._call_tokens(call)
         if execution not in self._calling_code:
             # The pass that wrote the code makes the first calls instead.
             self._calling_code.add(execution)
             code = self._code_tokens.pop(execution, 0)
-            self._context += round(code * self._scale)
+            self._context += code
             change -= code
         elif not self._batch_is_open:
             self._imagine_pass()
@@ -77,12 +78,11 @@ class Savings:
 
     def _imagine_pass(self) -> None:
         self.direct_passes += 1
-        self.direct_tokens += max(self._context + round(self._surplus * self._scale), 0)
+        self.direct_tokens += max(self._context + self._surplus, 0)
 
+    def _call_tokens(self, call: Json) -> int:
+        return tokens.block_tokens({**call, "type": "tool_use"}, self._tokenizer)
 
-def _call_tokens(call: Json) -> int:
-    return tokens.block_tokens({**call, "type": "tool_use"})
-
-
-def _result_tokens(result: Json) -> int:
-    return tokens.block_tokens({"type": "tool_result", "content": result["content"]})
+    def _result_tokens(self, result: Json) -> int:
+        block = {"type": "tool_result", "content": result["content"]}
+        return tokens.block_tokens(block, self._tokenizer)

@@ -89,9 +89,9 @@ def _admit(
         toolbox = _checked_toolbox(body.get("tools", []), rules)
         system, transcript = system_blocks(body), message.history.transcript()
     found = list(transcript_violations(transcript))
-    if not found and not thread:
-        message.history.remember(transcript)
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
+    if not found and not thread:
+        message.history.remember(transcript, request.tokenizer)
     rules.enforce(request_rules.option_violations(request))
     rules.enforce(request_rules.history_violations(request, found))
     rules.enforce(endpoint_violations(request))

@@ -7,6 +7,7 @@ import orjson
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.tokenizers import Tokenizer
 
 _MIN_MESSAGES = 8  # Fewer are read in the time that it takes to look them up.
 _MAX_BYTES = 2 << 20
@@ -56,11 +57,11 @@ class History:
         transcript.add_request(self.unread)
         return transcript
 
-    def remember(self, transcript: Transcript) -> None:
+    def remember(self, transcript: Transcript, tokenizer: Tokenizer) -> None:
         """Cache this history's transcript, in which no rule found anything wrong."""
         # An empty message is valid only as long as it is the last.
         if self._text and self._messages[-1].get("content"):
-            transcript.tokens()
+            transcript.sizes(tokenizer)
             kept = transcript.copy()
             kept.findings = []
             self._cache.keep(

@@ -5,10 +5,9 @@ from hashlib import blake2b
 
 import orjson
 
+from ptc_emulator.conversation.context import Context
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import seen_tokens
 from ptc_emulator.lru import LruMap
-from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import Json, block_identity, blocks_of
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.clock import Clock
@@ -25,11 +24,12 @@ class PromptCache:
         self._prefixes = LruMap[bytes, tuple[float, float]](_MAX_PREFIXES)  # (last use, lifetime)
 
     def input_usage(self, request: Request) -> Usage:
-        usage = Usage(input=request.input_tokens())
+        context = request.context()
+        usage = Usage(input=context.tokens)
         if not _has_markers(request):
             return usage
         now = self._clock.now()
-        prefixes = list(_prefixes(request))
+        prefixes = list(_prefixes(request, context))
         marked = [
             (index, ttl)
             for index, (_, size, ttl) in enumerate(prefixes)
@@ -60,20 +60,20 @@ def _has_markers(request: Request) -> bool:
     )
 
 
-def _prefixes(request: Request) -> Iterator[tuple[bytes, int, str | None]]:
+def _prefixes(request: Request, context: Context) -> Iterator[tuple[bytes, int, str | None]]:
     """For each block: a digest of the prompt up to it, its tokens, and its marker's lifetime."""
-    toolbox, seen = request.toolbox, request.transcript.seen
+    toolbox = request.toolbox
     tools = [(tool.name, tool.description, tool.schema) for tool in toolbox.visible(())]
     running = blake2b(orjson.dumps([request.model.id, tools]), digest_size=16)
-    size = request.tool_tokens()
-    yield running.digest(), request.scaled(size), _ttl(*toolbox.cache_markers[-1:])
-    blocks = [(block, tokens.block_tokens(block)) for block in request.system]
-    blocks += [(entry.block, seen_tokens(entry)) for entry in seen]
+    size = request.server_prompt_tokens()
+    yield running.digest(), size, _ttl(*toolbox.cache_markers[-1:])
+    blocks = [(block, request.tokenizer.text(block["text"])) for block in request.system]
+    blocks += [(entry.block, tokens) for entry, tokens in context.sized_blocks()]
     for number, (block, block_size) in enumerate(blocks, 1):
         running.update(f"{block['type']}:{block_identity(block)}".encode())
         size += block_size
         automatic = request.body.get("cache_control") if number == len(blocks) else None
-        yield running.digest(), request.scaled(size), _ttl(_marker(block) or automatic)
+        yield running.digest(), size, _ttl(_marker(block) or automatic)
 
 
 def _marker(block: Json) -> Json | None:

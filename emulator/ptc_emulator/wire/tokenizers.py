@@ -1,0 +1,113 @@
+"""Stand-ins for Claude's two tokenizers, which are unpublished: a weight for each kind of byte."""
+
+import math
+import string
+import zlib
+
+import orjson
+
+from ptc_emulator.wire.model_table import ModelInfo
+
+_UNIT = 20  # Weights are kept in twentieths of a token.
+_CHUNK_BYTES = 2048  # With weights below 32, a chunk's sum stays below Adler-32's modulus.
+_SAMPLED_CHUNKS = 8
+_MAX_BYTES_PER_TOKEN = 5.5
+_PATCH_PIXELS = 28
+
+# Of the first byte of a character outside ASCII: accents, other alphabets, CJK, emoji.
+_LEAD_BYTES = {
+    range(0xC2, 0xCE): 1.0,
+    range(0xCE, 0xE0): 0.4,
+    range(0xE0, 0xF0): 1.0,
+    range(0xF0, 0xF8): 1.5,
+}
+
+
+class Tokenizer:
+    def __init__(
+        self, weights: dict[str, float], *, scale: float, image_edge: int, image_patches: int
+    ) -> None:
+        """`scale` is what the server's own prompts cost, compared with the older tokenizer."""
+        table = bytearray(256)
+        for characters, weight in weights.items():
+            for character in characters:
+                table[ord(character)] = round(weight * _UNIT)
+        for lead_bytes, weight in _LEAD_BYTES.items():
+            for byte in lead_bytes:
+                table[byte] = round(weight * _UNIT)
+        self._weights = bytes(table)
+        self._space = table[ord(" ")]
+        self._scale = scale
+        self._image_edge = image_edge
+        self._image_patches = image_patches
+
+    def text(self, text: str) -> int:
+        return self.encoded(text.encode())
+
+    def json(self, value: object) -> int:
+        return self.encoded(orjson.dumps(value))
+
+    def encoded(self, data: bytes) -> int:
+        """The tokens of UTF-8 text. A long text is judged by evenly spaced parts of it."""
+        if len(data) <= _CHUNK_BYTES:
+            return round(self._weigh(data) + self._space / _UNIT) if data else 0
+        step = max(len(data) // _SAMPLED_CHUNKS, _CHUNK_BYTES)
+        chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), step)]
+        return round(sum(map(self._weigh, chunks)) * len(data) / sum(map(len, chunks)))
+
+    def prompt(self, tokens: int) -> int:
+        """The cost of one of the server's own prompts, given its cost on the older tokenizer."""
+        return round(tokens * self._scale)
+
+    def image(self, width: int, height: int) -> int:
+        """One token for each patch, once the image is scaled down to the model's limits."""
+        area = width * height / _PATCH_PIXELS**2
+        shrink = max(1, max(width, height) / self._image_edge, (area / self._image_patches) ** 0.5)
+        across, down = (math.ceil(side / shrink / _PATCH_PIXELS) for side in (width, height))
+        return min(across * down, self._image_patches)
+
+    def within(self, text: str, tokens: int) -> str:
+        """The start of `text` that fits in about so many tokens."""
+        total = self.text(text)
+        return text if total <= tokens else text[: len(text) * tokens // total]
+
+    def _weigh(self, chunk: bytes) -> float:
+        # The low half of an Adler-32 checksum is the sum of the bytes, ten times faster than `sum`.
+        weight = zlib.adler32(chunk.translate(self._weights), 0) & 0xFFFF
+        indentation = 2 * chunk.count(b"  ")
+        least = (len(chunk) - indentation) / _MAX_BYTES_PER_TOKEN  # For text without words.
+        return max((weight - indentation * self._space) / _UNIT, least)
+
+
+OLDER = Tokenizer(
+    {
+        string.ascii_lowercase: 0.05,
+        string.ascii_uppercase: 0.2,
+        string.digits: 0.8,
+        string.punctuation: 0.65,
+        '"': 0.85,
+        " ": 0.85,
+        "\n\t": 0.95,
+    },
+    scale=1,
+    image_edge=1568,
+    image_patches=1568,
+)
+NEWER = Tokenizer(
+    {
+        string.ascii_lowercase: 0.25,
+        string.ascii_uppercase: 0.7,
+        string.digits: 1.1,
+        string.punctuation: 0.9,
+        " ": 0.45,
+        "\n\t": 0.5,
+    },
+    scale=1.3,
+    image_edge=2576,
+    image_patches=4784,
+)
+
+
+def tokenizer_of(model: ModelInfo) -> Tokenizer:
+    """Models from 4.7 on have the newer tokenizer, and so does one that we have never heard of."""
+    return OLDER if () < model.version < (4, 7) else NEWER
