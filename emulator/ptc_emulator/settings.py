@@ -40,3 +40,8 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_this_machine(host: str) -> bool:
+    """Whether a connection to `host` stays here. Listening on it may still let others in."""
+    return is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")

@@ -4,48 +4,6 @@ import pytest
 
 from tests.support.commands import code_blocks
 
-AGENT = """
-import functools
-import anthropic
-
-TOOLS = [
-    {"type": "code_execution_20260120", "name": "code_execution"},
-    {
-        "name": "lookup",
-        "input_schema": {"type": "object"},
-        "allowed_callers": ["code_execution_20260120"],
-    },
-]
-REQUEST = dict(
-    model="claude-sonnet-4-6",
-    max_tokens=99,
-    tools=TOOLS,
-    messages=[{"role": "user", "content": "Go."}],
-)
-
-@functools.cache
-def cached_client():
-    return anthropic.Anthropic(api_key="its-own-key")
-
-def ask(client):
-    assert client.base_url.host == "127.0.0.1"
-    return client.messages.create(**REQUEST).content[0]
-"""
-
-
-@pytest.fixture
-def project(pytester, monkeypatch):
-    """Runs these tests in a pytest process of their own."""
-    monkeypatch.setenv("PTC_EMULATOR_SANDBOX", "unconfined")
-    pytester.makepyfile(agent=AGENT)
-
-    def run(tests, *arguments, settings=""):
-        pytester.makeini(f"[pytest]\n{settings}")
-        pytester.makepyfile(test_agent=tests)
-        return pytester.runpytest_subprocess("-p", "no:hypothesispytest", *arguments)
-
-    return run
-
 
 def test_one_server_serves_every_test_afresh_and_every_kind_of_client(project):
     outcome = project("""
@@ -109,7 +67,7 @@ def test_the_verdict_fails_a_test_unless_it_is_expected(project):
             "unanswered_call: The agent never answered lookup *",
             "*ptc-emulator timeline*",
             "*ERROR at teardown of test_talks_to_something_else*",
-            "A script was posted, but no request reached *talking to something else*ptc_early_env*",
+            "A script was posted, but no request reached *talking to something else*",
         ]
     )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Verdict
 from ptc_emulator.testkit.control import NoAnswer, send
+from ptc_emulator.testkit.environment import addresses_and_keys
 from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
 
 if TYPE_CHECKING:
@@ -21,8 +22,7 @@ Json = dict[str, Any]
 
 ELSEWHERE = (
     "The agent may be talking to something else: check that it takes its base URL from "
-    "ANTHROPIC_BASE_URL. If it builds its client at import, set `ptc_early_env = true` in "
-    "pytest's settings."
+    "ANTHROPIC_BASE_URL, or give it `ptc.url`."
 )
 
 
@@ -53,10 +53,19 @@ class Emulator:
         self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
-        if self._url is None:
-            self._process = ServerProcess(self._arguments, show_log=self._show_log)
-            self._url = self._process.url
+        self.launch()
+        if self._process:
+            try:
+                self._url = self._process.url
+            except BaseException:
+                self._process = None  # It has stopped itself.
+                raise
         return self
+
+    def launch(self) -> None:
+        """Begin to start the server, and leave it to `with` to wait for it."""
+        if self._url is None and self._process is None:
+            self._process = ServerProcess(self._arguments, show_log=self._show_log)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -80,7 +89,7 @@ class Emulator:
     @property
     def env(self) -> dict[str, str]:
         """The variables that point an unchanged agent here."""
-        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key}
+        return addresses_and_keys(self.url, self.api_key)
 
     def client(self, **options: Any) -> "anthropic.Anthropic":
         import anthropic

@@ -1,111 +1,95 @@
-"""The pytest plugin. Every test run loads it, so it imports and starts nothing until used."""
+"""The pytest plugin. Every test run loads it, so it imports and starts nothing until used.
 
-import shlex
-from collections.abc import Generator, Iterator
+For the same reason it keeps to what pytest 6.2 and pluggy 0.12 have.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from ptc_emulator.testkit.emulator import Emulator
+    from ptc_emulator.testkit.session import Session
 
-_SERVER = pytest.StashKey["Emulator"]()
-_WENT_WRONG = pytest.StashKey[bool]()  # Only on tests that use the fixture.
+_SESSION = "ptc_emulator_session"
+_MAY_USE_FIXTURE = re.compile(rb"[(,]\s*ptc\s*[,:)]")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini(
         "ptc_early_env",
-        "Start ptc-emulator and set ANTHROPIC_* before collection, for clients built at import.",
+        "Start ptc-emulator and set ANTHROPIC_* before collection, for code that reads them early.",
         type="bool",
     )
-    parser.addini("ptc_scripts", "Script files or folders for ptc-emulator.", type="paths")
+    parser.addini("ptc_scripts", "Script files or folders for ptc-emulator.", type="args")
     parser.addini("ptc_options", "More options for `ptc-emulator serve`, as on its command line.")
+    parser.addini("ptc_url", "A running ptc-emulator to use. PTC_EMULATOR_URL takes precedence.")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.getini("ptc_early_env"):
-        from ptc_emulator.testkit.process import EmulatorError
+        session_of(early_config).redirect_whole_run()
+    for argument in early_config.known_args_namespace.file_or_dir:
+        _start_if_needed(early_config, Path(argument.partition("::")[0]))
 
-        environment = pytest.MonkeyPatch()
-        early_config.add_cleanup(environment.undo)
-        try:
-            _point_at(_server(early_config), environment)
-        except EmulatorError as error:
-            raise pytest.UsageError(str(error)) from None
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    if isinstance(collector, pytest.Module):
+        file = collector.path if hasattr(collector, "path") else Path(collector.fspath)
+        _start_if_needed(collector.config, file)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(_uses_fixture, session.items)):
+        session_of(session.config).note_addresses()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _uses_fixture(item):  # Now, since other fixtures may be set up before ours.
+        session_of(item.config).protect()
+
+
+@pytest.fixture(scope="session")
+def _ptc_session(pytestconfig: pytest.Config) -> Session:
+    return session_of(pytestconfig)
 
 
 @pytest.fixture
-def ptc(request: pytest.FixtureRequest) -> Iterator["Emulator"]:
-    """An empty emulator that `ANTHROPIC_BASE_URL` points at. Its verdict can fail the test."""
-    from ptc_emulator.testkit.process import EmulatorError
-
-    try:
-        server = _server(request.config)
-        server.reset()
-    except EmulatorError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
-    request.node.stash[_WENT_WRONG] = False
-    # Not the `monkeypatch` fixture, whose `undo` would send the agent back to the real API.
-    with pytest.MonkeyPatch.context() as environment:
-        _point_at(server, environment)
-        yield server
-    if not request.node.stash[_WENT_WRONG]:
-        try:
-            server.check()
-        except (AssertionError, EmulatorError) as problems:
-            raise pytest.fail.Exception(str(problems), pytrace=False) from None
+def ptc(_ptc_session: Session) -> Iterator[Emulator]:
+    """An empty emulator that the test's clients reach. Its verdict can fail the test."""
+    with _ptc_session.serving_a_test() as emulator:
+        yield emulator
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if not report.passed and _WENT_WRONG in item.stash:
-        item.stash[_WENT_WRONG] = True  # A verdict on a test that stopped early would be noise.
-        if report.failed:
-            account = _account(item.config.stash[_SERVER], hints=report.when != "teardown")
-            report.sections.append(("ptc-emulator timeline", account))
-    return report
+def session_of(config: pytest.Config) -> Session:
+    """The state that the tests of this process share."""
+    session: Session | None = config.pluginmanager.get_plugin(_SESSION)
+    if session is None:
+        from ptc_emulator.testkit.session import Session
+
+        config.pluginmanager.register(session := Session(config), _SESSION)
+    return session
 
 
-def _server(config: pytest.Config) -> "Emulator":
-    if _SERVER not in config.stash:
-        from ptc_emulator.testkit.emulator import Emulator
-
-        arguments = shlex.split(config.getini("ptc_options"))
-        server = Emulator(
-            args=arguments, scripts=config.getini("ptc_scripts"), single_workspace=True
-        )
-        config.stash[_SERVER] = server.__enter__()
-        config.add_cleanup(server.close)
-    return config.stash[_SERVER]
+def _uses_fixture(item: pytest.Item) -> bool:
+    # Not by the name `ptc`, which a project may have given to a fixture of its own.
+    return "_ptc_session" in getattr(item, "fixturenames", ())
 
 
-def _point_at(server: "Emulator", environment: pytest.MonkeyPatch) -> None:
-    from ptc_emulator.testkit.environment import redirection_to
+def _start_if_needed(config: pytest.Config, file: Path) -> None:
+    """Let the server start while the file's imports run, which take about as long."""
+    if config.pluginmanager.has_plugin(_SESSION) or file.suffix != ".py":
+        return
+    with suppress(OSError, SyntaxError, ValueError):  # pytest will report what is wrong.
+        if _MAY_USE_FIXTURE.search(file.read_bytes()):
+            from ptc_emulator.testkit.forecast import will_use_fixture
 
-    for name, value in redirection_to(server).items():
-        if value is None:
-            environment.delenv(name, raising=False)
-        else:
-            environment.setenv(name, value)
-
-
-def _account(server: "Emulator", *, hints: bool) -> str:
-    """The conversation, and with `hints` what the verdict suggests as the failure's cause."""
-    from ptc_emulator.testkit.emulator import ELSEWHERE
-    from ptc_emulator.testkit.process import EmulatorError
-
-    try:
-        timeline, verdict = server.timeline(), server.verify()
-    except EmulatorError as error:
-        return str(error)
-    if not verdict.requests:
-        return "No request reached the emulator." + (f" {ELSEWHERE}" if hints else "")
-    # Any failure leaves steps over, and the timeline already shows a miss.
-    plain = {"unreached_steps", "script_miss", *server.expected}
-    causes = [str(each) for each in verdict.problems if hints and each.kind not in plain]
-    return "\n\n".join([timeline, *causes])
+            if will_use_fixture(config, file.resolve()):
+                session_of(config).launch()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -37,8 +38,12 @@ class ServerProcess:
             start_new_session=True,  # Ctrl-C is for the parent, which may yet want a verdict.
         )
         self.pid = self._process.pid
+
+    @cached_property
+    def url(self) -> str:
+        """Waits until the server is ready."""
         try:
-            self.url = self._await_url()
+            return self._await_url()
         except BaseException:
             self.stop()
             raise
@@ -51,6 +56,8 @@ class ServerProcess:
         return f"The server exited with status {status}. {self._last_words()}".strip()
 
     def stop(self) -> None:
+        if self._errors.closed:
+            return
         self._process.terminate()  # A fork of ours may be holding the pipe open.
         try:
             self._process.communicate(timeout=_STOP_SECONDS)

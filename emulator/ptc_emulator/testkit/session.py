@@ -1,0 +1,210 @@
+"""What the tests of one pytest process share: a server, and the means of keeping them on it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pytest
+
+from ptc_emulator.testkit.control import NoAnswer, send
+from ptc_emulator.testkit.emulator import ELSEWHERE, Emulator
+from ptc_emulator.testkit.environment import addresses_in, redirection_to
+from ptc_emulator.testkit.network_guard import NetworkGuard
+from ptc_emulator.testkit.patches import Patches
+from ptc_emulator.testkit.process import EmulatorError
+from ptc_emulator.testkit.sdk_redirect import SdkRedirect, allow_foundry_resource, is_nearby
+
+_SERVER_VARIABLES = ("PTC_EMULATOR_", "DOCKER_", "CONTAINER_", "PATH", "TMPDIR")
+
+
+class Session:
+    """A test is protected from before its first fixture is set up until its last is torn down."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._emulator: Emulator | None = None
+        self._launched: tuple[Emulator, dict[str, str]] | None = None
+        self._inherited: set[str] = set()
+        self._run_patches, self._test_patches = Patches(), Patches()
+        self._guard: NetworkGuard | None = None
+        self._was_reset = self._went_wrong = False
+        config.add_cleanup(self._run_patches.close)
+        config.add_cleanup(self._test_patches.close)
+
+    @property
+    def emulator(self) -> Emulator:
+        """The workspace of this process's tests. The first use waits for the server."""
+        if self._emulator is None:
+            self._emulator = self._join(url) if (url := self._url()) else self._started()
+        return self._emulator
+
+    def launch(self) -> None:
+        """Start the server, unless there is one, without waiting for it."""
+        if not (self._emulator or self._launched or self._url()):
+            self._launched = self._new_server(), _server_variables()
+
+    def note_addresses(self) -> None:
+        """Remember where the environment sends the clients that have been built so far."""
+        self._inherited |= addresses_in(os.environ)
+
+    def redirect_whole_run(self) -> None:
+        self.launch()
+        if _sdk_is_installed():
+            allow_foundry_resource(self._run_patches)
+        try:
+            self._run_patches.enter_context(self._redirected_environment())
+        except EmulatorError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def protect(self) -> None:
+        """Keep the current test away from production."""
+        if self._guard:
+            return
+        self.launch()
+        self.note_addresses()
+        self._was_reset = self._went_wrong = False
+        self._guard = NetworkGuard(self._test_patches, _remote_hosts(self._inherited))
+        if _sdk_is_installed():
+            SdkRedirect(self._test_patches, self._emulator_of_test, self._inherited)
+
+    @contextmanager
+    def serving_a_test(self) -> Iterator[Emulator]:
+        self.protect()
+        with _failing_the_test():
+            emulator = self._emulator_of_test()
+        with self._redirected_environment():
+            yield emulator
+        if not self._went_wrong:
+            with _failing_the_test():
+                emulator.check()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if not self._guard or outcome.excinfo:
+            return
+        report: pytest.TestReport = outcome.get_result()
+        if self._guard.blocked and not report.failed:  # Whatever made the request hid the error.
+            report.outcome, report.longrepr = "failed", self._guard.blocked[0]
+        self._guard.blocked.clear()
+        self._went_wrong |= not report.passed  # A verdict on a test that stopped early is noise.
+        if report.failed and self._was_reset:
+            account = _account(self.emulator, hints=report.when != "teardown")
+            report.sections.append(("ptc-emulator timeline", account))
+        if report.when == "teardown":
+            self._guard = None
+            self._test_patches.close()
+            if self._was_reset:
+                with suppress(EmulatorError):  # The next test to need the server will say so.
+                    self.emulator.reset()  # Tests without the fixture may reach it too.
+
+    def _emulator_of_test(self) -> Emulator:
+        if not self._was_reset:
+            self.emulator.reset()
+            if self._url():
+                for path in self._scripts():
+                    self.emulator.load(path)
+            self._was_reset = True
+        return self.emulator
+
+    @contextmanager
+    def _redirected_environment(self) -> Iterator[None]:
+        self.note_addresses()
+        # Not the `monkeypatch` fixture, whose `undo` a test may call.
+        with pytest.MonkeyPatch.context() as environment:
+            for name, value in redirection_to(self.emulator).items():
+                if value is None:
+                    environment.delenv(name, raising=False)
+                else:
+                    environment.setenv(name, value)
+            yield
+
+    def _url(self) -> str:
+        return str(os.environ.get("PTC_EMULATOR_URL") or self._config.getini("ptc_url"))
+
+    def _scripts(self) -> list[Path]:
+        settings_file = self._config.inipath
+        folder = settings_file.parent if settings_file else self._config.invocation_params.dir
+        return [folder / name for name in self._config.getini("ptc_scripts")]
+
+    def _new_server(self) -> Emulator:
+        arguments = shlex.split(self._config.getini("ptc_options"))
+        emulator = Emulator(args=arguments, scripts=self._scripts(), single_workspace=True)
+        self._run_patches.callback(emulator.close)
+        emulator.launch()
+        return emulator
+
+    def _started(self) -> Emulator:
+        """A conftest or a fixture may have prepared things since the server was launched."""
+        if self._launched:
+            (emulator, variables), self._launched = self._launched, None
+            if variables == _server_variables():
+                with suppress(EmulatorError):
+                    return emulator.__enter__()
+            emulator.close()
+        return self._new_server().__enter__()
+
+    def _join(self, url: str) -> Emulator:
+        """A workspace of this process's own, on a server that others share."""
+        required_key = os.environ.get("PTC_EMULATOR_CLIENT_KEY", "").strip()
+        emulator = Emulator(url, api_key=required_key)
+        self._run_patches.callback(emulator.close)
+        if "PYTEST_XDIST_WORKER" in os.environ and (required_key or _needs_no_key(emulator.url)):
+            raise EmulatorError(
+                f"the server at {url} has one workspace, so xdist's workers would reset each "
+                "other's tests. Start it without --single-workspace and --client-key."
+            )
+        return emulator
+
+
+@contextmanager
+def _failing_the_test() -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, EmulatorError) as problem:
+        raise pytest.fail.Exception(str(problem), pytrace=False) from None
+
+
+def _needs_no_key(url: str) -> bool:
+    """Which is so only with --single-workspace."""
+    with suppress(EmulatorError, NoAnswer):
+        return bool(send("GET", f"{url}/_emulator/verify", "", None))
+    return False
+
+
+def _sdk_is_installed() -> bool:
+    try:
+        import_module("anthropic")
+    except ImportError:
+        return False
+    return True
+
+
+def _server_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(_SERVER_VARIABLES)}
+
+
+def _remote_hosts(addresses: set[str]) -> set[str]:
+    hosts = (urlsplit(address).hostname for address in addresses)
+    return {host for host in hosts if host and not is_nearby(host)}
+
+
+def _account(emulator: Emulator, *, hints: bool) -> str:
+    """The conversation, and with `hints` what the verdict suggests as the failure's cause."""
+    try:
+        timeline, verdict = emulator.timeline(), emulator.verify()
+    except EmulatorError as error:
+        return str(error)
+    if not verdict.requests:
+        return "No request reached the emulator." + (f" {ELSEWHERE}" if hints else "")
+    # Any failure leaves steps over, and the timeline already shows a miss.
+    plain = {"unreached_steps", "script_miss", *emulator.expected}
+    causes = [str(each) for each in verdict.problems if hints and each.kind not in plain]
+    return "\n\n".join([timeline, *causes])

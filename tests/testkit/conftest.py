@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from tests.support.production import listening
+
+AGENT = """
+import functools
+import anthropic
+
+TOOLS = [
+    {"type": "code_execution_20260120", "name": "code_execution"},
+    {
+        "name": "lookup",
+        "input_schema": {"type": "object"},
+        "allowed_callers": ["code_execution_20260120"],
+    },
+]
+REQUEST = dict(
+    model="claude-sonnet-4-6",
+    max_tokens=99,
+    tools=TOOLS,
+    messages=[{"role": "user", "content": "Go."}],
+)
+
+@functools.cache
+def cached_client():
+    return anthropic.Anthropic(api_key="its-own-key")
+
+def ask(client):
+    return client.messages.create(**REQUEST).content[0]
+"""
+
+
+@pytest.fixture
+def production(monkeypatch):
+    """What child processes reach in place of any other machine."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with listening() as listener:
+        for name, value in listener.env.items():
+            monkeypatch.setenv(name, value)
+        yield listener
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, production):
+    """Runs these tests in a pytest process of their own."""
+    monkeypatch.setenv("PTC_EMULATOR_SANDBOX", "unconfined")
+    pytester.makepyfile(agent=AGENT)
+
+    def run(tests, *arguments, settings=""):
+        pytester.makeini(f"[pytest]\n{settings}")
+        pytester.makepyfile(test_agent=tests)
+        return pytester.runpytest_subprocess("-p", "no:hypothesispytest", *arguments)
+
+    return run
