@@ -12,7 +12,7 @@ import click
 from ptc_emulator.cli.options import server_options
 from ptc_emulator.journal.records import Verdict
 from ptc_emulator.testkit.emulator import Emulator
-from ptc_emulator.testkit.environment import redirection_to
+from ptc_emulator.testkit.environment import command_environment
 from ptc_emulator.testkit.process import EmulatorError, ServerProcess
 
 _AS_TYPED = "ptc_emulator.run.as_typed"
@@ -61,12 +61,10 @@ def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -
 
 def _run(words: tuple[str, ...], emulator: Emulator) -> int:
     """The command's exit status, as a shell would give it."""
-    changed = {**os.environ, **redirection_to(emulator)}
-    environment = {name: value for name, value in changed.items() if value is not None}
     if sys.platform == "win32":  # Only its shell knows that `npm` means `npm.cmd`.
         words = (shutil.which(words[0]) or words[0], *words[1:])
     try:
-        child = subprocess.Popen(words, env=environment)
+        child = subprocess.Popen(words, env=command_environment(emulator))
     except OSError as error:
         click.echo(f"Error: can't run {words[0]}: {error.strerror}", err=True)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
