@@ -59,11 +59,11 @@ def test_a_journal_gives_the_shortest_script_and_its_code_runs_afresh(workspace)
     Chat(first, "Any late orders?\nToday only.", tools=tools).finish("{{ 1 }}")
 
     script = from_journal(first.journal())
-    assert script["name"] == "any-late-orders"
-    assert script["match"] == {"user": "Any late orders?"}
+    assert script["name"] == "any-late-orders-today-only"
+    assert script["match"] == {"user": "Any late orders?\nToday only."}
     assert script["steps"][0] == steps[0]
 
-    second, chat = replayed(workspace, script, "Any late orders?", tools=tools)
+    second, chat = replayed(workspace, script, "Any late orders?\nToday only.", tools=tools)
     assert text_in(chat.finish("other")) == "Got {{ 1 }}\n"
     assert second.stdout == "other\n"
     assert second.calls[1].input == {"key": "{{ 1 }}\n"}

@@ -181,6 +181,15 @@ def test_conversations_that_begin_alike_each_get_their_own_script(emulator, tmp_
     assert [text_in(Chat(emulator, opening).send()) for opening in openings] == ["Yes.", "No."]
 
 
+def test_conversations_that_are_imported_one_by_one_do_not_collide(emulator):
+    start = "Answer as briefly as you can.\nIs 7 prime?"
+    answers = {start: "Yes.", f"{start} And 8?": "No.", f"{start} And 9?": "Nor that."}
+    for opening, answer in answers.items():
+        [script] = imported([user(opening), assistant(answer)])
+        emulator.script(*script.pop("steps"), **script)
+    assert {opening: text_in(Chat(emulator, opening).send()) for opening in answers} == answers
+
+
 def test_conversations_that_cannot_be_told_apart_get_a_warning():
     outcome = run_import({"exchanges": [exchange([user("Tea?")], each) for each in "AB"]})
     assert [script["name"] for script in yaml.safe_load_all(outcome.stdout)] == ["tea", "tea-2"]

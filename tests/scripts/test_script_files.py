@@ -63,7 +63,9 @@ def test_a_file_may_hold_several_documents_and_lists(write):
     assert [script.name for script in load_file(file)] == ["a-1", "a-2", "c"]
 
 
-@pytest.mark.parametrize("value", ["no", "off", "Yes", "2027-01-02", "007", "12:30", "1e3", "+47"])
+@pytest.mark.parametrize(
+    "value", ["no", "off", "Yes", "2027-01-02", "007", "12:30", "1234e56", "+47"]
+)
 def test_unquoted_text_reaches_the_agent_as_it_was_typed(write, emulator, value):
     steps = f"steps:\n- text: {value}\n  call:\n    name: ask\n    input:\n      {value}: {value}"
     emulator.load(write(steps))
@@ -77,6 +79,49 @@ def test_what_json_would_read_as_a_value_stays_one(write):
     )
     assert script.steps[0].text[0].text == "42"
     assert script.steps[0].call[0].input == {"b": [7, 1.5, True, None]}
+
+
+def test_an_exponent_makes_a_number_where_a_number_can_be(write):
+    (script,) = load_file(
+        write("steps: [{text: 1e-6, call: {name: a, input: {1e3: [1e-6, -2E+3, 5e10, '1e3']}}}]")
+    )
+    assert script.steps[0].text[0].text == "1e-6"
+    assert script.steps[0].call[0].input == {"1e3": [1e-6, -2000, 5e10, "1e3"]}
+
+
+def test_comments_and_harmless_folding_are_read_as_meant(write):
+    commented = """\
+        name: a #short
+        match: #which
+          user: # On the next line.
+            late orders
+        steps: #all
+          - text: Hello # a greeting
+            code: print(1) #one
+            fault: overloaded #once
+          - text: Hello  #set apart
+            code: > # folded
+              print("#1",
+              2)  # Last.
+
+              # Alone.
+
+              print(3)
+          - text: "Order #1" #quoted
+            call:
+              name: ask #mine
+              input:
+                a: 1 #one
+                b: # nothing
+                c: {d: , e: null}
+                f: C# #TODO
+    """
+    (script,) = load_file(write(commented))
+    first, second, third = script.steps
+    assert (script.name, script.match.user) == ("a", "late orders")
+    assert [step.text[0].text for step in script.steps] == ["Hello", "Hello", "Order #1"]
+    assert first.code + second.code == ["print(1)", 'print("#1", 2)  # Last.\n# Alone.\nprint(3)\n']
+    assert third.call[0].input == {"a": 1, "b": None, "c": {"d": None, "e": None}, "f": "C#"}
 
 
 @pytest.mark.parametrize(
@@ -93,6 +138,23 @@ def test_what_json_would_read_as_a_value_stays_one(write):
         ("steps:\n  - call:\n    - name: a\n    - input: {}", "4: steps.0.call.1.name", "required"),
         ("steps:\n  - text: a\n    fault: overlaoded", "3: steps.0.fault", "'overloaded'"),
         ("steps: [text: a]\n---\nname: b\nstep: []", "4: step:", "did you mean `steps`?"),
+        ("steps:\n  - text: Your order #1234 has shipped.", "2: ", "drop `#1234 has shipped.`"),
+        ("steps:\r\n  - text: é😀\r\n  - text: 😀 in #general", "3: ", "drop `#general`"),
+        ("steps: [text: a]\nmatch:\n  user: #1234", "3: ", "drop `#1234` from `user`"),
+        ("steps: [text: a]\nmatch:\n  system: # Role", "3: ", "drop `# Role`"),
+        ("match: {user: #1234}\nsteps: [text: a]", "", "quote text that holds ` #`"),
+        ("steps:\n- call:\n    name: a\n    input:\n      color: #fff", "5: ", "drop `#fff`"),
+        ("steps:\n- call:\n    name: a\n    input:\n      name: Box #2", "5: ", "drop `#2`"),
+        ("steps:\n  - code: print('a # b')", "2: ", "drop `# b')`"),
+        ("steps:\n  - call: {name: a, input: {city: Paris, France}}", "2: ", "`France` would be"),
+        ("steps:\n  - call: {name: a, input: {sum: 1,000}}", "2: ", "holds a comma"),
+        ("steps:\n  - call: {name: a, input: {city:Paris}}", "2: ", "space after each colon"),
+        ("steps:\n  - code: [print(1, 2)]", "2: ", "the comma ends the code"),
+        ("steps:\n  - code: >\n      # Sum.\n      print(1)", "2: ", "into a comment"),
+        ("steps:\n  - bash: >-\n      cd a # In.\n      ls\n", "2: ", "use `bash: |`"),
+        ('steps:\n  - code: "a = 1 # One.\n      print(a)"', "2: ", "into a comment"),
+        ("steps:\n  - code: >\n      a = 1\n      print(a)\n  - text: b", "2: ", "into one"),
+        ("steps:\n  - code:\n      a = 1\n      print(a)", "3: ", "into one"),
         ("version: 2\nsteps: [text: a]", "1: version", "should be 1"),
         ("steps:\n  - Hello", "2: steps.0", "mapping of fields"),
         ("steps:\n\t- text: a", "2: ", "spaces, not tabs"),
@@ -135,6 +197,35 @@ def test_a_folder_is_searched_for_scripts_alone(write, tmp_path):
     for name in (".a.yaml", ".git/c.yaml", "a.yaml~", "notes.md", "script.schema.json"):
         write("not a script", name)
     assert [script.name for script in ScriptFolder([tmp_path], print).current()] == ["a", "b"]
+
+
+@pytest.mark.parametrize("heading", ["", "name: same\n"])
+@pytest.mark.parametrize("given_by", ["folder", "each file", "--scripts"])
+def test_scripts_that_share_a_name_are_all_kept(write, tmp_path, workspace, heading, given_by):
+    files = [
+        write(f"{heading}match: {{user: {topic}}}\nsteps: {steps}", f"{topic}/happy.yaml")
+        for topic, steps in [
+            ("billing", "[text: Paid., text: Spare.]"),
+            ("orders", "[text: Sent.]"),
+        ]
+    ]
+    emulator = workspace(scripts=tmp_path) if given_by == "--scripts" else workspace()
+    for path in {"folder": [tmp_path], "each file": files * 2, "--scripts": []}[given_by]:
+        emulator.load(path)
+    assert [text_in(Chat(emulator, ask).send()) for ask in ("billing", "orders")] == [
+        "Paid.",
+        "Sent.",
+    ]
+    assert [problem.kind for problem in emulator.verify().problems] == ["unreached_steps"]
+
+
+def test_every_edit_in_a_large_folder_is_seen_at_once(write, tmp_path):
+    for number in range(100):
+        write(YAML, f"other-{number}.yaml")
+    folder = ScriptFolder([tmp_path], print)
+    for digit in "123456789":
+        write(f"steps: [thinking: {digit}]")
+        assert [s.steps[0].thinking for s in folder.current() if s.name == "a"] == [digit]
 
 
 def test_loading_a_missing_file_names_it(emulator):

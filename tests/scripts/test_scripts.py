@@ -1,11 +1,13 @@
 """Which script answers, which step comes next, and what a step says."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ptc_emulator import EmulatorError
-from ptc_emulator.scripts.templates import literal, render_text
+from ptc_emulator.scripts.templates import TemplateProblem, literal, render_input, render_text
 from ptc_emulator.wire import ids
 from tests.support.agents import (
     CODE,
@@ -44,6 +46,12 @@ def test_a_tie_names_both_scripts(emulator):
     emulator.script({"text": "a"}, name="first")
     emulator.script({"text": "b"}, name="second")
     assert "'first' and 'second' match equally well" in error_of(post(emulator), 422)
+
+
+def test_a_script_that_has_the_whole_message_wins_a_tie(emulator):
+    emulator.script({"text": "short"}, match={"user": "Go"})
+    emulator.script({"text": "whole"}, match={"user": "Go on."})
+    assert says(emulator, messages=[user("Go on.")]) == "whole"
 
 
 def test_posted_scripts_beat_files(workspace, tmp_path):
@@ -148,6 +156,40 @@ def test_templates_see_results_in_call_order_and_keep_types(emulator):
     chat.send()
     answers = chat.results(lambda arguments: f'{{"id": {arguments["n"]}}}')["content"]
     assert calls_in(chat.send(user(answers[::-1])))[0]["input"] == {"id": 2, "all": ['{"id": 1}!']}
+
+
+ORDER = {"results": ['{"items": [{"id": "é", "keys": null}], "total": 2}']}
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("order.items", [{"id": "é", "keys": None}]),
+        ("order.items | map(attribute='id')", ["é"]),
+        ("order.items | selectattr('keys', 'none') | length", 1),
+        ("order.items() | map('first')", ["items", "total"]),
+        ("order.keys()", ["items", "total"]),
+        ("order.values | default('none')", "none"),
+        ("{'ids': order.items | map(attribute='id') | reverse}", {"ids": ["é"]}),
+        ("'Got ' ~ order.items | join", 'Got {"id": "é", "keys": null}'),
+        ("range(order.total)", [0, 1]),
+    ],
+)
+def test_templates_give_data_and_never_a_repr(expression, value):
+    source = "{{ " + expression.replace("order", "(results[0] | fromjson)") + " }}"
+    assert render_input({"a": source}, lambda: ORDER) == {"a": value}
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    assert render_text(source, lambda: ORDER) == text
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["(results[0] | fromjson).values", "results[0].strip", "'a' ~ results.count", "range", "[nil]"],
+)
+def test_what_is_not_data_is_an_error(expression):
+    for source in ("{{ %s }}", "It is {{ %s }}"):
+        with pytest.raises(TemplateProblem, match=r"no attribute|a method|not data|undefined"):
+            render_input({"a": source % expression}, lambda: ORDER)
 
 
 def test_neither_code_nor_inserted_text_is_a_template(emulator):

@@ -6,7 +6,6 @@ afresh, apart from what came from outside: web pages and the results of MCP tool
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,10 +13,10 @@ from ptc_emulator.scripts.format import TOOLS_BY_ACTION
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code
+from ptc_emulator.wire.ids import digest
 
 CUTTING_REASONS = ("max_tokens", "refusal")
 
-_MATCH_LENGTH = 60
 _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
@@ -38,15 +37,11 @@ class Dialogue:
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
     cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
 
-    def as_script(self, beside: Iterable["Dialogue"] = ()) -> Json:
-        """Its `match` is short, unless that would also catch a conversation `beside` it."""
-        whole = _API_KEY.split(self.opening)[0].strip()
-        phrase = _first_words(whole)
-        others = (each.opening.casefold() for each in beside if each.opening != self.opening)
-        if any(phrase.casefold() in opening for opening in others):
-            phrase = whole
+    def as_script(self) -> Json:
+        """It matches the whole opening, so that it can be loaded beside any other."""
+        phrase = _API_KEY.split(self.opening)[0].strip()
         parts = {
-            "name": "-".join(re.findall(r"\w+", phrase.lower())[:_NAME_WORDS]),
+            "name": _name(phrase),
             "match": {"user": phrase} if phrase else None,
             "steps": self._steps(),
             "searches": self._searches(),
@@ -181,12 +176,12 @@ def _result_template(outcomes: list[Outcome]) -> str:
     return f"{{{{ {choices}{last!r} }}}}"
 
 
-def _first_words(text: str) -> str:
-    """The start of the first line, to the end of a word."""
-    line = text.partition("\n")[0]
-    if len(line) > _MATCH_LENGTH:
-        line = line[: _MATCH_LENGTH + 1].rsplit(" ", 1)[0]
-    return line.rstrip()
+def _name(opening: str) -> str:
+    """The first words, and a digest if there are more."""
+    words = re.findall(r"\w{1,30}", opening.lower())
+    if len(words) > _NAME_WORDS:
+        words[_NAME_WORDS:] = [f"{digest(opening, 24):06x}"]
+    return "-".join(words)
 
 
 def _without_keys(value: Any) -> Any:

@@ -31,9 +31,13 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
     by_step = {entry["step"]: entry["wrote"] for entry in passes}  # Of a retried step, the last.
     # A history that the client brought with it leaves gaps, which keep the other steps in place.
     written = [by_step.get(step, []) for step in range(1, max(by_step) + 1)]
-    opening = (item["text"] for item in passes[0]["saw"] if item["role"] == "user" and item["text"])
+    opening = (
+        each["text"]
+        for each in passes[0]["saw"]
+        if (each["role"], each["type"]) == ("user", "text")
+    )
     return Dialogue(
-        opening=next(opening, "") if passes[0]["step"] == 1 else "",
+        opening="\n".join(opening) if passes[0]["step"] == 1 else "",
         passes=written,
         outcomes=list(_outcomes(entries, written)),
         mcp_listings=dict(_mcp_listings(entries)),
@@ -109,4 +113,4 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 # The loader reads `1.5e3` as a number, as JSON does, so such text needs quotes.
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+\.\d+[eE]\d+$"), None)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), None)

@@ -1,6 +1,7 @@
 """From saved traffic to scripts: one for each conversation in it."""
 
 from collections import Counter, defaultdict
+from itertools import takewhile
 from typing import Any
 
 from ptc_emulator.conversation.results import readable_result
@@ -17,7 +18,7 @@ def import_scripts(raw: bytes) -> list[Json]:
     """Raises `ScriptError` for a file that can't be read, or in which Claude wrote nothing."""
     try:
         dialogues = [each for each in _dialogues_in(saved.parse(raw)) if each.passes]
-        scripts = [each.as_script(beside=dialogues) for each in dialogues]
+        scripts = [each.as_script() for each in dialogues]
     except KeyError as error:
         raise ScriptError(f"a message or block lacks its {error} field") from None
     except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
@@ -111,8 +112,12 @@ class _Reader:
 
 
 def _opening(history: list[Json]) -> str:
-    first = next((message["content"] for message in history if message["role"] == "user"), None)
-    return next((block["text"] for block in blocks_of(first) if block["type"] == "text"), "")
+    """The user's text up to the first reply, as `match.user` sees it."""
+    first = takewhile(lambda message: message["role"] != "assistant", history)
+    blocks = (
+        block for each in first if each["role"] == "user" for block in blocks_of(each["content"])
+    )
+    return "\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _without_prefill(history: list[Json]) -> list[Json]:

@@ -2,10 +2,12 @@
 
 import difflib
 import json
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from ptc_emulator.scripts import yaml_reading
 from ptc_emulator.scripts.format import (
     CallSpec,
     Match,
@@ -28,6 +31,7 @@ from ptc_emulator.variations.faults import Fault
 SUFFIXES = (".yaml", ".yml", ".json")
 
 Location = tuple[str | int, ...]
+Stamp = tuple[int, ...]  # First, when the file was modified.
 
 # What the parser reports, what is written there, and the advice. The first that fits is given.
 _CAUSES = [
@@ -37,6 +41,7 @@ _CAUSES = [
     ("", r"(^|[:,\[{])\s*[\u2018\u201c]", "replace the curly quotes with straight ones"),
     ("^Expecting|^Extra", r"(^|\s)(//|/\*|#)", "JSON has no comments, but YAML does"),
     ("^Expecting", r",\s*[]}]", "JSON allows no comma before a closing bracket"),
+    ("expected ',' or", r"[{\[].*\s#", "quote text that holds ` #`"),
     ("cannot start any token", "", "quote text that starts with a symbol"),
     (
         "mapping values|did not find expected key",
@@ -50,48 +55,34 @@ class ScriptError(Exception):
     """The message names the file, line and field."""
 
 
-class _Loader(yaml.CSafeLoader):
-    """YAML that reads unquoted values as JSON would: `no`, `2027-01-02` and `007` stay text."""
-
-    yaml_implicit_resolvers = {}  # noqa: RUF012 - the base class's own registry
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.MappingNode):
-                raise _problem_at(key, "a value that starts with {{ needs quotes around it")
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in keys:
-                    raise _problem_at(key, f"`{key.value}` appears twice; is a `-` missing?")
-                keys.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"-?(0|[1-9][0-9]*)",
-    "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
-
-
 def script_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in SUFFIXES
-        and not file.name.endswith(".schema.json")
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.is_file()
-    )
+    return sorted(map(Path, file_stamps(path))) if path.is_dir() else [path]
 
 
-def load_file(path: Path) -> list[Script]:
-    """A script without a name gets its file's."""
+def file_stamps(path: str | Path) -> dict[str, Stamp]:
+    """The script files at or beneath `path`, each with what an edit would change."""
+    stamps: dict[str, Stamp] = {}
+    try:
+        with os.scandir(path) as entries:
+            for entry in entries:
+                name = entry.name.lower()
+                if name.startswith(".") or name.endswith(".schema.json"):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    stamps |= file_stamps(entry.path)
+                elif name.endswith(SUFFIXES) and entry.is_file():
+                    stamps |= _stamp(entry.path)
+    except OSError:
+        return _stamp(os.fspath(path))
+    return stamps
+
+
+def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]:
+    """A script without a name gets its file's.
+
+    `owners` says which file has each name so far. A name that is taken is made distinct, since
+    a script replaces any other of its name.
+    """
     text = _read(path)
     found = list(_each_script(_parse(path, text)))
 
@@ -103,6 +94,7 @@ def load_file(path: Path) -> list[Script]:
         if isinstance(data, dict):
             data = {"name": path.stem if len(found) == 1 else f"{path.stem}-{number}", **data}
         scripts.append(_validate(data, partial(place, start)))
+    _name_apart(scripts, path.resolve(), {} if owners is None else owners)
     return scripts
 
 
@@ -110,7 +102,11 @@ def parse_scripts(data: Any) -> list[Script]:
     """A script, or a list of them, that came as JSON."""
     if not isinstance(data, list):
         return [_validate(data, lambda _: "script")]
-    return [_validate(item, lambda _, n=n: f"script {n}") for n, item in enumerate(data, 1)]  # type: ignore[misc]
+    scripts = [_validate(item, lambda _, n=n: f"script {n}") for n, item in enumerate(data, 1)]  # type: ignore[misc]
+    for name, uses in Counter(script.name for script in scripts).most_common(1):
+        if uses > 1:
+            raise ScriptError(f"{uses} of these scripts are named '{name}'; only one would be kept")
+    return scripts
 
 
 def describe(error: ErrorDetails) -> str:
@@ -123,6 +119,25 @@ def describe(error: ErrorDetails) -> str:
     elif error["type"] == "model_type":
         reason = "should be a mapping of fields"
     return f"{field}: {reason}" if field else reason
+
+
+def _stamp(file: str) -> dict[str, Stamp]:
+    try:
+        status = os.stat(file)  # noqa: PTH116 - a `Path` would take three times as long
+    except OSError:
+        return {}  # Deleted, perhaps by an editor that is about to write it again.
+    return {file: (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)}
+
+
+def _name_apart(scripts: list[Script], file: Path, owners: dict[str, Path]) -> None:
+    place, names = f"{file.parent.name}/{file.name}", set()
+    for position, script in enumerate(scripts, 1):
+        numbered = (f"{script.name} ({place}, {number})" for number in count(position))
+        for name in chain([script.name, f"{script.name} ({place})"], numbered):
+            if name not in names and owners.setdefault(name, file) == file:
+                script.name = name
+                names.add(name)
+                break
 
 
 def _read(path: Path) -> str:
@@ -140,7 +155,7 @@ def _parse(path: Path, text: str) -> list[Any]:
     """The file's documents."""
     try:
         if path.suffix.lower() != ".json":
-            return list(yaml.load_all(text, _Loader))
+            return list(yaml_reading.documents(text))
         return [json.loads(text, object_pairs_hook=_without_repeats)] if text.strip() else []
     except json.JSONDecodeError as error:
         line, problem = error.lineno, error.msg
@@ -197,7 +212,7 @@ def _line(text: str, location: Location) -> int:
     # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
     text = re.sub(r"(?<=\\u)[dD]|[\x7f-\x9f\ufffe\uffff]", "0", text)
     try:
-        children: Sequence[Any] = list(yaml.compose_all(text, _Loader))
+        children: Sequence[Any] = list(yaml.compose_all(text, yaml_reading.Loader))
     except yaml.YAMLError:
         return 1  # JSON may also be laid out in ways that YAML forbids.
     node = children[int(location[0])]
@@ -211,10 +226,6 @@ def _line(text: str, location: Location) -> int:
                 if key.value == part:
                     node, line = value, key.start_mark.line
     return line + 1
-
-
-def _problem_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _field_names() -> set[str]:

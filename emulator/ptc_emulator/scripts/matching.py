@@ -35,6 +35,9 @@ class Subject:
         most = max((len(script.conditions) for script in matches), default=0)
         winners = [script for script in matches if len(script.conditions) == most]
         if len(winners) > 1:
+            whole = self._texts["user"].strip()
+            winners = [each for each in winners if each.conditions.get("user") == whole] or winners
+        if len(winners) > 1:
             raise ScriptMiss(
                 f"scripts '{winners[0].name}' and '{winners[1].name}' match equally well. "
                 "Give one of them another condition under `match`."

@@ -1,16 +1,13 @@
-"""The Jinja templates in a script's text and inputs."""
+"""The Jinja templates in a script's text and inputs. Jinja is imported at the first one."""
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import orjson
 
 from ptc_emulator.wire.blocks import Json
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 T = TypeVar("T")
 
@@ -23,12 +20,12 @@ class TemplateProblem(ValueError):
 
 
 def check_templates(value: T) -> T:
-    _map_templates(value, _compile_text)
+    _map_templates(value, _compile)
     return value
 
 
 def render_text(source: str, variables: Callable[[], Json]) -> str:
-    return str(_map_templates(source, lambda text: _run(_compile_text(text), variables())))
+    return str(_map_templates(source, lambda text: _run(_compile(text), variables())))
 
 
 def render_input(value: Json, variables: Callable[[], Json]) -> Json:
@@ -36,7 +33,7 @@ def render_input(value: Json, variables: Callable[[], Json]) -> Json:
 
     def render(source: str) -> Any:
         lone = _LONE_EXPRESSION.fullmatch(source)
-        return _run(_compile_value(lone[1]) if lone else _compile_text(source), variables())
+        return _run(_compile(lone[1] if lone else source, is_expression=bool(lone)), variables())
 
     return dict(_map_templates(value, render))
 
@@ -61,46 +58,25 @@ def _map_templates(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def _run(template: Callable[[Json], Any], variables: Json) -> Any:
+    from ptc_emulator.scripts.template_environment import as_data, as_json
+
     try:
-        return orjson.loads(orjson.dumps(template(variables), default=str))
+        return orjson.loads(as_json(template(as_data(variables))))
     except Exception as error:  # A template can raise whatever Python can.
         raise TemplateProblem(f"the template failed: {error}") from None
 
 
 @lru_cache(maxsize=4096)
-def _compile_text(source: str) -> Callable[[Json], Any]:
+def _compile(source: str, *, is_expression: bool = False) -> Callable[[Json], Any]:
     from jinja2 import TemplateSyntaxError
 
+    from ptc_emulator.scripts.template_environment import ENVIRONMENT
+
     try:
-        return _environment().from_string(source).render
+        if is_expression:
+            return ENVIRONMENT.compile_expression(source, undefined_to_none=False)
+        return ENVIRONMENT.from_string(source).render
     except (TemplateSyntaxError, RecursionError) as error:
         raise TemplateProblem(
             f"not a valid template: {error}. For literal braces, use {{% raw %}}"
         ) from None
-
-
-@lru_cache(maxsize=4096)
-def _compile_value(source: str) -> Callable[[Json], Any]:
-    expression = _environment().compile_expression(source, undefined_to_none=False)
-
-    def evaluate(variables: Json) -> Any:
-        value = expression(variables)
-        str(value)  # An undefined value says what is missing only when it is used.
-        return value
-
-    return evaluate
-
-
-@cache
-def _environment() -> "Environment":
-    from jinja2 import StrictUndefined
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    environment = ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-        # Claude's Markdown may hold `{#`, and a script has YAML's comments.
-        comment_start_string="\0{#",
-    )
-    environment.filters["fromjson"] = orjson.loads
-    return environment
