@@ -82,14 +82,106 @@ def cassette(traffic, request, response, key="interactions"):
     secret = {"headers": {"x-api-key": ["sk-ant-api03-secret"]}}
     calls = [
         {"request": secret | request(body), "response": response(answer)}
-        for body, answer in zip(traffic.requests, traffic.responses, strict=True)
+        for body, answer in pairs(traffic)
     ]
     failure = {"request": calls[0]["request"], "response": {"body": '{"type": "error"}'}}
     download = {"request": {"body": None}, "response": {"body": {"string": b"\x89PNG\xff"}}}
     return yaml.safe_dump({key: [failure, *calls, download]})
 
 
+def pairs(traffic):
+    return zip(traffic.requests, traffic.responses, strict=True)
+
+
+def in_base64(content):
+    return base64.b64encode(content).decode()
+
+
+def in_halves(content):
+    return content[:40], content[40:]
+
+
+def har(traffic, content):
+    entries = [
+        {
+            "request": {"postData": {"text": json.dumps(body)}},
+            "response": {"content": content(answer)},
+        }
+        for body, answer in pairs(traffic)
+    ]
+    page = {"request": {"url": "/"}, "response": {"content": {"text": "<html>"}}}
+    return {"log": {"entries": [page, *entries]}}
+
+
+def bedrock_stream(answer):
+    chunks = (in_base64(json.dumps(event).encode()) for event in events_of(answer))
+    frame = b'\0\0\x01\xff\x0b:event-type\x07\0\x05chunk{"bytes":"%s","p":"abc"}\xfe'
+    return b"".join(frame % chunk.encode() for chunk in chunks)
+
+
+def httprr(traffic):
+    trace = b"httprr trace v1\n"
+    for body, answer in pairs(traffic):
+        request = b"POST /v1/messages HTTP/1.1\r\n\r\n" + json.dumps(body).encode()
+        response = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + b"".join(
+            b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in (*in_halves(answer.content), b"")
+        )
+        trace += b"%d %d\n%s%s" % (len(request), len(response), request, response)
+    return trace
+
+
 WITH_REQUESTS = {
+    "Ruby's VCR, binary": lambda traffic: cassette(
+        traffic,
+        lambda body: {"body": {"encoding": "UTF-8", "string": json.dumps(body)}},
+        lambda answer: {"body": {"encoding": "ASCII-8BIT", "string": answer.content}},
+        key="http_interactions",
+    ).replace("!!binary", "!binary"),
+    "vcrpy, from Bedrock": lambda traffic: cassette(
+        traffic,
+        lambda body: {"body": json.dumps(body)},
+        lambda answer: {"body": {"string": bedrock_stream(answer)}},
+    ),
+    "vcrpy, gzipped whole": lambda traffic: gzip.compress(
+        yaml.dump(
+            {
+                "requests": tuple({"body": json.dumps(body).encode()} for body in traffic.requests),
+                "responses": [{"body": {"string": each.content}} for each in traffic.responses],
+            }
+        ).encode()
+    ),
+    "HAR": lambda traffic: har(traffic, lambda answer: {"text": answer.text}),
+    "HAR, base64": lambda traffic: har(
+        traffic, lambda answer: {"encoding": "base64", "text": in_base64(answer.content)}
+    ),
+    "HAR, Polly's chunks": lambda traffic: har(
+        traffic,
+        lambda answer: {
+            "text": json.dumps(list(map(in_base64, in_halves(gzip.compress(answer.content)))))
+        },
+    ),
+    "nock": lambda traffic: [
+        {"scope": "", "body": body, "response": list(map(bytes.hex, in_halves(answer.content)))}
+        for body, answer in pairs(traffic)
+    ],
+    "SDK snapshot": lambda traffic: [
+        {"request": {"body": body}, "response": {"status_code": 200, "body": message_of(answer)}}
+        for body, answer in pairs(traffic)
+    ],
+    "httpmock's documents": lambda traffic: yaml.safe_dump_all(
+        {"when": {"body": json.dumps(body)}, "then": {"body": answer.text}}
+        for body, answer in pairs(traffic)
+    ),
+    "WireMock": lambda traffic: {
+        "mappings": [
+            {
+                "request": {"bodyPatterns": [{"equalToJson": json.dumps(body)}]},
+                "response": {"jsonBody": message_of(answer)},
+            }
+            for body, answer in pairs(traffic)
+        ]
+    },
+    "httprr": httprr,
     "messages array": lambda traffic: traffic.history,
     "request body": lambda traffic: traffic.requests[-1] | {"messages": traffic.history},
     "journal": lambda traffic: {"entries": traffic.journal, "dropped": 0},
@@ -119,13 +211,14 @@ WITH_REQUESTS = {
     "recording": lambda traffic: {
         "exchanges": [
             {"request": {"body": body}, "response": {"status": 200, "events": events_of(answer)}}
-            for body, answer in zip(traffic.requests, traffic.responses, strict=True)
+            for body, answer in pairs(traffic)
         ]
     },
 }
 RESPONSES_ALONE = {
     "JSON": lambda traffic: traffic.messages,
     "JSON Lines": lambda traffic: "\n".join(map(json.dumps, traffic.messages)),
+    "YAML documents": lambda traffic: yaml.safe_dump_all(traffic.messages),
     "UTF-16": lambda traffic: json.dumps(traffic.messages).encode("utf-16"),
     "stream": lambda traffic: "".join(answer.text for answer in traffic.responses),
     "events": lambda traffic: [each for answer in traffic.responses for each in events_of(answer)],
@@ -210,6 +303,18 @@ def test_a_response_that_was_cut_short_is_cut_short_on_replay(workspace, tmp_pat
         assert second.executions == []
 
 
+@pytest.mark.parametrize("words", ["One, two, END three.", "END"])
+def test_a_stop_at_a_stop_sequence_is_replayed(workspace, words):
+    first = workspace()
+    first.script({"text": words})
+    cut = Chat(first, stop_sequences=["END"]).send()
+    for saved in (cut,):
+        second = workspace()
+        second.script(*imported(saved)[0]["steps"])
+        again = Chat(second, stop_sequences=["END"]).send()
+        assert (again["stop_sequence"], again["content"]) == ("END", cut["content"])
+
+
 def test_a_prefill_is_not_claude_s():
     [script] = imported({"exchanges": [exchange([user("Tea?"), assistant("Green")], " tea.")]})
     assert script["steps"] == [{"text": " tea."}]
@@ -222,6 +327,9 @@ def test_a_prefill_is_not_claude_s():
         ([user("Go.")], "Claude wrote nothing"),
         ('{"messages": [', "neither JSON nor YAML"),
         (b"\x89PNG\xff", "not UTF-8"),
+        ([{"type": "user", "message": user("Go.")}], "none of the formats"),
+        ([{"request": {}, "response": {"body": {"choices": []}}}], "such as OpenAI's"),
+        ([{"request": {"url": "/v1/messages"}, "response": {"body": "G/8A/w=="}}], "Brotli"),
         ({"choices": []}, "none of the formats"),
         ([user("Go."), assistant([{"type": "text"}])], "lacks its 'text' field"),
         ([user("Go."), assistant([7])], "not shaped like"),

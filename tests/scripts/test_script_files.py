@@ -181,9 +181,10 @@ def test_a_mistake_in_yaml_names_its_line_and_cause(write, content, start, cause
         ("```json\n{}\n```", "1: ", "Markdown fence"),
         ('{"steps": [{"text": "a", "text": "b"}]}', " ", "`text` appears twice"),
         ('{"name": "\x7f",\n"steps": []}', "2: steps", "at least 1"),
+        ('{"steps": [{"call": {"name": "a", "input": {"b": NaN}}}]}', "1: ", "sent as JSON"),
         ("[" * 100_000, " ", "nested too deeply"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_mistake_in_json_names_its_cause(write, content, start, cause):
     mistake = mistake_in(write(content, "a.json"))

@@ -42,6 +42,11 @@ def test_the_script_with_most_conditions_wins(emulator):
     assert says(emulator, messages=question, system="Be terse.", tools=[direct_tool()]) == "all"
 
 
+def test_a_match_holds_however_its_text_was_typed(emulator):
+    emulator.script({"text": "Found."}, match={"user": "cafe\u0301\u00a0menu\nplease"})
+    assert says(emulator, messages=[user("The CAFÉ menu\r\nplease")]) == "Found."
+
+
 def test_a_tie_names_both_scripts(emulator):
     emulator.script({"text": "a"}, name="first")
     emulator.script({"text": "b"}, name="second")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ptc_emulator.scripts.format import TOOLS_BY_ACTION
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
-from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
 from ptc_emulator.wire.ids import digest
 
 CUTTING_REASONS = ("max_tokens", "refusal")
@@ -93,6 +93,13 @@ class Dialogue:
             if all(outcome.is_error for outcome in outcomes):
                 tool["is_error"] = True
         return {server: list(tools.values()) for server, tools in servers.items()}
+
+
+def with_stop_sequence(blocks: list[Json], sequence: str) -> list[Json]:
+    """The API leaves it out of the text. Put back, it stops a replay in the same place."""
+    if blocks and blocks[-1]["type"] == "text":
+        return [*blocks[:-1], {**blocks[-1], "text": blocks[-1]["text"] + sequence}]
+    return [*blocks, text_block(sequence)]
 
 
 def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ptc_emulator.conversation.results import readable_result
 from ptc_emulator.recording import saved
-from ptc_emulator.recording.dialogue import CUTTING_REASONS, Dialogue, Outcome
+from ptc_emulator.recording.dialogue import CUTTING_REASONS, Dialogue, Outcome, with_stop_sequence
 from ptc_emulator.recording.export import journal_dialogue
 from ptc_emulator.scripts.loading import ScriptError, parse_scripts
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, calling_code, is_server_result
@@ -24,7 +24,11 @@ def import_scripts(raw: bytes) -> list[Json]:
     except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
         raise ScriptError(f"this is not shaped like the Messages API's traffic: {error}") from None
     if not scripts:
-        raise ScriptError("Claude wrote nothing in this file, so there is no script to make")
+        raise ScriptError(
+            "Claude wrote nothing in this file. Errors, streams that were cut, and replies in "
+            "another format than the Messages API's (such as OpenAI's or Bedrock's Converse) are "
+            "left out"
+        )
     taken = Counter[str]()
     for script in scripts:
         if name := script.get("name"):
@@ -82,8 +86,13 @@ class _Reader:
     def add_response(self, message: Json) -> None:
         self._response_ids.add(message.get("id", ""))
         passes, reason = self.dialogue.passes, message.get("stop_reason")
-        if not self._add(message["content"]) and reason in ("end_turn", "refusal"):
+        ends_in_pass = self._add(message["content"])
+        if not ends_in_pass and reason in ("end_turn", "refusal"):
             passes.append([])  # The model was asked, and wrote nothing.
+        if reason == "stop_sequence":
+            if not ends_in_pass:
+                passes.append([])
+            passes[-1] = with_stop_sequence(passes[-1], message["stop_sequence"])
         if reason in CUTTING_REASONS and (message["content"] or reason == "refusal") and passes:
             self.dialogue.cut_short[len(passes) - 1] = reason
 

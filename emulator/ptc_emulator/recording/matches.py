@@ -7,6 +7,7 @@ side. The longer one needs a further condition, which makes it win where both fi
 from functools import lru_cache
 from pathlib import Path
 
+from ptc_emulator.scripts.format import comparable
 from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
 from ptc_emulator.wire.blocks import Json
 
@@ -27,7 +28,7 @@ def unrivalled_match(
     rival = None
     for count in range(1, len(known) + 1):
         match = dict(known[:count])
-        rivals = (file for file, other in others if _compete(other, opening.casefold(), count))
+        rivals = (file for file, other in others if _compete(other, comparable(opening), count))
         if (blocker := next(rivals, None)) is None:
             return match, None
         rival = rival or blocker

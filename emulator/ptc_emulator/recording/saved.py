@@ -1,25 +1,29 @@
 """The files in which people keep API traffic, each read into plain exchanges."""
 
-import base64
-import gzip
+import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import yaml
-
+from ptc_emulator.recording.decoding import body_data, documents, unpacked
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 
 FORMATS = (
-    "responses as JSON, JSON Lines or a stream, a messages array, a request body, "
-    "a journal, a VCR cassette or a recording with `exchanges`"
+    "responses as JSON, JSON Lines or a stream, a messages array, a request body, a journal, a VCR "
+    "cassette, HAR, a recording of nock, WireMock, httpmock or httprr, or a list of requests with "
+    "their responses"
 )
 
-_EVENT_DATA = re.compile(r"^data:(.*)$", re.MULTILINE)
-_GZIP_MAGIC = b"\x1f\x8b"
+# What recorders call a body, or the part of one that holds its bytes.
+_BODY_FIELDS = (
+    *("parsed_body", "events", "body", "content", "postData", "text", "string", "base64_string"),
+    *("body_base64", "body_raw", "request_body", "jsonBody", "base64Body", "equalToJson"),
+)
+_MESSAGES_URL = re.compile(r"/v1/messages(\?|$)")
+_HTTPRR_HEADING = b"httprr trace v1\n"
 
 
 class Exchange(NamedTuple):
@@ -28,59 +32,91 @@ class Exchange(NamedTuple):
 
 
 def parse(raw: bytes) -> Any:
-    """JSON, JSON Lines, server-sent events or YAML."""
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        raise ScriptError("this is not UTF-8 text") from None
-    lines = _EVENT_DATA.findall(text) or text.split("\n")
-    with suppress(ValueError):
-        return json.loads(text)
-    with suppress(ValueError):
-        return [json.loads(line) for line in lines if line.strip()]
-    try:
-        return yaml.load(text, yaml.CSafeLoader)
-    except yaml.YAMLError as error:
-        raise ScriptError(
-            f"this is neither JSON nor YAML: {' '.join(str(error).split())}"
-        ) from None
+    """A file's data. Several YAML documents are read as one list."""
+    if (raw := unpacked(raw)).startswith(_HTTPRR_HEADING):
+        return list(_httprr_calls(raw.removeprefix(_HTTPRR_HEADING)))
+    found = documents(raw)
+    return found[0] if len(found) == 1 else found
 
 
 def exchanges_in(data: Any) -> list[Exchange]:
     """Those that gave a message. Errors and other endpoints hold nothing that Claude wrote."""
     match data:
-        case {"interactions": [*calls]} | {"http_interactions": [*calls]} | {"exchanges": [*calls]}:
-            return [
-                Exchange(_body(call.get("request")), message)
-                for call in calls
-                for message in _messages(_body(call["response"]))
-            ]
-        case {"type": "message"} | [] | [{"type": str()}, *_]:
+        case (
+            {"interactions": [*calls]}
+            | {"http_interactions": [*calls]}
+            | {"exchanges": [*calls]}
+            | {"mappings": [*calls]}
+            | {"log": {"entries": [*calls]}}
+        ):
+            return exchanges_in(calls)
+        case {"requests": [*requests], "responses": [*responses]}:  # As vcrpy holds them in memory.
+            return [each for pair in zip(requests, responses, strict=True) for each in _sent(*pair)]
+        case {"request": request, "response": response} | {"when": request, "then": response}:
+            return _sent(request, response)
+        case {"scope": _, "response": _} | {"body": _, "status": _}:  # nock's, or a response alone.
+            return _sent(data, {"body": data.get("response", data.get("body"))})
+        case {"type": "message" | "error"}:
+            return exchanges_in([data])
+        case [{"type": str()}, *_] if any(map(_is_response, data)):
             return [Exchange(None, message) for message in _messages(data)]
-        case {"messages": [*_]}:
+        case {"messages": [{"role": _}, *_]}:
             return [Exchange(data, None)]
         case [{"role": _}, *_]:
             return [Exchange({"messages": data}, None)]
+        case [*items]:
+            return [exchange for item in items for exchange in exchanges_in(item)]
     raise ScriptError(f"this is none of the formats that can be imported: {FORMATS}")
 
 
-def _body(side: Json | None) -> Any:
-    """A request's or response's body, under the names that recorders give it."""
-    names = ("parsed_body", "events", "body", "content")
-    body = next((side[name] for name in names if side and side.get(name)), None)
-    match body:
-        case {"base64_string": encoded}:
-            body = base64.b64decode(encoded)
-        case {"string": string}:
-            body = string
-    if isinstance(body, str):
-        body = body.encode(errors="replace")
-    if not isinstance(body, bytes):
+def _is_response(item: Json) -> bool:
+    return item.get("type") in ("message", "message_start", "error")
+
+
+def _sent(request: Json | None, response: Json | None) -> list[Exchange]:
+    answer = _body(response)
+    url = str(request and (request.get("uri") or request.get("url") or request.get("path")))
+    if isinstance(answer, bytes) and _MESSAGES_URL.search(url):
+        raise ScriptError(
+            "a response is compressed in a way that can't be read, such as Brotli or Zstandard. "
+            "Record it decoded (in vcrpy, with decode_compressed_response=True)"
+        )
+    if not (messages := list(_messages(answer))):
+        return []
+    body = _body(request)
+    asked = body if isinstance(body, dict) and "messages" in body else None
+    return [Exchange(asked, message) for message in messages]
+
+
+def _body(side: Any) -> Any:
+    """The body of a request or a response, however deep its recorder has put it."""
+    match side:
+        case {"type": "message"} | {"messages": _}:
+            return side
+        case {"bodyPatterns": [pattern, *_]}:
+            return _body(pattern)
+        case dict():
+            return next((_body(side[name]) for name in _BODY_FIELDS if side.get(name)), None)
+    return body_data(side)
+
+
+def _httprr_calls(trace: bytes) -> Iterator[Json]:
+    """Go's httprr gives two lengths, and then a request and a response as they were on the wire."""
+    file = io.BytesIO(trace)
+    while lengths := file.readline().split():
+        request, response = (_http_body(file.read(int(length))) for length in lengths)
+        yield {"request": {"body": request}, "response": {"body": response}}
+
+
+def _http_body(wire: bytes) -> bytes:
+    head, _, body = wire.partition(b"\r\n\r\n")
+    if b"transfer-encoding: chunked" not in head.lower():
         return body
-    try:
-        return parse(gzip.decompress(body) if body.startswith(_GZIP_MAGIC) else body)
-    except (ScriptError, OSError, EOFError):
-        return None  # Such as an upload or a download.
+    file, chunks = io.BytesIO(body), []
+    while size := int(file.readline(), 16):
+        chunks.append(file.read(size))
+        file.readline()
+    return b"".join(chunks)
 
 
 def _messages(data: Any) -> Iterator[Json]:
@@ -94,6 +130,7 @@ def _messages(data: Any) -> Iterator[Json]:
                 events = [item]
             case {"type": "message_stop"} if events:
                 yield _assembled(events)
+                events = []
             case {"type": _} if events:
                 events.append(item)
 

@@ -1,5 +1,7 @@
 """The script format, version 1. Users store these, so every later release must read them."""
 
+import json
+import unicodedata
 from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -34,6 +36,11 @@ TOOLS_BY_ACTION = {
 T = TypeVar("T")
 
 
+def comparable(text: str) -> str:
+    """The same for any case, spelling of accents, kind of space or line ending."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("\r\n", "\n")
+
+
 def _as_text(value: Any) -> Any:
     if isinstance(value, bool | float):
         raise ValueError(f"this reads as {value}, not as text; put it in quotes")
@@ -55,7 +62,8 @@ def _short_for(field: str) -> Callable[[Any], Any]:
 def _is_json(value: T) -> T:
     try:
         orjson.dumps(value)
-    except orjson.JSONEncodeError as error:
+        json.dumps(value, allow_nan=False)  # orjson would send null.
+    except (orjson.JSONEncodeError, ValueError) as error:
         raise ValueError(f"this can't be sent as JSON: {error}") from None
     return value
 
@@ -215,7 +223,7 @@ class Script(_Part):
     @cached_property
     def conditions(self) -> dict[str, str]:
         return {
-            field: value if field == "tool" else value.casefold()
+            field: value if field == "tool" else comparable(value)
             for field, value in self.match.model_dump(exclude_none=True).items()
         }
 

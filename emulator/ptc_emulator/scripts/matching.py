@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from textwrap import shorten
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.format import Script, comparable
 from ptc_emulator.wire.blocks import text_of
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.ids import Origin
@@ -28,7 +28,7 @@ class Subject:
             "system": text_of(request.system),
             "model": request.model.id,
         }
-        self._texts = {field: text.casefold() for field, text in self._originals.items()}
+        self._texts = {field: comparable(text) for field, text in self._originals.items()}
 
     def best(self, scripts: Iterable[Script]) -> Script | None:
         matches = [script for script in scripts if not self._unmet(script)]

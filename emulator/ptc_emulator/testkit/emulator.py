@@ -49,6 +49,7 @@ class Emulator:
         self._url = url.rstrip("/") if url else None
         self._arguments = [*as_arguments(options), *args]
         self._show_log = options.get("log") in ("text", "json")
+        self._script_owners: dict[str, Path] = {}
         self._process: ServerProcess | None = None
         self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
 
@@ -116,7 +117,8 @@ class Emulator:
         from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
 
         try:
-            scripts = [script for file in script_files(Path(path)) for script in load_file(file)]
+            files = script_files(Path(path))
+            scripts = [script for file in files for script in load_file(file, self._script_owners)]
         except ScriptError as error:
             raise EmulatorError(str(error)) from None
         if not scripts:
@@ -145,6 +147,7 @@ class Emulator:
     def reset(self) -> None:
         """Forget scripts, containers, files, faults and the journal."""
         self.expected.clear()
+        self._script_owners.clear()
         self._send("POST", "reset")
 
     # Asserting
