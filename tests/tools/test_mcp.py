@@ -5,9 +5,18 @@ import threading
 
 import pytest
 import uvicorn
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.types import CallToolResult
+from starlette.responses import Response
 
+from ptc_emulator import Emulator
 from tests.support.agents import CODE, Chat, error_of, results_in, text_in, types_of, user
+from tests.support.production import listening
+
+try:
+    from mcp.server.mcpserver import Image, MCPServer
+except ImportError:  # Version 1 of the SDK.
+    from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp import Image
 
 BETA = "mcp-client-2025-11-20"
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
@@ -15,7 +24,7 @@ BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
 
 @pytest.fixture(scope="module")
 def real():
-    """The server's two URLs, and the Authorization header of each request to it."""
+    """The server's URLs, and the Authorization header of each request to it."""
     server, authorizations = MCPServer("maths"), []
 
     @server.tool()
@@ -28,20 +37,29 @@ def real():
         """Draws."""
         return Image(data=b"picture", format="png")
 
+    @server.tool()
+    def locate() -> CallToolResult:
+        """Finds."""
+        return CallToolResult(content=[], structuredContent={"city": "Malmö", "zip": None})
+
     streamable, sse = server.streamable_http_app(), server.sse_app()
 
     async def app(scope, receive, send):
         authorizations.append(dict(scope.get("headers", ())).get(b"authorization"))
-        await (sse if scope.get("path", "").startswith(("/sse", "/messages")) else streamable)(
-            scope, receive, send
-        )
+        if scope.get("path", "").startswith("/locked"):
+            return await Response(status_code=401)(scope, receive, send)
+        return await (
+            sse if scope.get("path", "").startswith(("/sse", "/messages")) else streamable
+        )(scope, receive, send)
 
     listener = socket.create_server(("127.0.0.1", 0))
     host = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
     thread = threading.Thread(target=host.run, args=([listener],))
     thread.start()
     base = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    yield [f"maths={base}/mcp", f"older={base}/sse", f"broken={base}/nowhere"], authorizations
+    paths = {"maths": "mcp", "older": "sse?k=1", "broken": "nowhere"}
+    paths |= {"locked": "locked/mcp", "locked_older": "locked/sse"}
+    yield [f"{name}={base}/{path}" for name, path in paths.items()], authorizations
     host.should_exit = True
     thread.join()
 
@@ -92,6 +110,22 @@ def test_a_call_runs_on_the_real_server(connected, real, server):
     assert real[1][-1] == b"Bearer t0ken"
     assert text_in(chat.send(user("More."))) == "Next."
     assert "t0ken" not in str(connected.journal(raw=True))
+
+
+def test_a_result_with_only_structured_content_is_its_json(connected):
+    connected.script({"call": {"name": "locate"}}, {"text": "{{ results[0] }}"})
+    assert text_in(chat_with(connected, "maths").send()) == '{"city":"Malmö","zip":null}'
+
+
+def test_no_proxy_sees_a_request_to_this_machine(real, monkeypatch):
+    with listening() as proxy:
+        for name in ("http_proxy", "no_proxy", "NO_PROXY"):
+            monkeypatch.setenv(name, proxy.url if name == "http_proxy" else "")
+        with Emulator(mcp=real[0]) as emulator:
+            for server in ("maths", "older"):
+                emulator.script(ADD, {"text": "{{ results[0] }}"}, name="only")
+                assert text_in(chat_with(emulator, server).send()) == "42"
+    assert proxy.received == []
 
 
 def test_a_failing_tool_is_an_error_result(connected):
