@@ -1,14 +1,21 @@
 """The Files API."""
 
 import hashlib
+import io
 import os
+import random
+import signal
 
 import anthropic
 import pytest
 
+from ptc_emulator import Emulator
+from ptc_emulator.testkit.process import ServerProcess
+from ptc_emulator.workspace.spool import Content, Spool
 from tests.support.agents import CODE, Chat, error_of, results_in, send
 
 OLD = ["files-api-2025-04-14"]
+BINARY = bytes(range(256)) * 5000
 
 
 @pytest.fixture
@@ -29,6 +36,24 @@ def test_upload_metadata_and_delete(files):
     assert files.delete(uploaded.id).type == "file_deleted"
     with pytest.raises(anthropic.NotFoundError):
         files.retrieve_metadata(uploaded.id)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        (BINARY, "unnamed"),
+        (io.BytesIO(BINARY), "unnamed"),
+        ((None, BINARY, "application/pdf"), "unnamed.pdf"),
+        (("", BINARY, "text/csv; charset=utf-8"), "unnamed.csv"),
+        (("reports/2026/räkning.csv", BINARY), "räkning.csv"),
+        (("../a.txt", BINARY), "a.txt"),
+        (("D:\\data\\a.txt", BINARY), "a.txt"),
+    ],
+    ids=range(7),
+)
+def test_a_name_is_its_last_component_or_unnamed(files, file, name):
+    uploaded = files.upload(file=file)
+    assert (uploaded.filename, uploaded.size_bytes) == (name, len(BINARY))
 
 
 def test_paging_is_newest_first_and_survives_deletion(files):
@@ -68,7 +93,8 @@ def test_an_expired_file_keeps_only_its_metadata(emulator, files):
 @pytest.mark.parametrize(
     ("request_options", "complaint"),
     [
-        ({"files": {"file": ("../a.txt", b"")}}, "file: a name has"),
+        ({"files": {"file": ("a?.txt", b"")}}, "file: a name has"),
+        ({"files": {"file": ("a/..", b"")}}, "file: a name has"),
         ({"files": {"other": ("a.txt", b"")}}, "file: Field required"),
         (
             {"files": {"file": ("a.txt", b"")}, "data": {"expires_in_seconds": "5"}},
@@ -97,3 +123,29 @@ def test_a_large_file_makes_the_round_trip(emulator, files):
     ).send()
     returned = files.download(results_in(message)[0]["content"][0]["file_id"]).read()
     assert hashlib.sha256(returned).digest() == hashlib.sha256(content).digest()
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_no_upload_outlives_the_server(tmp_path, monkeypatch, number):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    server = ServerProcess([])
+    try:
+        with Emulator(server.url) as emulator:
+            emulator.client().files.upload(file=BINARY)
+        os.kill(server.pid, number)
+    finally:
+        server.stop()
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_files_that_share_a_spool_keep_their_bytes_and_reuse_its_space():
+    chance, spool, kept = random.Random(1), Spool(), {}
+    for _ in range(300):
+        slot = chance.randrange(4)
+        if slot not in kept or len(kept[slot][1]) > 200_000:
+            kept[slot] = Content(spool), bytearray()
+        data = chance.randbytes(chance.choice([0, 1, 65_535, 65_536, 100_000]))
+        kept[slot][0].append(data)
+        kept[slot][1].extend(data)
+        assert all(b"".join(content.chunks()) == wanted for content, wanted in kept.values())
+    assert spool.file.seek(0, os.SEEK_END) < 2_000_000

@@ -1,13 +1,17 @@
 """`/v1/files`, in today's shapes and, under the old beta header, the earlier ones."""
 
+import asyncio
+import mimetypes
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.datastructures import UploadFile
-from starlette.responses import FileResponse
-from starlette.types import Message
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.responses import StreamingResponse
 
 from ptc_emulator.http.bodies import refuse_if_longer
 from ptc_emulator.http.context import ApiWorkspace
@@ -16,9 +20,11 @@ from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.headers import OLD_FILES_BETA, ApiHeaders
-from ptc_emulator.workspace.files import CHUNK_BYTES, MAX_FILE_BYTES, StoredFile
+from ptc_emulator.workspace.files import MAX_FILE_BYTES, StoredFile
 
-_FILENAME = re.compile(r'[^<>:"|?*\\/\x00-\x1f]{1,255}')
+_FILENAME = re.compile(r'(?!\.\.?$)[^<>:"|?*\x00-\x1f]{1,255}')
+_UNKNOWN_TYPE = "application/octet-stream"
+_CHUNK_BYTES = 1 << 20
 _LIFETIMES = range(3600, 7_776_000 + 1)
 _MAX_UPLOAD_BYTES = MAX_FILE_BYTES + (64 << 10)  # With room for the form around the file.
 _MAX_IDS = 100
@@ -28,19 +34,17 @@ router = APIRouter(prefix="/v1/files")
 
 @router.post("")
 async def upload(request: Request, workspace: ApiWorkspace) -> Response:
-    async with _bounded(request).form(max_files=1, max_fields=8) as form:
+    async with _form(request) as form:
         file, lifetime = form.get("file"), form.get("expires_in_seconds")
         if not isinstance(file, UploadFile):
             raise RuleError(Violation("field-required", path="file"))
-        if not file.filename or not _FILENAME.fullmatch(file.filename):
-            raise _invalid("file", r'a name has 1 to 255 characters, and none of <>:"|?*\/')
         seconds = int(str(lifetime)) if re.fullmatch(r"[0-9]{1,9}", str(lifetime)) else None
         if lifetime is not None and seconds not in _LIFETIMES:
             raise _invalid(
                 "expires_in_seconds", f"must be from {_LIFETIMES[0]} to {_LIFETIMES[-1]}"
             )
         stored = await workspace.files.add(
-            file.filename,
+            _name_of(file),
             _chunks(file),
             downloadable=False,
             mime_type=file.content_type,
@@ -102,30 +106,72 @@ async def delete(request: Request, workspace: ApiWorkspace, file_id: str) -> Res
 
 def file_response(stored: StoredFile) -> Response:
     """Code wrote this file, so a browser must never run it as one of our pages."""
-    inert = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
-    response = FileResponse(
-        stored.path, headers=inert, media_type=stored.mime_type, filename=stored.filename
-    )
-    response.chunk_size = CHUNK_BYTES
-    return response
+    headers = {
+        "content-security-policy": "sandbox",
+        "x-content-type-options": "nosniff",
+        "content-length": str(stored.size),
+        "content-disposition": (
+            f'attachment; filename="{name}"'
+            if (name := quote(stored.filename)) == stored.filename
+            else f"attachment; filename*=utf-8''{name}"
+        ),
+    }
+
+    async def chunks() -> AsyncIterator[bytes]:
+        for chunk in stored.chunks():
+            yield chunk
+            await asyncio.sleep(0)  # Lets a disconnection be noticed.
+
+    return StreamingResponse(chunks(), headers=headers, media_type=stored.mime_type)
 
 
-def _bounded(request: Request) -> Request:
-    """The request, refusing to be read past the largest upload, whatever length it declares."""
+class _UploadParser(MultiPartParser):
+    """Starlette takes a part without a filename for text, and that is how the SDK sends bytes."""
+
+    def on_headers_finished(self) -> None:
+        part = self._current_part
+        disposition = part.content_disposition or b""
+        if re.fullmatch(rb'form-data; *name=("file"|file)', disposition):
+            part.content_disposition = disposition + b'; filename=""'
+        super().on_headers_finished()
+
+
+@asynccontextmanager
+async def _form(request: Request) -> AsyncIterator[FormData]:
+    """Never reads past the largest upload, whatever length the request declares."""
     refuse_if_longer(int(request.headers.get("content-length", 0)), _MAX_UPLOAD_BYTES)
-    received = 0
 
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        refuse_if_longer(received := received + len(message.get("body", b"")), _MAX_UPLOAD_BYTES)
-        return message
+    async def body() -> AsyncGenerator[bytes, None]:
+        received = 0
+        async for chunk in request.stream():
+            refuse_if_longer(received := received + len(chunk), _MAX_UPLOAD_BYTES)
+            yield chunk
 
-    return Request(request.scope, receive)
+    form = FormData()
+    try:
+        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            form = await _UploadParser(request.headers, body(), max_files=1, max_fields=8).parse()
+    except (MultiPartException, ValueError) as error:
+        raise ApiError(400, f"Invalid multipart data: {error}") from None
+    try:
+        yield form
+    finally:
+        await form.close()
+
+
+def _name_of(file: UploadFile) -> str:
+    """The last component of the part's filename, or else `unnamed` and its type's extension."""
+    name = re.split(r"[/\\]", file.filename or "")[-1]
+    if not name:
+        kind = (file.content_type or _UNKNOWN_TYPE).partition(";")[0].strip()
+        return "unnamed" + ((kind != _UNKNOWN_TYPE and mimetypes.guess_extension(kind)) or "")
+    if not _FILENAME.fullmatch(name):
+        raise _invalid("file", r'a name has 1 to 255 characters, and none of <>:"|?*\/')
+    return name
 
 
 async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:
-    while chunk := await file.read(CHUNK_BYTES):
+    while chunk := await file.read(_CHUNK_BYTES):
         yield chunk
 
 

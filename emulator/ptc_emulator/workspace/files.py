@@ -1,28 +1,25 @@
-"""The Files API's store. Content lives on disk, under names of our own."""
+"""The Files API's store."""
 
 import mimetypes
-import shutil
-import tempfile
 from collections.abc import AsyncIterable, Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.workspace.clock import Clock, timestamp
+from ptc_emulator.workspace.spool import Content, Spool
 
 MAX_FILE_BYTES = 500 << 20
 MAX_FILES = 10_000
 MAX_TOTAL_BYTES = 10 << 30
-CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class StoredFile:
     id: str
     serial: int
-    path: Path
+    content: Content
     filename: str
     mime_type: str
     size: int
@@ -44,16 +41,17 @@ class StoredFile:
         }
 
     def chunks(self) -> Iterator[bytes]:
-        with self.path.open("rb") as content:
-            while chunk := content.read(CHUNK_BYTES):
-                yield chunk
+        return self.content.chunks()
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks())
 
 
 class Files:
     def __init__(self, clock: Clock, new_id: Callable[[str], str]) -> None:
         self._clock = clock
         self._new_id = new_id
-        self._folder: Path | None = None
+        self._spool: Spool | None = None
         self._serial = 0
         self._total_bytes = 0
         self.by_id: dict[str, StoredFile] = {}
@@ -72,24 +70,26 @@ class Files:
                 f"a workspace holds at most {MAX_FILES} files and {MAX_TOTAL_BYTES >> 30} GB. "
                 "Delete some, or reset."
             )
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="ptc-emulator-files-"))
+        self._spool = self._spool or Spool()
         self._serial += 1
-        serial, file_id = self._serial, self._new_id("file")
-        path = self._folder / file_id
-        size = await _write(path, chunks)
+        serial, file_id, content = self._serial, self._new_id("file"), Content(self._spool)
+        async for chunk in chunks:
+            if content.size + len(chunk) > MAX_FILE_BYTES:
+                raise RuleError(Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20))
+            content.append(chunk)
         now = self._clock.now()
         stored = self.by_id[file_id] = StoredFile(
             id=file_id,
             serial=serial,
-            path=path,
+            content=content,
             filename=filename,
             mime_type=mime_type or mimetypes.guess_type(filename)[0] or "application/octet-stream",
-            size=size,
+            size=content.size,
             downloadable=downloadable,
             created_at=now,
             expires_at=now + lifetime if lifetime else None,
         )
-        self._total_bytes += size
+        self._total_bytes += content.size
         return stored
 
     def get(self, file_id: str) -> StoredFile:
@@ -106,24 +106,8 @@ class Files:
         return stored
 
     def delete(self, file_id: str) -> None:
-        stored = self.by_id.pop(self.get(file_id).id)
-        self._total_bytes -= stored.size
-        stored.path.unlink(missing_ok=True)
+        self._total_bytes -= self.by_id.pop(self.get(file_id).id).size
 
     def close(self) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-
-
-async def _write(path: Path, chunks: AsyncIterable[bytes]) -> int:
-    size = 0
-    try:
-        with path.open("wb") as content:
-            async for chunk in chunks:
-                size += content.write(chunk)
-                if size > MAX_FILE_BYTES:
-                    raise RuleError(Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20))
-    except BaseException:
-        path.unlink(missing_ok=True)  # noqa: ASYNC240 - one local unlink
-        raise
-    return size
+        self.by_id.clear()
+        self._spool = None

@@ -86,7 +86,7 @@ class History:
         if stored.size > MAX_INLINED_BYTES:
             limit = MAX_INLINED_BYTES >> 20
             raise UsageError(f"{file_id} is over {limit} MB, the most that is sent to an upstream.")
-        data = stored.path.read_bytes()
+        data = stored.read()
         if block_type == "document" and stored.mime_type != "application/pdf":
             text = data.decode(errors="replace")
             return {"type": "text", "media_type": "text/plain", "data": text}
