@@ -2,7 +2,7 @@
 
 import asyncio
 import selectors
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from functools import partial, wraps
 from typing import Any, TypeVar, TypeVarTuple
@@ -29,12 +29,26 @@ class _SuspendingSelector(selectors.DefaultSelector):
         return super().select(timeout)
 
 
+class Task(asyncio.Task[Any]):
+    """Hashed by number and not by address, so that sets of tasks keep one order in every run."""
+
+    count = 0
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._number = Task.count = Task.count + 1
+        super().__init__(*args, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
 class SuspendingLoop(asyncio.SelectorEventLoop):
     def __init__(self, switchboard: Switchboard) -> None:
         selector = _SuspendingSelector(switchboard)
         self._jobs = selector.jobs
         self._switchboard = switchboard
         super().__init__(selector)
+        self.set_task_factory(lambda loop, work, **options: Task(work, loop=loop, **options))
 
     def time(self) -> float:
         """Stands still during a suspension, so no outcome depends on how quick the client is."""
@@ -65,9 +79,18 @@ def install(switchboard: Switchboard) -> None:
     new_event_loop = partial(SuspendingLoop, switchboard)
     vars(asyncio.events).update(new_event_loop=new_event_loop)
     vars(asyncio).update(new_event_loop=new_event_loop, run=_nestable_run)
+    vars(asyncio).update(as_completed=_started_in_order)
 
 
-_run = asyncio.run
+_run, _as_completed = asyncio.run, asyncio.as_completed
+
+
+@wraps(_as_completed)
+def _started_in_order(fs: Any, **options: Any) -> Any:
+    """The original starts coroutines in the order of their addresses."""
+    if isinstance(fs, Iterable) and not asyncio.isfuture(fs):
+        fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
+    return _as_completed(fs, **options)
 
 
 @wraps(_run)

@@ -10,14 +10,15 @@ import signal
 import sys
 from collections.abc import Awaitable
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
-from typing import IO, NoReturn
+from typing import NoReturn
 
-from ptc_runtime import event_loop, tracebacks
+from ptc_runtime import ending, event_loop, spawning, tracebacks
 from ptc_runtime.calls import Switchboard
 from ptc_runtime.channel import InterpreterEnd
-from ptc_runtime.files import write_all
 from ptc_runtime.protocol import Cell, Op
+from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
 
 _CHANNEL = 3
@@ -32,11 +33,10 @@ def serve() -> NoReturn:
     interpreter = Interpreter(channel)
     if not channel.has_request():
         # A fork pays for each page that it first touches. Better now than during the first cell.
-        interpreter.run(_REHEARSAL)
+        interpreter.rehearse()
     while True:
         request = channel.receive()
-        os.environ["OUTPUT_DIR"] = request.fields()["output_folder"]
-        return_code = interpreter.run(json.loads(request.body))
+        return_code = interpreter.run(json.loads(request.body), **request.fields())
         if os.getpid() != pid:  # The code forked, and this is its child.
             os._exit(return_code)
         try:
@@ -51,30 +51,62 @@ class Interpreter:
         main = sys.modules["__main__"] = ModuleType("__main__")
         self._namespace = vars(main)
         self._namespace["__builtins__"] = builtins
-        self._streams = _StandardStreams()
+        self._temporary = os.environ["TMPDIR"]
+        self._cells: list[str] = []
+        spawning.install(self._cells)
+        self._exit_handlers = ending.ExitHandlers()
+        self._streams = StandardStreams()
         self._switchboard = Switchboard(channel)
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
 
-    def run(self, cell: Cell) -> int:
+    def run(self, cell: Cell, *, output_folder: str, last: bool = False) -> int:
+        """Run a cell to its end. After the `last`, nothing is kept for another."""
+        os.environ["OUTPUT_DIR"] = output_folder
+        self._save(cell)
+        return_code = self._run(cell)
+        if last:
+            ending.shut_down(self._namespace)
+        else:
+            ending.save_files(output_folder)
+        self._streams.flush()
+        return return_code
+
+    def rehearse(self) -> None:
+        self._run(_REHEARSAL)
+        ending.save_files(self._temporary)
+
+    def _run(self, cell: Cell) -> int:
         self._prepare(cell)
         self._switchboard.open()
         error = self._execute(cell["code"], cell["filename"])
+        return_code, report = (0, "") if error is None else tracebacks.report(error)
+        if report:
+            self._streams.write_error(report)
+        ending.finish_work(self._exit_handlers)  # Its threads may still call tools.
         self._switchboard.close()
-        return_code, complaint = (0, "") if error is None else tracebacks.report(error)
-        self._streams.finish(complaint)
+        self._streams.mute_daemon_threads()
         return return_code
+
+    def _save(self, cell: Cell) -> None:
+        """Make `__file__` a real file. Without confinement, `/tmp` is not ours to write to."""
+        path = Path(self._temporary + cell["filename"].removeprefix("/tmp"))
+        with suppress(OSError):  # Code that filled the disk must still be able to run and clear it.
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(cell["code"].encode(errors="replace"))
+        self._namespace["__file__"] = str(path)
+        sys.argv = [str(path)]
+        self._cells.append(cell["code"])
 
     def _prepare(self, cell: Cell) -> None:
         self._streams.restore()
+        event_loop.Task.count = 0
         importlib.invalidate_caches()  # A command may have written a module since the last cell.
         if self._loop.is_closed():
             self._loop = event_loop.SuspendingLoop(self._switchboard)
         asyncio.set_event_loop(self._loop)
         self._stubs.define(cell["stubs"])
-        self._namespace["__file__"] = cell["filename"]
-        sys.argv = [cell["filename"]]
         tracebacks.register_source(cell["filename"], cell["code"])
 
     def _execute(self, source: str, filename: str) -> BaseException | None:
@@ -99,33 +131,3 @@ async def _outcome(cell: Awaitable[None]) -> BaseException | None:
     except BaseException as error:
         return error
     return None
-
-
-class _StandardStreams:
-    """Gives each cell working output, whatever the one before closed or redirected."""
-
-    def __init__(self) -> None:
-        self._spares = {number: os.dup(number) for number in (0, 1, 2)}
-
-    def restore(self) -> None:
-        for number, spare in self._spares.items():
-            with suppress(OSError):
-                os.dup2(spare, number)
-        with suppress(OSError):
-            stdin, stdout, stderr = _open(0, "r"), _open(1, "w"), _open(2, "w", "backslashreplace")
-            vars(sys).update(stdin=stdin, stdout=stdout, stderr=stderr)
-            vars(sys).update(__stdin__=stdin, __stdout__=stdout, __stderr__=stderr)
-
-    def finish(self, complaint: str) -> None:
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            with suppress(Exception):
-                stream.flush()  # type: ignore[union-attr]
-        for descriptor in (self._spares[2], 2) if complaint else ():
-            with suppress(OSError):
-                write_all(descriptor, complaint.encode(errors="backslashreplace"))
-                break
-
-
-def _open(descriptor: int, mode: str, errors: str = "strict") -> IO[str]:
-    # Buffered by line: output keeps its order with that of subprocesses, and survives a crash.
-    return open(descriptor, mode, buffering=1, encoding="utf-8", errors=errors, closefd=False)

@@ -1,6 +1,7 @@
 """The Linux system calls that `os` lacks."""
 
 import ctypes
+import io
 import os
 import sys
 from enum import IntEnum
@@ -35,6 +36,15 @@ def call(function: str, *arguments: int | str | bytes | None) -> None:
 
 def prctl(option: Option, value: int, data: bytes | None = None) -> None:
     call("prctl", option, value, data, 0, 0)
+
+
+def read_table(path: str) -> bytes:
+    """A file of the system's. Empty if the kernel lacks it, or its process is hidden or gone."""
+    try:
+        with io.FileIO(path) as table:
+            return table.readall()
+    except OSError:
+        return b""
 
 
 class _Zeros(ctypes.Structure):

@@ -3,13 +3,16 @@
 import linecache
 import sys
 import traceback
+from contextlib import suppress
 from types import TracebackType
 
 from ptc_runtime.calls import as_tool_timeout
 
+_DEFAULT_HOOK = sys.excepthook
+
 
 def register_source(filename: str, code: str) -> None:
-    """Let tracebacks, warnings and `inspect` quote a cell. No file: the disk may be full."""
+    """Let tracebacks, warnings and `inspect` quote a cell, even if its file was not written."""
     # Not `splitlines`, which also breaks at characters that the compiler does not count.
     lines = code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
@@ -25,9 +28,19 @@ def report(error: BaseException) -> tuple[int, str]:
         return 0, f"TimeoutError: {timeout}"
     if isinstance(error, SyntaxError) and error.text is None and error.filename and error.lineno:
         error.text = linecache.getline(error.filename, error.lineno) or None
+    text = describe(error)
+    if sys.excepthook is not _DEFAULT_HOOK:
+        with suppress(BaseException):
+            sys.excepthook(type(error), error, error.__traceback__)
+            return 1, ""
+    return 1, text
+
+
+def describe(error: BaseException) -> str:
+    """An exception's traceback, without the runtime's frames."""
     _hide_runtime(error)
     limit = getattr(sys, "tracebacklimit", 1000)
-    return 1, "".join(traceback.format_exception(error, limit=-limit))
+    return "".join(traceback.format_exception(error, limit=-limit))
 
 
 def _hide_runtime(error: BaseException) -> None:

@@ -89,7 +89,7 @@ async def test_nothing_runs_unless_an_execution_does(sandbox, pause):
         open("process", "w"), open("thread", "w")
         if os.fork() == 0:
             tick("process")
-        threading.Thread(target=tick, args=["thread"]).start()
+        threading.Thread(target=tick, args=["thread"], daemon=True).start()
         longest_gap("process"), longest_gap("thread")
     """
     await printed(sandbox, ticking)

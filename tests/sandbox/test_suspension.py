@@ -50,6 +50,27 @@ PATTERNS = {
         [[1, 2, 3]],
         "1",
     ),
+    "as_completed starts coroutines in the order given": (
+        "print(*[await next for next in asyncio.as_completed(map(ask, range(40)))])",
+        [[*range(40)]],
+        " ".join(map(str, range(40))),
+    ),
+    "the sets that wait gives have one order": (
+        """
+        done, _ = await asyncio.wait([asyncio.create_task(ask(n)) for n in range(9)])
+        print(*[task.result() for task in done])
+        """,
+        [[*range(9)]],
+        "0 1 2 3 4 5 6 7 8",
+    ),
+    "a thread that outlasts the cell's last line": (
+        """
+        import threading
+        threading.Timer(0.02, lambda: print(asyncio.run(ask(1)))).start()
+        """,
+        [[1]],
+        "1",
+    ),
     "a loop with an early break": (
         """
         for n in range(9):

@@ -1,0 +1,169 @@
+"""Ends a cell as Python ends a script, in an interpreter that may have more cells to run.
+
+Python waits for threads, runs `atexit` handlers, waits for child processes and closes files. Here
+the same work gets done and saved, but a pool or a file in a variable stays fit for the next cell.
+"""
+
+import _io
+import atexit
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from concurrent.futures.thread import _threads_queues as _pool_threads
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from ptc_runtime import linux, tracebacks
+
+# Unreadable until closed. Tar files and text wrappers write through these.
+_ARCHIVES = (
+    "gzip.GzipFile",
+    "bz2.BZ2File",
+    "lzma.LZMAFile",
+    "compression.zstd.ZstdFile",
+    "zipfile.ZipFile",
+)
+_POOL_JOBS = ("concurrent.futures.thread._WorkItem", "concurrent.futures.process._WorkItem")
+
+_register, _unregister = atexit.register, atexit.unregister
+
+
+class ExitHandlers:
+    """Takes the `atexit` handlers that cells register. A library's wait for `shut_down`."""
+
+    def __init__(self) -> None:
+        self._handlers: list[partial[object]] = []
+        vars(atexit).update(register=self._register, unregister=self._unregister)
+
+    def run(self) -> None:
+        while self._handlers:
+            handler = self._handlers.pop()
+            try:
+                handler()
+            except BaseException as error:
+                with suppress(Exception):
+                    heading = f"Exception ignored in atexit callback: {handler.func!r}\n"
+                    sys.stderr.write(heading + tracebacks.describe(error))
+
+    def _register(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+        if sys._getframe(1).f_globals.get("__name__") != "__main__":
+            return _register(function, *args, **kwargs)
+        self._handlers.append(partial(function, *args, **kwargs))
+        return function
+
+    def _unregister(self, function: Callable[..., object], /) -> None:
+        self._handlers = [handler for handler in self._handlers if handler.func != function]
+        _unregister(function)
+
+
+def finish_work(handlers: ExitHandlers) -> None:
+    """Wait for what Python would wait for. The cell's outcome stands, whatever happens now."""
+    with suppress(BaseException):
+        _wait_for_threads()
+    handlers.run()
+    with suppress(BaseException):
+        _end_child_processes()
+    signal.setitimer(signal.ITIMER_REAL, 0)  # Or an alarm would go off in the next cell.
+
+
+def save_files(output_folder: str | None) -> None:
+    """Flush every open file, and close the archives in `output_folder`, or else all of them."""
+    archive_types = _loaded(*_ARCHIVES)
+    streams = _instances(_io._IOBase, *_loaded("logging.Handler"), *archive_types)
+    _flush(streams)
+    for archive in [stream for stream in streams if issubclass(type(stream), archive_types)]:
+        with suppress(Exception):
+            if output_folder is None or _is_in(output_folder, getattr(archive, "fp", archive)):
+                archive.close()
+                _flush(streams)
+    with suppress(OSError):
+        linux.call("fflush", None)
+
+
+def shut_down(namespace: dict[str, Any]) -> None:
+    """The rest of a script's end, for an interpreter that will run no other cell."""
+    with suppress(BaseException):
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+    save_files(None)
+    while namespace:  # Newest first, so that a `__del__` still finds the names that it uses.
+        namespace.popitem()
+    gc.collect()
+
+
+def _wait_for_threads() -> None:
+    """A pool's threads never end by themselves, so its jobs are waited for instead."""
+    while threading.active_count() > 1:
+        threads = [
+            thread
+            for thread in threading.enumerate()
+            if not (thread.daemon or thread in _pool_threads or _manages_processes(thread))
+            and thread is not threading.current_thread()
+        ]
+        jobs = [job.future for job in _instances(*_loaded(*_POOL_JOBS)) if not job.future.done()]
+        if not (threads or jobs):
+            return
+        for thread in threads:
+            thread.join()
+        for job in jobs:
+            with suppress(CancelledError):
+                job.exception()
+
+
+def _manages_processes(thread: threading.Thread) -> bool:
+    return type(thread).__name__ == "_ExecutorManagerThread"  # Python's, or joblib's copy of it.
+
+
+def _end_child_processes() -> None:
+    """Stop the daemons and wait for the others, sparing those that serve a pool or a manager."""
+    if not (multiprocessing := sys.modules.get("multiprocessing")):
+        return
+    if children := multiprocessing.active_children():
+        executors = filter(_manages_processes, threading.enumerate())
+        spared = [child for thread in executors for child in vars(thread)["processes"].values()]
+        for pool in _instances(*_loaded("multiprocessing.pool.Pool")):
+            spared += pool._pool
+        for manager in _instances(*_loaded("multiprocessing.managers.BaseManager")):
+            spared.append(vars(manager).get("_process"))
+        for child in sorted({*children} - {*spared}, key=lambda child: not child.daemon):
+            if child.daemon:
+                child.terminate()
+            child.join()
+    # A fork server would give the next cell's children this cell's `$OUTPUT_DIR`.
+    forkserver = sys.modules.get("multiprocessing.forkserver")
+    if forkserver and not multiprocessing.active_children():
+        forkserver._forkserver._stop()
+
+
+def _flush(streams: Iterable[Any]) -> None:
+    for stream in streams:
+        with suppress(Exception):
+            # Not a reader: a thread that is blocked in it holds the lock that a flush needs.
+            if not hasattr(stream, "writable") or stream.writable():
+                stream.flush()
+
+
+def _is_in(folder: str, file: _io._IOBase) -> bool:
+    status = os.fstat(file.fileno())
+    with os.scandir(folder) as entries:
+        return any(os.path.samestat(status, entry.stat(follow_symlinks=False)) for entry in entries)
+
+
+def _loaded(*names: str) -> tuple[type, ...]:
+    """Those of these classes that have been imported. The others can have no instances."""
+    paths = (name.rpartition(".") for name in names)
+    found = (getattr(sys.modules.get(module), name, None) for module, _, name in paths)
+    return tuple(kind for kind in found if isinstance(kind, type))
+
+
+def _instances(*kinds: type) -> list[Any]:
+    """Search the objects made since the fork. Those from before it are frozen, and not listed."""
+    objects = gc.get_objects() if kinds else []
+    wanted = {kind for kind in set(map(type, objects)) if not set(kinds).isdisjoint(kind.__mro__)}
+    return [*compress(objects, map(wanted.__contains__, map(type, objects)))]
