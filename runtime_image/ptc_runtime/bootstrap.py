@@ -1,12 +1,13 @@
 """The program given to `python3 -c`. It reads the rest of the runtime from standard input.
 
-What arrives is an 8-byte length, then JSON: the source of each module, and the settings. This file
-keeps to syntax that an old Python can parse, so that it can say what is wrong with one.
+What arrives is an 8-byte length, then the source of each module and the settings. They are
+marshalled, since `json` is slow to import until `bytecode` is in place. This file keeps to syntax
+that an old Python can parse, so that it can say what is wrong with one.
 """
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import sys
 from importlib import import_module
@@ -27,6 +28,9 @@ class SourceImporter:
             return None
         return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
 
+    def get_source(self, name: str) -> str:
+        return self.sources[name]
+
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
@@ -45,6 +49,7 @@ def read_exactly(size: int) -> bytes:
 if __name__ == "__main__":
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"Python 3.11 or later is needed, but this is {sys.version.split()[0]}")
-    payload = json.loads(read_exactly(int.from_bytes(read_exactly(8), "big")))
+    payload = marshal.loads(read_exactly(int.from_bytes(read_exactly(8), "big")))
     sys.meta_path.insert(0, SourceImporter(payload["sources"]))
-    import_module("ptc_runtime.main").main(payload["settings"], probe=payload["probe"])
+    import_module("ptc_runtime.bytecode").read_from(payload["settings"]["cache"])
+    import_module("ptc_runtime.main").main(payload["settings"], payload["role"])

@@ -41,7 +41,7 @@ _FILES = {
 }
 
 
-def confine(show: list[str], disk_bytes: int) -> None:
+def confine(show: dict[str, str], disk_bytes: int) -> None:
     """Return in a child: pid 1 of new namespaces, unprivileged, seeing only the paths `show`.
 
     The calling process stays outside, and exits when that child does.
@@ -102,11 +102,12 @@ def _enter_namespaces(leave_root: bool) -> None:
         raise OSError(failure, f"mapping the user: {os.strerror(failure)}")
 
 
-def _build_root(show: list[str], disk_bytes: int) -> None:
+def _build_root(show: dict[str, str], disk_bytes: int) -> None:
     umask = os.umask(0o022)
     linux.call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
     # Opened first, because the stage may cover some of them.
-    sources = {path: os.open(path, os.O_PATH) for path in (*show, *_DEVICES)}
+    show = show | {device: device for device in _DEVICES}
+    sources = {path: os.open(source, os.O_PATH) for path, source in show.items()}
     _mount("tmpfs", _STAGE, "mode=755")
     os.chdir(_STAGE)
 

@@ -7,7 +7,8 @@ An execution is a cell or a command, and there is one at most:
       \\--finish---/
 
 Processes run only while an execution is running, and only then does its time count. Whatever the
-code does, a running execution answers its request with exactly one SUSPENDED or FINISHED.
+code does, a running execution answers its request with exactly one SUSPENDED or FINISHED, or
+with NEEDS, which suspends it until a library has been installed.
 """
 
 import os
@@ -26,6 +27,7 @@ from ptc_runtime.files import Files, list_outputs
 from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
 from ptc_runtime.protocol import Frame, Op, ProtocolError, Settings
+from ptc_runtime.virtualenv import Virtualenv
 
 _KILLED = 128 + signal.SIGKILL
 _TICK_SECONDS = 0.025
@@ -49,17 +51,25 @@ class _Execution:
     seconds_left: float
     next_tick: float  # As a value of `seconds_left`.
     request_id: int = 0
+    relayed_id: int = 0  # Of the last request that the interpreter was given.
     deadline: float | None = None  # Set only while running.
 
 
 class Lease:
     def __init__(
-        self, settings: Settings, processes: Processes, files: Files, send: Callable[..., None]
+        self,
+        settings: Settings,
+        processes: Processes,
+        files: Files,
+        virtualenv: Virtualenv,
+        send: Callable[..., None],
     ) -> None:
         self._settings = settings
         self._processes = processes
         self._files = files
+        self._virtualenv = virtualenv
         self._send = send
+        self._needs = virtualenv.open_pipe()
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._cell_output = Output(settings["output_bytes"])
         self._leftovers = Leftovers()
@@ -70,7 +80,8 @@ class Lease:
         self._processes.kill_all()
         if self._execution and self._execution.channel is None:
             self._retire(self._execution.output)
-        descriptors = [self._null, self._interpreter.channel.descriptor, *self._leftovers.readers]
+        descriptors = [self._null, self._needs, self._interpreter.channel.descriptor]
+        descriptors += self._leftovers.readers
         for descriptor in descriptors + self._cell_output.readers + self._cell_output.writers:
             os.close(descriptor)
 
@@ -103,7 +114,8 @@ class Lease:
         assert execution, "the host resumes only what is suspended"
         execution.request_id = request.request_id
         execution.deadline = time.monotonic() + execution.seconds_left
-        if execution.channel:
+        if execution.channel and request.op is not Op.CONTINUE:
+            execution.relayed_id = request.request_id
             execution.channel.send(request)
         self._processes.thaw()
 
@@ -119,7 +131,7 @@ class Lease:
         execution = self._execution
         if execution is None or execution.deadline is None:
             return [], [], None
-        readers, writers = [*self._cell_output.readers, *self._leftovers.readers], []
+        readers, writers = [self._needs, *self._cell_output.readers, *self._leftovers.readers], []
         if execution.channel is None:
             readers += execution.output.readers
         if (channel := execution.channel) and not channel.hung_up:
@@ -137,6 +149,9 @@ class Lease:
         self._leftovers.discard(readable)
         if execution.channel is None:
             self._cell_output.read(readable)
+        if self._needs in readable and (names := self._virtualenv.read_needs(self._needs)):
+            self._suspend(execution, Frame.of(Op.NEEDS, execution.request_id, names=names))
+            return
         try:
             if self._hear_interpreter(execution, readable):
                 return
@@ -166,9 +181,9 @@ class Lease:
         if channel.descriptor not in readable or not (frames := [*channel.receive()]):
             return False
         match frames:
-            case [Frame(Op.SUSPENDED, execution.request_id) as answer]:
-                self._suspend(execution, answer)
-            case [Frame(Op.FINISHED, execution.request_id) as answer]:
+            case [Frame(Op.SUSPENDED, execution.relayed_id) as answer]:
+                self._suspend(execution, answer._replace(request_id=execution.request_id))
+            case [Frame(Op.FINISHED, execution.relayed_id) as answer]:
                 code = answer.fields().get("return_code")
                 if type(code) is not int:
                     raise ProtocolError("no return code")
@@ -239,6 +254,7 @@ class Lease:
     def _kill(self, execution: _Execution, note: str, *, timed_out: bool = False) -> None:
         # A command that goes wrong does not cost the interpreter its variables.
         self._processes.kill_all(but=None if execution.channel else self._interpreter.process)
+        self._virtualenv.read_needs(self._needs)  # The dead need nothing.
         self._finish(execution, _KILLED, note, timed_out=timed_out)
 
     def _abandon(self) -> None:

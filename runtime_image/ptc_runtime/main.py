@@ -1,11 +1,11 @@
-"""From a bare Python process to a supervisor that serves."""
+"""From a bare Python process to a supervisor that serves, or an installer."""
 
 import gc
 import os
 import sys
 from importlib import import_module
 
-from ptc_runtime.protocol import Settings
+from ptc_runtime.protocol import Role, Settings
 
 # Imported once, so that each interpreter is born with them. Nothing here may hold random state
 # that a fork would repeat: `random` reseeds itself, but `numpy.random`, for one, does not.
@@ -20,7 +20,17 @@ _PRELOADED = (
 )
 
 
-def main(settings: Settings, *, probe: bool) -> None:
+def main(settings: Settings, role: Role) -> None:
+    if role in ("installer", "compiler"):
+        from ptc_runtime import installer
+
+        job = installer.serve if role == "installer" else installer.compile_standard_library
+        job(settings["cache"])
+    else:
+        _supervise(settings, probe=role == "probe")
+
+
+def _supervise(settings: Settings, *, probe: bool) -> None:
     """Serve the host until it hangs up. A probe only finds out whether that would be possible."""
     if settings["show"] is not None:
         from ptc_runtime.confine import confine

@@ -4,15 +4,20 @@ The host asks and the sandbox answers: one frame each way. An answer repeats its
 the host may abandon a request at any time and ignore what comes of it.
 
     request      fields                  body              answer
-    (the payload that `bootstrap` reads, as request 0)     READY
+    (the payload that `bootstrap` reads, as request 0)     READY (wants_bytecode)
     PING, SCRUB                                            READY
     RUN_PYTHON   fresh, live             a `Cell`          SUSPENDED or FINISHED
     RESUME       sizes                   the results       SUSPENDED or FINISHED
     TIME_OUT     seconds                                   FINISHED
+    CONTINUE                                               as the request that got NEEDS
     ABORT        reason                                    FINISHED
     RUN_BASH     command, live                             FINISHED
     READ         path, offset                              FILE (a chunk as body) or FILE_PROBLEM
     WRITE        path, append            a chunk           FILE (existed) or FILE_PROBLEM
+    MISSING      names                                     READY (names)
+
+An execution that reaches for a library or a program that the sandbox lacks is stopped, and answers
+NEEDS (names). The host installs them and sends CONTINUE, or else ABORT.
 
 While a `live` execution runs, OUTPUT frames come ahead of its answers, with what it has printed.
 
@@ -24,7 +29,7 @@ import math
 import struct
 from collections.abc import Iterator, Mapping
 from enum import IntEnum, auto
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 CHUNK_BYTES = 1 << 20
 """The most that one READ or WRITE carries. A shorter answer to READ ends the file."""
@@ -52,17 +57,25 @@ class Op(IntEnum):
     RUN_PYTHON = auto()
     RESUME = auto()
     TIME_OUT = auto()
+    CONTINUE = auto()
     ABORT = auto()
     RUN_BASH = auto()
     READ = auto()
     WRITE = auto()
+    MISSING = auto()
+    INSTALL = auto()  # Only for an installer.
 
     READY = auto()
     OUTPUT = auto()
     SUSPENDED = auto()
+    NEEDS = auto()
     FINISHED = auto()
     FILE = auto()
     FILE_PROBLEM = auto()
+
+
+Role = Literal["supervisor", "probe", "installer", "compiler"]
+"""What a process that the host has started is to be."""
 
 
 class Settings(TypedDict):
@@ -70,7 +83,11 @@ class Settings(TypedDict):
 
     root: str  # Holds the `WORK_FOLDERS`. If it is not "/", it is removed at the end.
     confined: bool  # The supervisor is pid 1 of namespaces that hold nothing but the sandbox.
-    show: list[str] | None  # If given, the runtime makes those namespaces, showing these paths.
+    show: (
+        dict[str, str] | None
+    )  # If given, the runtime makes those namespaces: path inside: source.
+    cache: str  # Of installed libraries.
+    site_packages: bool  # Code may import what is installed in this Python.
     cell_seconds: float
     output_bytes: int
     disk_bytes: int

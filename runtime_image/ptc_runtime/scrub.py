@@ -23,10 +23,14 @@ class Tainted(Exception):
 
 
 class Scrubber:
-    def __init__(self, work_folders: Sequence[Path], *, confined: bool) -> None:
+    def __init__(
+        self, work_folders: Sequence[Path], fixtures: Sequence[Path], *, confined: bool
+    ) -> None:
+        """`fixtures` are the supervisor's own files in the work folders, which code could alter."""
+        self._fixtures = [*map(str, fixtures)]
         self._confined = confined
         folders = [*work_folders, *filter(Path.is_dir, _IPC_FOLDERS if confined else ())]
-        # What is there from the start is a read-only mount that shows the interpreter.
+        # What is there from the start is a fixture, or a mount that shows the interpreter.
         self._folders = {folder: {entry.name for entry in folder.iterdir()} for folder in folders}
         self._pristine = self._lasting_state()
 
@@ -43,6 +47,7 @@ class Scrubber:
         state: dict[str, object] = {
             "niceness": os.getpriority(os.PRIO_PROCESS, 0),
             "folder modes": [folder.stat().st_mode for folder in self._folders],
+            "fixtures": [*map(_version, self._fixtures)],
         }
         if linux.AVAILABLE:
             state["rlimits"] = [resource.getrlimit(limit) for limit in _RLIMITS]
@@ -90,6 +95,12 @@ def _move(here: int, name: str) -> int:
     there = os.open(name, _FOLDER, dir_fd=here)
     os.close(here)
     return there
+
+
+def _version(path: str) -> tuple[int, int]:
+    """Differs after any change to a file or folder. To write to a pipe does not change it."""
+    status = os.lstat(path)
+    return status.st_mode, 0 if stat.S_ISFIFO(status.st_mode) else status.st_ctime_ns
 
 
 def _remove_system_v_objects() -> None:

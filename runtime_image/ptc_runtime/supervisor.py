@@ -10,12 +10,13 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from ptc_runtime import linux
+from ptc_runtime import bytecode, linux
 from ptc_runtime.files import Files, describe_problem, write_all
 from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
 from ptc_runtime.protocol import FORGETFUL_HEAP, Frame, FrameParser, Op, ProtocolError, Settings
 from ptc_runtime.scrub import Scrubber, wipe
+from ptc_runtime.virtualenv import Virtualenv
 
 _FROM_HOST, _TO_HOST = 0, 1
 
@@ -27,7 +28,10 @@ class Supervisor:
         self._settings = settings
         self._processes = (Namespace if settings["confined"] else Groups)(settings["rlimits"])
         self._files = files = Files(settings["root"], settings["disk_bytes"])
-        self._scrubber = Scrubber(files.work_folders, confined=settings["confined"])
+        self._virtualenv = Virtualenv(settings)
+        fixtures = self._virtualenv.create()
+        self._virtualenv.enter()
+        self._scrubber = Scrubber(files.work_folders, fixtures, confined=settings["confined"])
         self._parser = FrameParser()
         for name in FORGETFUL_HEAP:  # It would only slow down the programs that code starts.
             del os.environ[name]
@@ -44,7 +48,7 @@ class Supervisor:
     def serve(self) -> None:
         try:
             with suppress(ConnectionError):
-                self._begin_lease(request_id=0)
+                self._begin_lease(0, wants_bytecode=bytecode.is_wanted(self._settings["cache"]))
                 while self._step():
                     pass
         finally:
@@ -72,7 +76,7 @@ class Supervisor:
 
     def _handle(self, request: Frame) -> None:
         match request.op:
-            case Op.RESUME | Op.TIME_OUT:
+            case Op.RESUME | Op.TIME_OUT | Op.CONTINUE:
                 self._lease.resume(request)
             case Op.RUN_PYTHON:
                 self._lease.run_python(request)
@@ -82,6 +86,9 @@ class Supervisor:
                 self._lease.abort(request)
             case Op.READ | Op.WRITE:
                 _send(self._transfer(request))
+            case Op.MISSING:
+                names = [*filter(self._virtualenv.lacks, request.fields()["names"])]
+                _send(Frame.of(Op.READY, request.request_id, names=names))
             case Op.PING:
                 _send(Frame(Op.READY, request.request_id))
             case Op.SCRUB:
@@ -94,10 +101,12 @@ class Supervisor:
             case _:
                 raise ProtocolError(f"{request.op.name} is not a request")
 
-    def _begin_lease(self, request_id: int) -> None:
+    def _begin_lease(self, request_id: int, **fields: object) -> None:
         self._files.lay_out()
-        _send(Frame(Op.READY, request_id))  # First, so the fork overlaps with the host's work.
-        self._lease = Lease(self._settings, self._processes, self._files, _send)
+        _send(
+            Frame.of(Op.READY, request_id, **fields)
+        )  # First, so the fork overlaps with the host's work.
+        self._lease = Lease(self._settings, self._processes, self._files, self._virtualenv, _send)
 
     def _transfer(self, request: Frame) -> Frame:
         fields = request.fields()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Self, cast
 
-from ptc_runtime.protocol import MAX_BATCH_BYTES, Frame, FrameParser, Op, ProtocolError
+from ptc_runtime.protocol import MAX_BATCH_BYTES, Frame, FrameParser, Op, ProtocolError, Role
 from ptc_sandbox.errors import SandboxLost, SandboxUnavailable
 from ptc_sandbox.launcher import Launcher, Limits, Link, bootstrap_payload
 
@@ -16,6 +16,7 @@ PATIENCE_SECONDS = 30.0
 class Connection(asyncio.Protocol):
     """Reads at all times, so the sandbox never blocks on a write and its death is noticed."""
 
+    greeting: Frame
     _transport: asyncio.Transport
 
     def __init__(self, link: Link, limits: Limits, threads: Executor) -> None:
@@ -31,17 +32,21 @@ class Connection(asyncio.Protocol):
         self._closed = asyncio.Event()
 
     @classmethod
-    async def open(cls, launcher: Launcher, threads: Executor) -> Self:
-        """Start a sandbox. Never cancel this: it would leave the sandbox without an owner."""
+    async def open(cls, launcher: Launcher, threads: Executor, *, installer: bool = False) -> Self:
+        """Start a sandbox or an installer. Never cancel this: nothing would own it."""
         loop = asyncio.get_running_loop()
         try:
-            link = await loop.run_in_executor(threads, launcher.launch)
+            launch = launcher.launch_installer if installer else launcher.launch
+            link = await loop.run_in_executor(threads, launch)
         except OSError as error:
             raise SandboxUnavailable(f"could not start a sandbox: {error}") from error
         self = cls(link, launcher.limits, threads)
         await loop.create_connection(lambda: self, sock=link.socket)
         try:
-            await self._exchange(bootstrap_payload(link.settings), PATIENCE_SECONDS)
+            role: Role = "installer" if installer else "supervisor"
+            self.greeting = await self._exchange(
+                bootstrap_payload(link.settings, role=role), PATIENCE_SECONDS
+            )
         except SandboxLost as error:
             reason = await self.destroy() or error
             raise SandboxUnavailable(

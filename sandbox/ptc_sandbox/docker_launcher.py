@@ -1,6 +1,7 @@
 """`docker`: the sandbox is a container, reached through the engine's attach stream alone.
 
-Nothing is mounted from the host, so the engine may be remote, or the host itself a container.
+Nothing is mounted from the host, and the cache of libraries is a volume. So the engine may be
+remote, or the host itself a container.
 """
 
 import time
@@ -10,13 +11,22 @@ from typing import Any
 
 import docker
 from docker.errors import APIError
-from docker.types import LogConfig
+from docker.types import LogConfig, Mount
 
+from ptc_runtime.libraries import CACHE_MOUNT
 from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, Settings
 from ptc_sandbox.attach import Demultiplexer, plain_socket
+from ptc_sandbox.cache import cache_volume
 from ptc_sandbox.engine import ENGINE_ERRORS, Engine, explain
 from ptc_sandbox.errors import SandboxUnavailable
-from ptc_sandbox.launcher import ENVIRONMENT, Launcher, Limits, Link, bootstrap_arguments
+from ptc_sandbox.launcher import (
+    DEFAULT_LIMITS,
+    ENVIRONMENT,
+    Launcher,
+    Limits,
+    Link,
+    bootstrap_arguments,
+)
 
 LABEL = "ptc-emulator.sandbox"
 _CPU_PERIOD = 100_000
@@ -24,22 +34,21 @@ _CPU_PERIOD = 100_000
 
 class DockerLauncher(Launcher):
     name = "docker"
+    image: str
 
     def __init__(self, engine: Engine, image: str, limits: Limits) -> None:
         super().__init__(limits)
         self.image = image
+        self.cache_volume = cache_volume()
         self._api = engine.api
         # A volume that the image declares would be writable, and no scrub would clear it.
         self._volumes = engine.configuration(image).get("Volumes") or {}
 
     def launch(self) -> Link:
-        # The rlimit gives one greedy process a MemoryError. The cgroup stops many of them.
-        settings = self._settings(root="/", show=None, RLIMIT_DATA=self.limits.memory_bytes)
-        try:
-            return _ContainerLink(self._api, self._create(), settings)
-        except ENGINE_ERRORS as error:
-            reason = f"could not start a container of {self.image}: {explain(error)}"
-            raise SandboxUnavailable(reason) from error
+        return self._launch(installer=False)
+
+    def launch_installer(self) -> Link:
+        return self._launch(installer=True)
 
     def sweep(self, older_than: float = 300) -> None:
         """Remove containers whose owner died before starting them. Started ones remove themselves.
@@ -52,8 +61,17 @@ class DockerLauncher(Launcher):
                 if container["Created"] < time.time() - older_than:
                     self._api.remove_container(container["Id"], v=True)
 
-    def _create(self) -> str:
-        limits = self.limits
+    def _launch(self, *, installer: bool) -> Link:
+        # The rlimit gives one greedy process a MemoryError. The cgroup stops many of them.
+        settings = self._settings({"RLIMIT_DATA": self.limits.memory_bytes})
+        try:
+            return _ContainerLink(self._api, self._create(installer=installer), settings)
+        except ENGINE_ERRORS as error:
+            reason = f"could not start a container of {self.image}: {explain(error)}"
+            raise SandboxUnavailable(reason) from error
+
+    def _create(self, *, installer: bool) -> str:
+        limits = DEFAULT_LIMITS if installer else self.limits
         tmpfs = f"exec,mode=1777,size={limits.disk_bytes},nr_inodes={MAX_FILES}"
         host_config = self._api.create_host_config(
             auto_remove=True,
@@ -63,13 +81,14 @@ class DockerLauncher(Launcher):
             read_only=True,
             tmpfs=dict.fromkeys(self._volumes, "ro")
             | {f"/{folder}": tmpfs for folder in (*WORK_FOLDERS, "dev/shm")},
+            mounts=[Mount(CACHE_MOUNT, self.cache_volume, read_only=not installer)],
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             mem_limit=limits.memory_bytes,
             memswap_limit=limits.memory_bytes,
             pids_limit=limits.processes,
             cpu_period=_CPU_PERIOD,
-            cpu_quota=int(limits.cpus * _CPU_PERIOD),
+            cpu_quota=None if installer else int(limits.cpus * _CPU_PERIOD),
             log_config=LogConfig(type="none"),  # The stream carries the user's data.
         )
         container = self._api.create_container(
@@ -79,13 +98,13 @@ class DockerLauncher(Launcher):
             # Together these close the container's input when we detach, or die.
             stdin_open=True,
             detach=False,
-            user=f"{NOBODY}:{NOBODY}",
+            user="0:0" if installer else f"{NOBODY}:{NOBODY}",
             hostname="sandbox",
             # Even the `none` network has endpoints, and Docker 20.10 can deadlock for good when
             # many of them go at once. This gives the same empty namespace without any.
             network_disabled=True,
             working_dir="/",
-            environment=ENVIRONMENT,
+            environment=None if installer else ENVIRONMENT,
             use_config_proxy=False,  # Proxy URLs may hold passwords.
             healthcheck={"test": ["NONE"]},
             labels={LABEL: ""},

@@ -1,6 +1,6 @@
 """A launcher has one job: start Python on the bootstrap program and hand back a byte stream."""
 
-import json
+import marshal
 import socket
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from functools import cache
 from importlib import resources
 from typing import ClassVar, Literal
 
-from ptc_runtime.protocol import FORGETFUL_HEAP, Settings
+from ptc_runtime.libraries import CACHE_MOUNT
+from ptc_runtime.protocol import FORGETFUL_HEAP, Role, Settings
+
+_MARSHAL_VERSION = 2  # Every Python 3 reads it.
 
 ENVIRONMENT = {
     **FORGETFUL_HEAP,
@@ -60,6 +63,7 @@ class Link(ABC):
 
 class Launcher(ABC):
     name: ClassVar[Literal["docker", "local", "unconfined"]]
+    image: str | None = None
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -68,13 +72,24 @@ class Launcher(ABC):
     def launch(self) -> Link:
         """Start a sandbox, or raise `SandboxUnavailable`. Blocks, and may run in any thread."""
 
+    @abstractmethod
+    def launch_installer(self) -> Link:
+        """Likewise start the same Python where it may write to the cache. No code runs there."""
+
     def _settings(
-        self, *, root: str = "/", show: list[str] | None = None, **rlimits: int
+        self,
+        rlimits: dict[str, int],
+        *,
+        root: str = "/",
+        show: dict[str, str] | None = None,
+        cache: str = CACHE_MOUNT,
     ) -> Settings:
         return Settings(
             root=root,
             confined=self.name != "unconfined",
             show=show,
+            cache=cache,
+            site_packages=self.image is not None,
             cell_seconds=self.limits.cell_seconds,
             output_bytes=self.limits.output_bytes,
             disk_bytes=self.limits.disk_bytes,
@@ -86,10 +101,11 @@ def bootstrap_arguments() -> list[str]:
     return ["-s", "-c", _runtime_sources()["ptc_runtime.bootstrap"]]
 
 
-def bootstrap_payload(settings: Settings, *, probe: bool = False) -> bytes:
+def bootstrap_payload(settings: Settings, *, role: Role = "supervisor") -> bytes:
     """The first thing to write to a link: the runtime itself, as the bootstrap expects it."""
-    data = json.dumps({"sources": _runtime_sources(), "settings": settings, "probe": probe})
-    return len(data).to_bytes(8, "big") + data.encode()
+    payload = {"sources": _runtime_sources(), "settings": settings, "role": role}
+    data = marshal.dumps(payload, _MARSHAL_VERSION)
+    return len(data).to_bytes(8, "big") + data
 
 
 @cache

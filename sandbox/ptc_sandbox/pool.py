@@ -17,6 +17,7 @@ from typing import Self
 from ptc_runtime.protocol import Op
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
 from ptc_sandbox.errors import PoolFull, SandboxLost, SandboxUnavailable
+from ptc_sandbox.installer import Installer
 from ptc_sandbox.launcher import Launcher
 from ptc_sandbox.sandbox import Sandbox
 
@@ -30,8 +31,16 @@ _CLOSED = "the pool is closed"
 class Pool:
     """Leases sandboxes. It belongs to the event loop that first uses it."""
 
-    def __init__(self, launcher: Launcher, *, max_live: int = 256, max_spares: int = 64) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        *,
+        max_live: int = 256,
+        max_spares: int = 64,
+        installer: Installer | None = None,
+    ) -> None:
         self.launcher = launcher
+        self._installer = installer or Installer(launcher)
         self._max_live = max_live
         self._max_spares = max_spares
         self._leased: set[Sandbox] = set()
@@ -94,6 +103,7 @@ class Pool:
             connection.lose(_CLOSED)
         while self._spares:
             self._destroy(self._spares.pop())
+        await self._installer.aclose()
         while self._tasks:
             await asyncio.wait(self._tasks)  # Unlike `gather`, it never cancels them.
         self._threads.shutdown(wait=False)
@@ -112,7 +122,9 @@ class Pool:
     def _start(self) -> None:
         async def start() -> None:
             try:
-                self._offer(await Connection.open(self.launcher, self._threads))
+                self._offer(connection := await Connection.open(self.launcher, self._threads))
+                if connection.greeting.fields()["wants_bytecode"]:
+                    self._installer.compile_standard_library()
             except Exception as error:
                 if self._surplus <= 0 and (waiter := self._next_waiter()):
                     waiter.set_exception(error)
@@ -146,7 +158,7 @@ class Pool:
 
     def _offer(self, connection: Connection) -> None:
         if waiter := self._next_waiter():
-            self._leased.add(sandbox := Sandbox(connection))
+            self._leased.add(sandbox := Sandbox(connection, self._installer))
             waiter.set_result(sandbox)
         elif self._closed or len(self._spares) >= self._max_spares:
             self._destroy(connection)

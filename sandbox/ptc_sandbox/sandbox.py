@@ -3,11 +3,13 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
 from ptc_sandbox.errors import FileProblem, SandboxLost
+from ptc_sandbox.installer import Installer, NotInstalled, libraries_in
 from ptc_sandbox.live_output import LiveOutput, OutputCallback
 from ptc_sandbox.outcomes import (
     Finished,
@@ -19,6 +21,7 @@ from ptc_sandbox.outcomes import (
 from ptc_sandbox.stubs import Stub, by_identifier
 
 _RELEASED = "the sandbox was released"
+_CACHE_GONE = "the cache of libraries was removed while in use. Start the emulator again."
 _PARSED_ON_THE_LOOP = 1 << 18  # Bytes of calls. Checking more would keep other work waiting.
 
 
@@ -26,11 +29,13 @@ class Sandbox:
     """Files and variables that last from `Pool.lease` to `Pool.release`.
 
     Use it for one operation at a time. Each may raise `SandboxLost`, and each may be cancelled: an
-    execution that is left running or suspended is killed when the next one starts.
+    execution that is left running or suspended is killed when the next one starts. An execution
+    waits while a library that it imports is installed, or is killed and raises `NotInstalled`.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, installer: Installer) -> None:
         self._leased: Connection | None = connection
+        self._installer = installer
         self._tools: frozenset[str] = frozenset()
         self._suspended = False
 
@@ -51,6 +56,7 @@ class Sandbox:
         self._tools = frozenset(stub.name for stub in stubs)
         cell = Cell(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
         body = json.dumps(cell).encode()
+        await self._install_ahead(code)
         answer = await self._start(Op.RUN_PYTHON, body, on_output, fresh=not keep_variables)
         return await self._outcome(answer)
 
@@ -66,12 +72,15 @@ class Sandbox:
         return await self._finished(await self._run(Op.TIME_OUT, seconds=after_seconds))
 
     async def run_bash(self, command: str, *, on_output: OutputCallback | None = None) -> Finished:
+        await self._install_ahead(command)
         return await self._finished(await self._start(Op.RUN_BASH, b"", on_output, command=command))
 
     async def write_file(self, path: str, chunks: Iterable[bytes]) -> bool:
         """Create or replace a file, and the folders above it. Return whether it existed."""
         blocks = _blocks(chunks)
-        _, existed = await self._transfer(Op.WRITE, next(blocks), path=path, append=False)
+        _, existed = await self._transfer(Op.WRITE, first := next(blocks), path=path, append=False)
+        if path.endswith(".py"):
+            await self._install_ahead(first.decode(errors="replace"))
         for block in blocks:
             await self._transfer(Op.WRITE, block, path=path, append=True)
         return existed
@@ -117,7 +126,27 @@ class Sandbox:
     async def _run(self, op: Op, body: bytes = b"", /, **fields: object) -> Frame:
         self._suspended = False
         within = self._connection.limits.cell_seconds + PATIENCE_SECONDS
-        return await self._connection.ask(op, body, within=within, **fields)
+        answer = await self._connection.ask(op, body, within=within, **fields)
+        installed: list[str] = []
+        while answer.op is Op.NEEDS:
+            try:
+                if (names := answer.fields()["names"]) == installed:
+                    raise NotInstalled(_CACHE_GONE)
+                await self._installer.install(installed := names)
+            except NotInstalled as error:
+                await self._connection.ask(Op.ABORT, reason=str(error))
+                raise
+            answer = await self._connection.ask(Op.CONTINUE, within=within)
+        return answer
+
+    async def _install_ahead(self, code: str) -> None:
+        """Install what code appears to import, so that no timer of its own runs meanwhile."""
+        if unknown := libraries_in(code) - self._installer.present:
+            missing = (await self._connection.ask(Op.MISSING, names=[*unknown])).fields()["names"]
+            with suppress(NotInstalled):  # The code may never reach that import.
+                if missing:
+                    await self._installer.install(missing)
+                self._installer.present |= unknown
 
     async def _outcome(self, answer: Frame) -> Suspended | Finished:
         if answer.op is not Op.SUSPENDED:

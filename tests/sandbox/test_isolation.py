@@ -238,11 +238,11 @@ import asyncio, sys
 from ptc_sandbox import Pool, choose_launcher
 
 CELL = f"""
-import os, subprocess, installed
-print(sorted(os.listdir({sys.argv[1]!r})), os.listdir("/workspace"))
+import os, subprocess
+print(os.path.exists({sys.argv[1]!r}), os.listdir("/workspace"))
 print(subprocess.run(["python", "-c", "import installed"]).returncode)
 os.makedirs("locked/up"); os.chmod("locked", 0)
-import editable
+import installed
 """
 
 async def main():
@@ -258,7 +258,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize("privileged", [True, False], ids=["this user", "not root"])
-def test_local_shows_a_venv_but_not_the_project_around_it(project, privileged):
+def test_local_shows_neither_the_users_project_nor_its_packages(project, privileged):
     python, user = sys.executable, {}
     if not privileged and os.geteuid() == 0:  # Root's own Python may be out of others' reach.
         python, user = "/usr/bin/python3", {"user": 4242, "group": 4242, "extra_groups": []}
@@ -270,14 +270,13 @@ def test_local_shows_a_venv_but_not_the_project_around_it(project, privileged):
     (site_packages,) = project.glob(".venv/lib/*/site-packages")
     (site_packages / "installed.py").touch()
     (site_packages / "project.pth").write_text(str(project))
-    (project / "editable.py").touch()
     for package in (ptc_runtime, ptc_sandbox):
         shutil.copytree(Path(package.__file__).parent, project / package.__name__)
 
     command = [project / ".venv/bin/python", "-c", INSIDE_A_PROJECT, project]
     result = subprocess.run(command, cwd="/", capture_output=True, text=True, **user)
 
-    lease = "['.venv'] []\n0\nModuleNotFoundError: No module named 'editable'\n"
+    lease = "False []\n1\nModuleNotFoundError: No module named 'installed'\n"
     assert (result.stdout, result.stderr) == (lease * 2, "")
 
 
