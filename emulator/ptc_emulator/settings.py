@@ -15,6 +15,7 @@ class Settings:
     scripts: tuple[Path, ...] = ()
     sandbox: Literal["auto", "docker", "local", "unconfined"] = "auto"
     image: str | None = None
+    offline: bool = False
     container_ttl: float = 270
     cell_timeout: float = 90
     idle_containers: int = 128

@@ -70,8 +70,7 @@ class EmulatorContainer(DockerContainer):
 
     def start(self) -> Self:
         if self._needs_build:
-            client = self.get_docker_client().client
-            self.image = build_server_image(client, self._base_image, self._build_network)
+            self.image = build_server_image(self._base_image, self._build_network)
         try:
             return super().start()
         except RuntimeError:  # How testcontainers says that the container exited.

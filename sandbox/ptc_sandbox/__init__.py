@@ -1,6 +1,6 @@
 """Sandboxes that run Python and bash, in which code can suspend to wait for a tool's result."""
 
-from ptc_sandbox.choice import Choice, Kind, choose_launcher
+from ptc_sandbox.choice import Choice, Kind, NoLauncher, choose_launcher
 from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import build_runtime_image, missing_library_advice
 from ptc_sandbox.launcher import Launcher, Limits
@@ -18,6 +18,7 @@ __all__ = [
     "Kind",
     "Launcher",
     "Limits",
+    "NoLauncher",
     "OutputCallback",
     "OutputFile",
     "Pool",

@@ -46,7 +46,7 @@ def plain_socket(attached: Any) -> socket.socket:
     if isinstance(attached, socket.SocketIO):
         with closing(attached._response):  # type: ignore[attr-defined]
             return socket.socket(fileno=socket.dup(attached.fileno()))
-    # TLS or SSH, which an event loop can't adopt once it is established.
+    # TLS, which an event loop can't adopt once it is established.
     ours, theirs = socket.socketpair()
     threading.Thread(target=_relay, args=(attached, theirs), name="ptc-attach", daemon=True).start()
     return ours

@@ -6,21 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ptc_sandbox import remedies
 from ptc_sandbox.errors import SandboxUnavailable
 from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
-from ptc_sandbox.launcher import DEFAULT_LIMITS, Launcher, Limits
+from ptc_sandbox.launcher import DEFAULT_LIMITS, Launcher, Limits, Link
 from ptc_sandbox.process_launchers import LocalLauncher, UnconfinedLauncher
 
 Kind = Literal["auto", "docker", "local", "unconfined"]
 
-_GET_DOCKER = "Install and start Docker for the `docker` sandbox, which confines code best."
 _GET_LIBRARIES = (
     "Run `ptc-emulator image build` for the real container's libraries, such as pandas."
-)
-_CHOICES = (
-    "The choices are `--sandbox docker` (needs a Docker engine, and an image with Python 3.11 or "
-    "later), `--sandbox local` (needs Linux with user namespaces allowed) and "
-    "`--sandbox unconfined` (runs code with your own rights: only for a throwaway machine)."
 )
 
 
@@ -33,45 +28,64 @@ class Choice:
     """How to get a better one, as sentences."""
 
 
+class NoLauncher(Launcher):
+    """Stands in where no sandbox can be had, so that only running code fails."""
+
+    name = "none"  # type: ignore[assignment]
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(DEFAULT_LIMITS)
+        self._reason = reason
+
+    def launch(self) -> Link:
+        raise SandboxUnavailable(self._reason)
+
+
 def choose_launcher(
     kind: Kind = "auto",
     *,
     image: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
     progress: Callable[[str], None] = lambda line: None,
+    offline: bool = False,
+    how_to_ask: str = "pass `--sandbox {}`",
 ) -> Choice:
-    """Find a sandbox that works here, or raise `SandboxUnavailable`.
+    """Find a sandbox that works here, or raise `SandboxUnavailable` with advice for this machine.
 
-    `auto` is `docker`, or else `local`, and never `unconfined`. This blocks, for as long as it
-    takes to pull a missing image; `progress` hears of that line by line.
+    `auto` is `docker`, or else `local`, and never `unconfined`. Unless `offline`, this blocks while
+    it pulls a missing image, and `progress` hears of that line by line. `how_to_ask` is the way
+    that the advice says to ask for another kind.
     """
     if kind not in get_args(Kind):
         raise ValueError(f"the sandbox must be one of {', '.join(get_args(Kind))}, not {kind!r}")
-    if kind == "unconfined":
-        warning = "Code runs with your own rights. Use `--sandbox auto` to confine it."
-        return Choice(UnconfinedLauncher(limits), "it was asked for by name", (warning,))
-
-    obstacles = {}
-    if kind in ("auto", "docker"):
+    automatic: tuple[str, ...] = ("docker", "local") if sys.platform == "linux" else ("docker",)
+    obstacles: dict[str, SandboxUnavailable] = {}
+    for name in automatic if kind == "auto" else (kind,):
         try:
-            return _docker(image, limits, progress)
+            if name == "docker":
+                return _docker(image, limits, progress, offline)
+            if name == "local":
+                return _local(limits, obstacles.get("docker"))
+            return _unconfined(limits, how_to_ask)
         except SandboxUnavailable as error:
-            obstacles["docker"] = str(error)
-    if kind in ("auto", "local"):
-        try:
-            (launcher := LocalLauncher(limits)).probe()
-            return Choice(launcher, obstacles.get("docker", "it was asked for"), (_GET_DOCKER,))
-        except SandboxUnavailable as error:
-            obstacles["local"] = str(error)
-    causes = " ".join(
-        f"The `{name}` sandbox can't be used: {why}." for name, why in obstacles.items()
-    )
-    raise SandboxUnavailable(f"{causes} {_CHOICES}")
+            obstacles[name] = error
+    sentences = [f"The `{name}` sandbox can't be used: {why}." for name, why in obstacles.items()]
+    sentences += [error.remedy for error in obstacles.values() if error.remedy]
+    if kind != "auto" and automatic != (kind,):
+        sentences.append(f"To use whichever sandbox works here, {how_to_ask.format('auto')}.")
+    if sys.platform != "win32":
+        sentences.append(
+            "To run code with your own rights instead, which suits a throwaway machine or scripts "
+            f"that you trust, {how_to_ask.format('unconfined')}."
+        )
+    raise SandboxUnavailable(" ".join(sentences))
 
 
-def _docker(image: str | None, limits: Limits, progress: Callable[[str], None]) -> Choice:
+def _docker(
+    image: str | None, limits: Limits, progress: Callable[[str], None], offline: bool
+) -> Choice:
     if not _may_have_docker():
-        raise SandboxUnavailable("no Docker engine was found")
+        raise SandboxUnavailable("no Docker engine was found", remedies.for_no_engine())
     from ptc_sandbox.docker_launcher import DockerLauncher
     from ptc_sandbox.engine import ENGINE_ERRORS, Engine, explain
 
@@ -80,12 +94,33 @@ def _docker(image: str | None, limits: Limits, progress: Callable[[str], None]) 
         advice = () if image or engine.has(RUNTIME_IMAGE) else (_GET_LIBRARIES,)
         image = image or (BASE_IMAGE if advice else RUNTIME_IMAGE)
         if not engine.has(image):
+            if offline:
+                reason = f"the engine lacks the image {image}, and nothing is pulled offline"
+                raise SandboxUnavailable(reason, f"Run `docker pull {image}`.")
             engine.pull(image, progress)
         launcher = DockerLauncher(engine, image, limits)
     except ENGINE_ERRORS as error:
         raise SandboxUnavailable(f"the Docker engine refused: {explain(error)}") from error
     launcher.sweep()
     return Choice(launcher, f"a Docker engine answers and has the image {image}", advice)
+
+
+def _local(limits: Limits, no_docker: SandboxUnavailable | None) -> Choice:
+    try:
+        (launcher := LocalLauncher(limits)).probe()
+    except SandboxUnavailable as error:
+        raise SandboxUnavailable(str(error), remedies.for_no_namespaces()) from error
+    if no_docker is None:
+        return Choice(launcher, "it was asked for")
+    advice = f"The `docker` sandbox confines code best. {no_docker.remedy}".strip()
+    return Choice(launcher, str(no_docker), (advice,))
+
+
+def _unconfined(limits: Limits, how_to_ask: str) -> Choice:
+    if sys.platform == "win32":
+        raise SandboxUnavailable("it needs Linux or macOS")
+    warning = f"Code runs with your own rights. To confine it, {how_to_ask.format('auto')}."
+    return Choice(UnconfinedLauncher(limits), "it was asked for by name", (warning,))
 
 
 def _may_have_docker() -> bool:

@@ -8,6 +8,11 @@ FileProblemKind = Literal["not_found", "is_directory", "too_large", "other"]
 class SandboxUnavailable(Exception):
     """No sandbox can be had or started."""
 
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+        """What to do about it, as sentences, where that is known."""
+
 
 class SandboxLost(Exception):
     """The sandbox died, or was released, under an operation."""

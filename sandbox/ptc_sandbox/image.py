@@ -40,7 +40,7 @@ def build_runtime_image(
     from ptc_sandbox.engine import Engine
 
     dockerfile = runtime_dockerfile().read_bytes()
-    Engine().build(dockerfile, tag, {"BASE_IMAGE": base_image or BASE_IMAGE}, network, progress)
+    Engine().build(dockerfile, tag, base_image or BASE_IMAGE, network, progress)
     return tag
 
 

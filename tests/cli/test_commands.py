@@ -12,7 +12,7 @@ import pytest
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 from tests.support.agents import CODE, Chat, calls_in, tool
-from tests.support.commands import CLI, DEMO_ANSWER, EXAMPLES, cli, execute, program
+from tests.support.commands import CLI, DEMO_ANSWER, EXAMPLES, cli
 
 
 @contextmanager
@@ -27,15 +27,6 @@ def serving(*arguments, **env):
                 yield server, first_line, emulator
         finally:
             server.terminate()
-
-
-@pytest.fixture
-def with_no_sandbox(tmp_path):
-    """Runs a command where no engine answers and no user namespace can be made."""
-    # A process that has no identity in its own user namespace may not make another.
-    prefix = [] if sandboxes.obstacle("local") else [program("unshare"), "--user"]
-    env = {"DOCKER_HOST": f"unix://{tmp_path}/none", "PTC_EMULATOR_SANDBOX": "auto"}
-    return lambda *arguments, **options: execute(*prefix, *CLI, *arguments, env=env, **options)
 
 
 def test_serve_announces_its_url_once_it_answers_and_reads_the_environment():
@@ -82,14 +73,7 @@ def test_doctor_says_why_docker_was_passed_over_and_how_to_get_it(tmp_path):
     env = {"DOCKER_HOST": f"unix://{tmp_path}/none"}
     report = cli("doctor", "--sandbox", "auto", env=env).stdout
     assert report.startswith("Sandbox: local, because no Docker engine answers")
-    assert "Install and start Docker" in report
-
-
-@pytest.mark.parametrize("command", ["doctor", "serve"])
-def test_with_no_sandbox_the_choices_are_named(with_no_sandbox, command):
-    complaint = with_no_sandbox(command, status=1).stderr
-    for part in ("`docker` sandbox can't", "`local` sandbox can't", "`--sandbox unconfined`"):
-        assert part in complaint
+    assert "Start the Docker engine" in report
 
 
 def test_the_demo_shows_the_code_each_suspension_and_the_answer():
@@ -107,14 +91,3 @@ def test_the_demo_shows_the_code_each_suspension_and_the_answer():
     ]
     assert re.search(".*".join(map(re.escape, story)), shown, re.DOTALL), shown
     assert shown.endswith(f"Claude\n    {DEMO_ANSWER}\n")
-
-
-def test_with_no_sandbox_the_demo_runs_unconfined_and_says_so(with_no_sandbox):
-    shown = with_no_sandbox("demo").stdout
-    assert shown.startswith("No sandbox can be had here, so the demo runs its own code unconfined.")
-    assert DEMO_ANSWER in shown
-
-
-def test_the_demo_never_replaces_a_sandbox_that_was_asked_for(with_no_sandbox):
-    refusal = with_no_sandbox("demo", "--sandbox", "docker", status=1)
-    assert "`docker` sandbox can't be used" in refusal.stderr

@@ -69,7 +69,7 @@ def test_auto_falls_back_to_local_and_says_why(no_engine):
 
     assert choice.launcher.name == "local"
     assert choice.reason.startswith("no Docker engine answers")
-    assert "Docker" in choice.advice[0]
+    assert "Start the Docker engine that DOCKER_HOST names" in choice.advice[0]
 
 
 def test_a_sandbox_asked_for_by_name_never_falls_back(no_engine):

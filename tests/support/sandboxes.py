@@ -1,10 +1,12 @@
 """Which sandboxes this machine can give the tests."""
 
 import os
+import sys
 from functools import cache
 
 import pytest
 
+from ptc_emulator.cli.sandboxes import show_progress
 from ptc_sandbox import SandboxUnavailable, choose_launcher
 
 KINDS = ("docker", "local", "unconfined")
@@ -13,9 +15,9 @@ KINDS = ("docker", "local", "unconfined")
 @cache
 def obstacle(kind):
     try:
-        choose_launcher(kind, image=os.environ.get("PTC_EMULATOR_IMAGE"))
+        choose_launcher(kind, image=os.environ.get("PTC_EMULATOR_IMAGE"), progress=show_progress)
     except SandboxUnavailable as error:
-        return str(error).partition(" The choices")[0]
+        return str(error).partition(". ")[0]
     return None
 
 
@@ -26,3 +28,8 @@ def best():
 def require(kind):
     if obstacle(kind):
         pytest.skip(obstacle(kind))
+
+
+def nowhere(folder):
+    """A `DOCKER_HOST` at which nothing listens."""
+    return f"npipe:////./pipe/{folder.name}" if sys.platform == "win32" else f"unix://{folder}/none"

@@ -72,6 +72,7 @@ sandbox_option = option(
     help="Where code runs. `auto` is docker, else local.",
 )
 image_option = option("--image", metavar="NAME", help="A Docker image with Python 3.11 or later.")
+offline_option = option("--offline", is_flag=True, help="Never pull an image or install a library.")
 allow_option = option(
     "--allow",
     "allowed_rules",
@@ -128,6 +129,7 @@ SERVER_OPTIONS = [
     ),
     sandbox_option,
     image_option,
+    offline_option,
     option(
         "--container-ttl",
         type=_SECONDS,

@@ -1,8 +1,6 @@
 """Running the application under uvicorn."""
 
-import os
 import socket
-import threading
 from collections.abc import Callable
 
 import uvicorn
@@ -49,16 +47,6 @@ class Server(uvicorn.Server):
         self._emulation.workspaces.close()
         self.force_exit = False  # A second Ctrl-C would skip removing the sandboxes.
         await super().shutdown(sockets)
-
-    def stop_when_stdin_closes(self) -> None:
-        """For a parent that may be killed: its end of the pipe closes whatever happens to it."""
-
-        def watch() -> None:
-            while os.read(0, 4096):
-                pass
-            self.should_exit = True
-
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def listen(host: str, port: int) -> socket.socket:

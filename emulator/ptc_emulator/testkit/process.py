@@ -4,11 +4,16 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import IO, Any
 
 Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+PROGRESS_PREFIX = "[ptc-emulator] "
+"""Marks the lines of a server's standard error that its user sees even with no log."""
 
 _STOP_SECONDS = 30
 _QUOTED_BYTES = 4000
@@ -16,6 +21,13 @@ _KEY_VARIABLES = {
     "--upstream-key": "PTC_EMULATOR_UPSTREAM_KEY",
     "--client-key": "PTC_EMULATOR_CLIENT_KEY",
 }
+
+# Ctrl-C is for the parent, which may yet want a verdict.
+_DETACHED: dict[str, Any]
+if sys.platform == "win32":
+    _DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    _DETACHED = {"start_new_session": True}
 
 
 class EmulatorError(Exception):
@@ -26,18 +38,18 @@ class ServerProcess:
     def __init__(self, arguments: Sequence[str], *, show_log: bool = False) -> None:
         # -P keeps modules in the user's folder from shadowing the server's.
         command = [sys.executable, "-P", "-m", "ptc_emulator", "serve", "--until-stdin-closes"]
-        defaults = ["--port", "0", *([] if show_log else ["--log", "none"])]
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `stop` closes it
+        defaults = ["--started-by=python", "--port=0", *([] if show_log else ["--log=none"])]
         arguments, keys = _keys_apart(arguments)
         self._process = subprocess.Popen(
             [*command, *defaults, *arguments],
-            env=os.environ | keys,
+            env=os.environ | keys | {"PYTHONIOENCODING": "utf-8"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if show_log else self._errors,
-            start_new_session=True,  # Ctrl-C is for the parent, which may yet want a verdict.
+            stderr=None if show_log else subprocess.PIPE,
+            **_DETACHED,
         )
         self.pid = self._process.pid
+        self._errors = _ErrorReader(self._process.stderr) if self._process.stderr else None
 
     @cached_property
     def url(self) -> str:
@@ -56,15 +68,17 @@ class ServerProcess:
         return f"The server exited with status {status}. {self._last_words()}".strip()
 
     def stop(self) -> None:
-        if self._errors.closed:
-            return
-        self._process.terminate()  # A fork of ours may be holding the pipe open.
+        assert self._process.stdin
+        assert self._process.stdout
+        self._process.stdin.close()
+        if sys.platform != "win32":  # There it would kill.
+            self._process.terminate()  # A fork of ours may be holding the pipe open.
         try:
-            self._process.communicate(timeout=_STOP_SECONDS)
+            self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        self._errors.close()
+        self._process.stdout.close()
 
     def _await_url(self) -> str:
         first_line = self._process.stdout.readline().decode() if self._process.stdout else ""
@@ -73,9 +87,32 @@ class ServerProcess:
         raise EmulatorError(f"ptc-emulator did not start. {self._last_words()}".strip())
 
     def _last_words(self) -> str:
-        self._errors.seek(0)
-        text = self._errors.read()[-_QUOTED_BYTES:].decode(errors="replace")
+        text = self._errors.last_words() if self._errors else ""
         return re.sub(r"\A(Usage: .*?)?Error: ", "", text.strip(), flags=re.DOTALL)
+
+
+class _ErrorReader:
+    """Shows a server's progress, and keeps the end of all else on its standard error."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._kept = b""
+        # A copy, which stays on the terminal when a test runner captures the original.
+        terminal = os.fdopen(os.dup(2), "wb", buffering=0)
+        self._thread = threading.Thread(target=self._read, args=(pipe, terminal), daemon=True)
+        self._thread.start()
+
+    def last_words(self) -> str:
+        self._thread.join(timeout=5)
+        return self._kept.decode(errors="replace")
+
+    def _read(self, pipe: IO[bytes], terminal: IO[bytes]) -> None:
+        with pipe, terminal:
+            for line in pipe:
+                if line.startswith(PROGRESS_PREFIX.encode()):
+                    with suppress(OSError):
+                        terminal.write(line)
+                else:
+                    self._kept = (self._kept + line)[-_QUOTED_BYTES:]
 
 
 def _keys_apart(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -135,10 +136,12 @@ class Session:
         return [folder / name for name in self._config.getini("ptc_scripts")]
 
     def _new_server(self) -> Emulator:
-        arguments = shlex.split(self._config.getini("ptc_options"))
+        arguments = ["--started-by=pytest", *_split(self._config.getini("ptc_options"))]
         emulator = Emulator(args=arguments, scripts=self._scripts(), single_workspace=True)
         self._run_patches.callback(emulator.close)
-        emulator.launch()
+        capture: Any = self._config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            emulator.launch()  # Downloads report to where standard error points now.
         return emulator
 
     def _started(self) -> Emulator:
@@ -170,6 +173,15 @@ def _failing_the_test() -> Iterator[None]:
         yield
     except (AssertionError, EmulatorError) as problem:
         raise pytest.fail.Exception(str(problem), pytrace=False) from None
+
+
+def _split(options: str) -> list[str]:
+    """As a shell would, except that on Windows a backslash is part of a path."""
+    words = shlex.shlex(options, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
 
 
 def _needs_no_key(url: str) -> bool:

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from typing import Any
 
 import click
 
-from ptc_emulator.cli.options import image_option, sandbox_option
+from ptc_emulator.cli.options import image_option, offline_option, sandbox_option
 from ptc_emulator.cli.sandboxes import choose
-from ptc_sandbox import Finished, Kind, Launcher, Pool, SandboxLost, SandboxUnavailable
+from ptc_emulator.settings import Settings
+from ptc_sandbox import Finished, Launcher, Pool, SandboxLost, SandboxUnavailable
 
 _PROBE = """
 import importlib.util, platform
@@ -20,9 +22,13 @@ print("Python", platform.python_version(), "with", ", ".join(found) or "no data 
 @click.command("doctor")
 @sandbox_option
 @image_option
-def command(sandbox: Kind, image: str | None) -> None:
+@offline_option
+def command(**options: Any) -> None:
     """Say which sandbox would be used, why, and how to get a better one."""
-    choice = choose(sandbox, image)
+    try:
+        choice = choose(Settings(**options))
+    except SandboxUnavailable as error:
+        raise click.ClickException(str(error)) from None
     click.echo(f"Sandbox: {choice.launcher.name}, because {choice.reason}.")
     started = time.monotonic()
     try:

@@ -23,5 +23,5 @@ def build(base_image: str | None, network: str | None) -> None:
     try:
         tag = build_runtime_image(base_image=base_image, network=network, progress=show_progress)
     except SandboxUnavailable as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(f"{error}. {error.remedy}".strip()) from None
     click.echo(f"Built {tag}. The docker sandbox now uses it unless --image names another.")

@@ -46,7 +46,8 @@ def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -
     """
     typed = context.meta[_AS_TYPED][: -len(words)]
     try:
-        server = ServerProcess([f"--port={options['port']}", *typed], show_log=True)
+        arguments = ["--started-by=command", f"--port={options['port']}", *typed]
+        server = ServerProcess(arguments, show_log=True)
         try:
             with Emulator(server.url, api_key=options["client_key"]) as emulator:
                 status = _run(words, emulator)

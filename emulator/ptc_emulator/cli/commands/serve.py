@@ -2,8 +2,11 @@
 
 import contextlib
 import gc
+import importlib
 import os
+import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,15 +15,19 @@ import click
 from click.core import ParameterSource
 
 from ptc_emulator.cli.options import server_options
-from ptc_emulator.cli.sandboxes import choose
+from ptc_emulator.cli.sandboxes import HOW_TO_ASK, choose
 from ptc_emulator.settings import Settings, is_loopback
+from ptc_sandbox import Launcher, NoLauncher, SandboxUnavailable
 
 
 @click.command("serve")
 @server_options
 @click.option("--until-stdin-closes", is_flag=True, hidden=True)
-def command(until_stdin_closes: bool, **options: Any) -> None:
+@click.option("--started-by", type=click.Choice([*HOW_TO_ASK]), default="command", hidden=True)
+def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
     """Serve the emulated API. The first line of output holds its URL."""
+    if until_stdin_closes:
+        _stop_when_stdin_closes()
     if options["improvise"] is None:
         # `run` and the fixture read our output through a pipe, so they stay strict.
         options["improvise"] = sys.stdout.isatty() and not (
@@ -31,16 +38,14 @@ def command(until_stdin_closes: bool, **options: Any) -> None:
     gc.disable()  # Start-up makes next to no garbage, and looking for it takes a tenth of the time.
     with ThreadPoolExecutor(1) as background:
         # Finding a sandbox is mostly waiting, which these imports can fill.
-        choosing = background.submit(
-            choose, settings.sandbox, settings.image, settings.cell_timeout
-        )
-        from ptc_emulator.emulation import Emulation
-        from ptc_emulator.scripts.loading import ScriptError
-        from ptc_emulator.server.running import Server, listen, url_of
+        background.submit(importlib.import_module, "ptc_emulator.server.running")
+        launcher = _launcher(settings, started_by)
+    from ptc_emulator.emulation import Emulation
+    from ptc_emulator.scripts.loading import ScriptError
+    from ptc_emulator.server.running import Server, listen, url_of
 
-        choice = choosing.result()
     try:
-        emulation = Emulation(settings, choice.launcher)
+        emulation = Emulation(settings, launcher)
     except ScriptError as error:
         raise click.ClickException(str(error)) from None
     try:
@@ -56,15 +61,40 @@ def command(until_stdin_closes: bool, **options: Any) -> None:
         gc.enable()
         url = url_of(listener)
         click.echo(
-            f"ptc-emulator is serving {url} (sandbox: {choice.launcher.name}, "
+            f"ptc-emulator is serving {url} (sandbox: {launcher.name}, "
             f"model: {_mode(settings)}). The inspector is at {url}/"
         )
 
     server = Server(emulation, announce)
-    if until_stdin_closes:
-        server.stop_when_stdin_closes()
     with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises it again once it has shut down.
         server.run([listener])
+
+
+def _launcher(settings: Settings, started_by: str) -> Launcher:
+    """With `auto` and no sandbox, the server still serves all that runs no code."""
+    try:
+        return choose(settings, started_by).launcher
+    except SandboxUnavailable as error:
+        if settings.sandbox != "auto":
+            raise click.ClickException(str(error)) from None
+        if settings.log == "text":
+            click.echo(f"No code can run. {error}", err=True)
+        return NoLauncher(str(error))
+
+
+def _stop_when_stdin_closes() -> None:
+    """For a parent that may be killed: its end of the pipe closes whatever happens to it."""
+    # On Windows, a read that waits on standard input would block each library that looks at it.
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        while os.read(pipe, 4096):
+            pass
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _refuse_conflicts(settings: Settings) -> None:

@@ -4,36 +4,29 @@ import hashlib
 import shutil
 import tempfile
 import tomllib
+from collections import deque
 from importlib import metadata, resources
 from pathlib import Path
 
-import docker
-from docker.errors import APIError, BuildError
-
 from ptc_emulator.testkit.process import EmulatorError
+from ptc_sandbox import SandboxUnavailable
+from ptc_sandbox.engine import Engine
 
 _HERE = Path(__file__).parent
 _QUOTED_LOG_LINES = 20
 
 
-def build_server_image(client: docker.DockerClient, base_image: str, network: str | None) -> str:
+def build_server_image(base_image: str, network: str | None) -> str:
     """The image's tag, which follows from its content: only a change builds it again."""
+    log: deque[str] = deque(maxlen=_QUOTED_LOG_LINES)
     with tempfile.TemporaryDirectory() as folder:
         _lay_out_source(Path(folder))
         tag = f"ptc-emulator:{_digest(Path(folder), base_image)}"
-        if client.images.list(tag):
-            return tag
-        arguments = {"BASE_IMAGE": base_image}
         try:
-            client.images.build(
-                path=folder, tag=tag, buildargs=arguments, network_mode=network, forcerm=True
-            )
-        except BuildError as error:
-            log = "".join(event.get("stream", "") for event in error.build_log).splitlines()
-            ending = "\n".join(log[-_QUOTED_LOG_LINES:])
-            raise EmulatorError(f"could not build {tag}: {error.msg}\n{ending}") from None
-        except APIError as error:
-            raise EmulatorError(f"could not build {tag}: {error.explanation}") from None
+            if not (engine := Engine()).has(tag):
+                engine.build(Path(folder), tag, base_image, network, log.append)
+        except SandboxUnavailable as error:
+            raise EmulatorError("\n".join([f"{error}. {error.remedy}".strip(), *log])) from None
     return tag
 
 
