@@ -9,7 +9,7 @@ python := .venv/bin/python
 with_extras := .venv/installed-$(EXTRAS)
 host_packages := -p ptc_emulator -p ptc_sandbox
 
-.PHONY: demo test lint format bench clients docs schema install
+.PHONY: demo test lint format bench clients docs schema pins install
 
 demo: .venv/installed
 	$(python) -m ptc_emulator demo
@@ -39,6 +39,9 @@ docs: $(with_extras)
 
 schema: .venv/installed
 	$(python) -m ptc_emulator.scripts.schema >emulator/ptc_emulator/scripts/script.schema.json
+
+pins: $(with_extras)
+	$(python) -m tests.support.pin_libraries
 
 install: $(with_extras)
 

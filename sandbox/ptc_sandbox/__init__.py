@@ -3,6 +3,7 @@
 from ptc_sandbox.choice import Choice, Kind, NoLauncher, choose_launcher
 from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import build_runtime_image, missing_library_advice
+from ptc_sandbox.installer import Installer, NotInstalled
 from ptc_sandbox.launcher import Launcher, Limits
 from ptc_sandbox.live_output import OutputCallback
 from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended
@@ -15,10 +16,12 @@ __all__ = [
     "Choice",
     "FileProblem",
     "Finished",
+    "Installer",
     "Kind",
     "Launcher",
     "Limits",
     "NoLauncher",
+    "NotInstalled",
     "OutputCallback",
     "OutputFile",
     "Pool",

@@ -14,10 +14,6 @@ from ptc_sandbox.process_launchers import LocalLauncher, UnconfinedLauncher
 
 Kind = Literal["auto", "docker", "local", "unconfined"]
 
-_GET_LIBRARIES = (
-    "Run `ptc-emulator image build` for the real container's libraries, such as pandas."
-)
-
 
 @dataclass(frozen=True)
 class Choice:
@@ -39,6 +35,8 @@ class NoLauncher(Launcher):
 
     def launch(self) -> Link:
         raise SandboxUnavailable(self._reason)
+
+    launch_installer = launch
 
 
 def choose_launcher(
@@ -91,8 +89,7 @@ def _docker(
 
     engine = Engine()
     try:
-        advice = () if image or engine.has(RUNTIME_IMAGE) else (_GET_LIBRARIES,)
-        image = image or (BASE_IMAGE if advice else RUNTIME_IMAGE)
+        image = image or (RUNTIME_IMAGE if engine.has(RUNTIME_IMAGE) else BASE_IMAGE)
         if not engine.has(image):
             if offline:
                 reason = f"the engine lacks the image {image}, and nothing is pulled offline"
@@ -102,7 +99,7 @@ def _docker(
     except ENGINE_ERRORS as error:
         raise SandboxUnavailable(f"the Docker engine refused: {explain(error)}") from error
     launcher.sweep()
-    return Choice(launcher, f"a Docker engine answers and has the image {image}", advice)
+    return Choice(launcher, f"a Docker engine answers and has the image {image}")
 
 
 def _local(limits: Limits, no_docker: SandboxUnavailable | None) -> Choice:

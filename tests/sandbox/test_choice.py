@@ -59,8 +59,6 @@ def test_the_runtime_image_is_used_once_it_is_built(derive_image, monkeypatch):
     after = choose_launcher("auto")
 
     assert (before.launcher.image, after.launcher.image) == (plain, built)
-    assert ["image build" in line for line in before.advice] == [True]
-    assert not after.advice
 
 
 def test_auto_falls_back_to_local_and_says_why(no_engine):
@@ -119,7 +117,8 @@ def test_the_docker_sdk_is_imported_only_when_it_is_needed():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert "docker" not in modules
-    assert {name for name in modules if "ptc_runtime." in name} == {"ptc_runtime.protocol"}
+    shared = {f"ptc_runtime.{name}" for name in ("protocol", "libraries", "pins")}
+    assert {name for name in modules if "ptc_runtime." in name} == shared
 
 
 @pytest.mark.anyio
