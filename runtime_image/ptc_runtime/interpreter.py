@@ -61,7 +61,7 @@ class Interpreter:
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
 
-    def run(self, cell: Cell, *, output_folder: str, last: bool = False) -> int:
+    def run(self, cell: Cell, *, output_folder: str, last: bool) -> int:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
         os.environ["OUTPUT_DIR"] = output_folder
         self._save(cell)

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from ptc_runtime import bash, interpreter
+from ptc_runtime import bash, interpreter, memory
 from ptc_runtime.channel import SupervisorEnd
 from ptc_runtime.files import Files, list_outputs
 from ptc_runtime.output import Leftovers, Output
@@ -31,14 +31,16 @@ from ptc_runtime.virtualenv import Virtualenv
 
 _KILLED = 128 + signal.SIGKILL
 _TICK_SECONDS = 0.025
-"""How often, in running time, live output is sent. A quick execution ends before its first tick."""
+"""How often, in running time, memory is measured and live output is sent."""
 
 
 @dataclass
 class _Interpreter:
     process: Child
     channel: SupervisorEnd
+    output: Output
     used: bool = False
+    last: bool = False  # It ends with its cell.
 
 
 @dataclass
@@ -49,7 +51,6 @@ class _Execution:
     output_folder: str
     live: bool
     seconds_left: float
-    next_tick: float  # As a value of `seconds_left`.
     request_id: int = 0
     relayed_id: int = 0  # Of the last request that the interpreter was given.
     deadline: float | None = None  # Set only while running.
@@ -71,7 +72,8 @@ class Lease:
         self._send = send
         self._needs = virtualenv.open_pipe()
         self._null = os.open(os.devnull, os.O_RDONLY)
-        self._cell_output = Output(settings["output_bytes"])
+        self._until_tick = _TICK_SECONDS
+        self._next_tick = 0.0  # Meaningful only while running.
         self._leftovers = Leftovers()
         self._execution: _Execution | None = None
         self._interpreter = self._fork_interpreter()
@@ -79,10 +81,9 @@ class Lease:
     def close(self) -> None:
         self._processes.kill_all()
         if self._execution and self._execution.channel is None:
-            self._retire(self._execution.output)
-        descriptors = [self._null, self._needs, self._interpreter.channel.descriptor]
-        descriptors += self._leftovers.readers
-        for descriptor in descriptors + self._cell_output.readers + self._cell_output.writers:
+            self._leftovers.adopt(self._execution.output)
+        self._retire_interpreter()
+        for descriptor in (self._null, self._needs, *self._leftovers.readers):
             os.close(descriptor)
 
     # Requests from the host
@@ -90,16 +91,17 @@ class Lease:
     def run_python(self, request: Frame) -> None:
         self._abandon()
         self._processes.reap()
-        stale = request.fields()["fresh"] and self._interpreter.used
-        if stale or self._interpreter.process.exit_code is not None:
-            self._processes.kill(self._interpreter.process)
-            os.close(self._interpreter.channel.descriptor)
+        fresh = request.fields()["fresh"]
+        if (fresh and self._interpreter.used) or self._interpreter.process.exit_code is not None:
+            self._retire_interpreter()
             self._interpreter = self._fork_interpreter()
-        self._interpreter.used = True
+        self._interpreter.used, self._interpreter.last = True, fresh
         process, channel = self._interpreter.process, self._interpreter.channel
         folder = self._files.new_output_folder()
-        self._begin(request, process, channel, self._cell_output, folder)
-        self.resume(Frame.of(Op.RUN_PYTHON, request.request_id, request.body, output_folder=folder))
+        self._begin(request, process, channel, self._interpreter.output, folder)
+        self.resume(
+            Frame.of(request.op, request.request_id, request.body, output_folder=folder, last=fresh)
+        )
 
     def run_bash(self, request: Frame) -> None:
         self._abandon()
@@ -113,7 +115,8 @@ class Lease:
         execution = self._execution
         assert execution, "the host resumes only what is suspended"
         execution.request_id = request.request_id
-        execution.deadline = time.monotonic() + execution.seconds_left
+        now = time.monotonic()
+        execution.deadline, self._next_tick = now + execution.seconds_left, now + self._until_tick
         if execution.channel and request.op is not Op.CONTINUE:
             execution.relayed_id = request.request_id
             execution.channel.send(request)
@@ -131,14 +134,15 @@ class Lease:
         execution = self._execution
         if execution is None or execution.deadline is None:
             return [], [], None
-        readers, writers = [self._needs, *self._cell_output.readers, *self._leftovers.readers], []
+        readers = [self._needs, *self._interpreter.output.readers, *self._leftovers.readers]
+        writers = []
         if execution.channel is None:
             readers += execution.output.readers
         if (channel := execution.channel) and not channel.hung_up:
             readers.append(channel.descriptor)
             if channel.unsent:
                 writers.append(channel.descriptor)
-        wake = execution.deadline - max(execution.next_tick, 0)
+        wake = min(execution.deadline, self._next_tick)
         return readers, writers, max(wake - time.monotonic(), 0)
 
     def advance(self, readable: Collection[int]) -> None:
@@ -148,7 +152,7 @@ class Lease:
         execution.output.read(readable)
         self._leftovers.discard(readable)
         if execution.channel is None:
-            self._cell_output.read(readable)
+            self._interpreter.output.read(readable)
         if self._needs in readable and (names := self._virtualenv.read_needs(self._needs)):
             self._suspend(execution, Frame.of(Op.NEEDS, execution.request_id, names=names))
             return
@@ -164,13 +168,21 @@ class Lease:
             self._finish(execution, code if code >= 0 else 128 - code, note)
         elif execution.output.overflowed:
             self._kill(execution, "Killed: too much output.")
-        elif (seconds_left := execution.deadline - time.monotonic()) <= 0:
+        elif (now := time.monotonic()) >= execution.deadline:
             limit = self._settings["cell_seconds"]
             note = f"detection_timeout: the execution ran for more than {limit:g} seconds."
             self._kill(execution, note, timed_out=True)
-        elif seconds_left <= execution.next_tick:
-            execution.next_tick = seconds_left - _TICK_SECONDS
-            self._send(*_live_output(execution))
+        elif now >= self._next_tick:
+            self._tick(execution, now)
+
+    def _tick(self, execution: _Execution, started: float) -> None:
+        limit = self._settings["memory_bytes"]
+        if self._settings["confined"] and memory.exceeds(limit, self._files.work_folders):
+            self._kill(execution, f"Killed: the sandbox used more than {limit} bytes of memory.")
+            return
+        now = time.monotonic()
+        self._next_tick = now + max(_TICK_SECONDS, now - started)  # Many forks are slow to measure.
+        self._send(*_live_output(execution))
 
     def _hear_interpreter(self, execution: _Execution, readable: Collection[int]) -> bool:
         """Return whether the interpreter has answered."""
@@ -203,15 +215,17 @@ class Lease:
         folder: str,
     ) -> None:
         live, seconds = request.fields()["live"], self._settings["cell_seconds"]
-        self._execution = _Execution(
-            process, channel, output, folder, live, seconds, seconds - _TICK_SECONDS
-        )
+        self._execution = _Execution(process, channel, output, folder, live, seconds)
+
+    def _freeze(self, execution: _Execution) -> None:
+        self._processes.freeze()
+        if execution.deadline is not None:
+            now = time.monotonic()
+            execution.seconds_left, execution.deadline = execution.deadline - now, None
+            self._until_tick = self._next_tick - now
 
     def _suspend(self, execution: _Execution, answer: Frame) -> None:
-        assert execution.deadline is not None
-        self._processes.freeze()
-        execution.seconds_left = execution.deadline - time.monotonic()
-        execution.deadline = None
+        self._freeze(execution)
         if execution.live:
             execution.output.drain()
         self._send(*_live_output(execution), answer)
@@ -219,7 +233,7 @@ class Lease:
     def _finish(
         self, execution: _Execution, return_code: int, note: str = "", *, timed_out: bool = False
     ) -> None:
-        self._processes.freeze()
+        self._freeze(execution)
         self._execution = None
         execution.output.drain()
         notes = [note] if note else []
@@ -242,14 +256,11 @@ class Lease:
         )
         self._send(answer)
         if execution.channel is None:
-            self._retire(execution.output)
-
-    def _retire(self, command_output: Output) -> None:
-        self._leftovers.readers += command_output.readers
-        for writer in command_output.writers:
-            os.close(writer)
-        self._cell_output.drain()  # What earlier cells printed meanwhile belongs to no result.
-        self._cell_output.take()
+            self._leftovers.adopt(execution.output)
+            self._interpreter.output.drain()  # What it printed meanwhile belongs to no result.
+            self._interpreter.output.take()
+        elif self._interpreter.last:
+            self._processes.kill(execution.process)
 
     def _kill(self, execution: _Execution, note: str, *, timed_out: bool = False) -> None:
         # A command that goes wrong does not cost the interpreter its variables.
@@ -265,9 +276,15 @@ class Lease:
 
     def _fork_interpreter(self) -> _Interpreter:
         ours, theirs = (end.detach() for end in socket.socketpair())
-        process = self._fork(interpreter.serve, self._cell_output, theirs)
+        output = Output(self._settings["output_bytes"])
+        process = self._fork(interpreter.serve, output, theirs)
         os.close(theirs)
-        return _Interpreter(process, SupervisorEnd(ours))
+        return _Interpreter(process, SupervisorEnd(ours), output)
+
+    def _retire_interpreter(self) -> None:
+        self._processes.kill(self._interpreter.process)
+        os.close(self._interpreter.channel.descriptor)
+        self._leftovers.adopt(self._interpreter.output)
 
     def _fork(self, main: Callable[[], NoReturn], output: Output, *extra: int) -> Child:
         def start() -> NoReturn:

@@ -74,10 +74,15 @@ class _Stream:
 
 
 class Leftovers:
-    """The pipes of finished commands. A background job may write on, but into no later result."""
+    """The pipes of dead commands and interpreters. Background jobs write on, into no result."""
 
     def __init__(self) -> None:
         self.readers: list[int] = []
+
+    def adopt(self, output: Output) -> None:
+        self.readers += output.readers
+        for writer in output.writers:
+            os.close(writer)
 
     def discard(self, readable: Collection[int]) -> None:
         for reader in [reader for reader in self.readers if reader in readable]:

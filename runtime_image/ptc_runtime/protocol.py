@@ -83,13 +83,12 @@ class Settings(TypedDict):
 
     root: str  # Holds the `WORK_FOLDERS`. If it is not "/", it is removed at the end.
     confined: bool  # The supervisor is pid 1 of namespaces that hold nothing but the sandbox.
-    show: (
-        dict[str, str] | None
-    )  # If given, the runtime makes those namespaces: path inside: source.
+    show: dict[str, str] | None  # If given, the runtime makes those namespaces. Path: its source.
     cache: str  # Of installed libraries.
     site_packages: bool  # Code may import what is installed in this Python.
     cell_seconds: float
     output_bytes: int
+    memory_bytes: int
     disk_bytes: int
     rlimits: dict[str, int]
 

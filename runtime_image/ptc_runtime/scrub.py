@@ -3,7 +3,6 @@
 Anything that can't be removed raises. The supervisor then exits, and the sandbox is destroyed.
 """
 
-import io
 import os
 import resource
 import stat
@@ -105,14 +104,14 @@ def _version(path: str) -> tuple[int, int]:
 
 def _remove_system_v_objects() -> None:
     for kind in ("shm", "msg", "sem"):
-        for row in _read_table(f"/proc/sysvipc/{kind}").splitlines()[1:]:
+        for row in linux.read_table(f"/proc/sysvipc/{kind}").splitlines()[1:]:
             # semctl takes a semaphore's number before the command, and the others a buffer after.
             linux.call(f"{kind}ctl", int(row.split()[1]), _IPC_RMID, _IPC_RMID)
 
 
 def _lingering_connections() -> list[bytes]:
     """The count of TCP sockets in TIME_WAIT, which would keep the next lease off their ports."""
-    return _read_table("/proc/net/sockstat").partition(b" tw ")[2].split()[:1]
+    return linux.read_table("/proc/net/sockstat").partition(b" tw ")[2].split()[:1]
 
 
 def _attributes(folder: Path) -> list[str]:
@@ -120,11 +119,3 @@ def _attributes(folder: Path) -> list[str]:
         return os.listxattr(folder)
     except OSError:  # This filesystem has none.
         return []
-
-
-def _read_table(path: str) -> bytes:
-    try:
-        with io.FileIO(path) as table:
-            return table.readall()
-    except FileNotFoundError:  # The kernel was built without what it lists.
-        return b""

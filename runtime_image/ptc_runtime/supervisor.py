@@ -10,7 +10,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from ptc_runtime import bytecode, linux
+from ptc_runtime import bytecode, linux, localhost
 from ptc_runtime.files import Files, describe_problem, write_all
 from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
@@ -44,6 +44,7 @@ class Supervisor:
         if linux.AVAILABLE:  # Keeps code away from our memory and descriptors.
             linux.prctl(linux.Option.SET_DUMPABLE, 0)
         self._child_changed = _watch_children()
+        self._name_server = localhost.listen() if settings["confined"] else None
 
     def serve(self) -> None:
         try:
@@ -61,7 +62,11 @@ class Supervisor:
         """Wait for something to happen and deal with it. Return whether the host is still there."""
         readers, writers, timeout = self._lease.interests()
         readers += (_FROM_HOST, self._child_changed)
+        if self._name_server:
+            readers.append(self._name_server.fileno())
         readable, _, _ = select.select(readers, writers, (), timeout)
+        if self._name_server and self._name_server.fileno() in readable:
+            localhost.answer(self._name_server)
         if self._child_changed in readable:
             os.read(self._child_changed, 4096)
             self._processes.reap()
@@ -103,9 +108,7 @@ class Supervisor:
 
     def _begin_lease(self, request_id: int, **fields: object) -> None:
         self._files.lay_out()
-        _send(
-            Frame.of(Op.READY, request_id, **fields)
-        )  # First, so the fork overlaps with the host's work.
+        _send(Frame.of(Op.READY, request_id, **fields))  # First: the fork overlaps the host's work.
         self._lease = Lease(self._settings, self._processes, self._files, self._virtualenv, _send)
 
     def _transfer(self, request: Frame) -> Frame:

@@ -92,6 +92,7 @@ class Launcher(ABC):
             site_packages=self.image is not None,
             cell_seconds=self.limits.cell_seconds,
             output_bytes=self.limits.output_bytes,
+            memory_bytes=self.limits.memory_bytes,
             disk_bytes=self.limits.disk_bytes,
             rlimits={"RLIMIT_CORE": 0, "RLIMIT_FSIZE": self.limits.disk_bytes, **rlimits},
         )

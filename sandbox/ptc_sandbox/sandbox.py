@@ -50,7 +50,7 @@ class Sandbox:
     ) -> Suspended | Finished:
         """Run a cell until it ends or has nothing to do but wait for tools.
 
-        Without `keep_variables` it gets a fresh interpreter, but the same files. `on_output`
+        Without `keep_variables` it has an interpreter to itself, but the same files. `on_output`
         follows the cell through its suspensions.
         """
         self._tools = frozenset(stub.name for stub in stubs)

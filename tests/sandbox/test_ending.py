@@ -144,6 +144,21 @@ async def test_what_variables_hold_still_works_in_the_next_cell(sandbox):
     assert await printed(sandbox, code) == "executor\nexecutor\npool\npool\n1 True [1, 1]"
 
 
+async def test_an_interpreter_that_is_not_kept_ends_for_good(sandbox):
+    code = """
+        import tempfile
+        class Noisy:
+            def __del__(self):
+                print(text[:6], end="")
+        noisy, folder, packed = Noisy(), tempfile.TemporaryDirectory(dir="."), gzip.open("z", "wt")
+        packed.write("whole")
+    """
+    assert await printed(sandbox, script(code), keep_variables=False) == "a line"
+
+    code = "import gzip, os; print(os.listdir(), gzip.open('z').read(), 'noisy' in dir())"
+    assert await printed(sandbox, code) == "['z'] b'whole' False"
+
+
 async def test_an_excepthook_reports_the_error(sandbox):
     code = "import sys; sys.excepthook = lambda kind, *_: print(kind.__name__); 1 / 0"
     assert await run(sandbox, code) == Finished("ZeroDivisionError\n", "", 1)

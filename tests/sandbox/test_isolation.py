@@ -90,6 +90,23 @@ async def test_the_only_network_is_a_loopback_of_its_own(sandbox):
     assert "ConnectionRefusedError" in finished.stderr
 
 
+@confined
+async def test_its_own_names_resolve_in_every_program_and_no_others_do(sandbox):
+    code = """
+        import socket
+        with socket.create_server(("localhost", 0)) as server:
+            for name in ("localhost", "LocalHost", socket.gethostname()):
+                print(socket.gethostbyname(name), end=" ")
+            print(socket.gethostbyaddr("127.0.0.1")[0])
+        socket.getaddrinfo("elsewhere.invalid", 80)
+    """
+    finished = await run(sandbox, code)
+
+    assert finished.stdout == "127.0.0.1 " * 3 + "localhost\n"
+    assert "gaierror" in finished.stderr
+    assert "localhost" in (await sandbox.run_bash("getent hosts localhost")).stdout
+
+
 async def test_sandboxes_share_no_files(sandbox, shared_pool):
     other = await shared_pool.lease()
     await other.run_bash(": > mine; : > $TMPDIR/mine")

@@ -7,7 +7,17 @@ from dataclasses import replace
 import pytest
 
 from ptc_sandbox import Finished, Pool
-from tests.sandbox.support import LIMITS, confined, converse, launcher_for, on, printed, run, start
+from tests.sandbox.support import (
+    LIMITS,
+    MIB,
+    confined,
+    converse,
+    launcher_for,
+    on,
+    printed,
+    run,
+    start,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -141,6 +151,60 @@ async def test_many_small_hogs_are_killed_before_the_supervisor(kind):
         sandbox = await pool.lease()
         assert (await run(sandbox, code)).return_code == 137
         assert (await sandbox.run_bash("cat /proc/self/oom_score_adj")).stdout == "1000\n"
+
+
+HOARDS = {
+    "private memory": "hoard = bytearray(b'x') * size",
+    "shared memory": "hoard = mmap.mmap(-1, size); hoard[::4096] = b'x' * (size // 4096)",
+    "memory files": "os.write(os.memfd_create('hoard'), bytes(size))",
+    "files": "open(f'{folders[n % 4]}/{n}', 'wb').write(bytes(size))",
+}
+
+
+@pytest.fixture(scope="module")
+async def small_pool(kind):
+    async with Pool(launcher_for(kind, replace(LIMITS, memory_bytes=96 * MIB))) as pool:
+        yield pool
+
+
+@confined
+@pytest.mark.parametrize("hoard", HOARDS.values(), ids=HOARDS)
+async def test_memory_is_limited_in_total(small_pool, hoard):
+    code = f"""
+        import mmap, os, signal
+        size, folders = 8 << 20, ["/tmp", "/files", "/workspace", "/dev/shm"]
+        for n in range(14):
+            if (pid := os.fork()) == 0:
+                {hoard}
+                os.kill(os.getpid(), signal.SIGSTOP)
+            if os.waitpid(pid, os.WUNTRACED)[1] == signal.SIGKILL:
+                raise SystemExit(137)  # A cgroup was quicker than the supervisor.
+        os.wait()
+        raise SystemExit(137)
+    """
+    sandbox = await small_pool.lease()
+    finished = await run(sandbox, code)
+    small_pool.release(sandbox)
+
+    assert (finished.return_code, finished.timed_out) == (137, False)
+    await assert_carries_on(sandbox := await small_pool.lease())
+    small_pool.release(sandbox)
+
+
+@confined
+async def test_memory_that_forks_share_counts_once(small_pool):
+    code = """
+        import mmap, os, signal, time
+        private, shared = bytearray(b"x") * (20 << 20), mmap.mmap(-1, 20 << 20)
+        shared[:] = private
+        for _ in range(8):
+            if os.fork() == 0:
+                shared.find(b"y", 0), signal.pause()
+        time.sleep(0.2)
+    """
+    sandbox = await small_pool.lease()
+    assert await printed(sandbox, code) == ""
+    small_pool.release(sandbox)
 
 
 @confined
