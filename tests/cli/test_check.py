@@ -95,7 +95,7 @@ def test_allowing_a_rule_shows_the_next_breach():
     [
         (b"{'model': 1}", 1, "not valid JSON"),
         (b"", 1, "not valid JSON"),
-        (b"[]", 1, "body: Input should be an object"),
+        (b"[]", 1, "must be a JSON object, got list"),
         (b'\xef\xbb\xbf{"model": "claude-opus-5"}', 1, "messages: Field required"),
         (None, 2, "No such file"),
     ],

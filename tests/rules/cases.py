@@ -1,5 +1,7 @@
 """How a case is written, and the pieces that many of them share."""
 
+import base64
+import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ FROM_CODE = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_
 
 
 class Case(NamedTuple):
-    rule: str
+    rule: str  # Its id, or `id/cause`.
     message: str  # `<id>` stands for an id that the server made up, and `<more>` for the rest.
     send: Callable  # From an emulator to the response that is refused.
     status: int
@@ -27,6 +29,17 @@ class Case(NamedTuple):
 
 def case(rule, message, send=None, *, status=400, when_allowed=200, **body):
     return Case(rule, message, send or (lambda server: post(server, **body)), status, when_allowed)
+
+
+def png(width=1, height=1, **source):
+    """An image block whose data is only a PNG's header."""
+    header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(9)
+    source = {"type": "base64", "media_type": "image/png", "data": encoded(header), **source}
+    return {"type": "image", "source": source}
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
 
 
 def text(words, **fields):

@@ -1,5 +1,6 @@
 """Messages: their pairs of calls and results, sealed values, cache markers and thinking."""
 
+from ptc_emulator.wire.seals import seal
 from tests.rules.cases import (
     CALL,
     CODE_CALL,
@@ -20,6 +21,11 @@ NO_PAGES = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "cont
 PAGE = {"type": "web_search_result", "url": "https://a.example", "title": "A"}
 REFERENCE = {"type": "tool_reference", "tool_name": "ask"}
 PRINTED = {"stderr": "", "return_code": 0, "content": []}
+THOUGHT = {"type": "thinking", "thinking": "So.", "signature": "E" * 200}
+FOUND = {"type": "search_result", "source": "a", "title": "A", "content": [text("So.")]}
+SEARCHED = (SEARCH_CALL, NO_PAGES | {"content": [PAGE | {"encrypted_content": seal(b"So.")}]})
+HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+ENDS_IN_THINKING = "messages.1: The final block in an assistant message cannot be `thinking`."
 MODIFIED = (
     "`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. "
     "These blocks must remain as they were in the original response."
@@ -50,6 +56,22 @@ def unfinished(name):
 
 def answered(*content, **fields):
     return said(CALL, then=[result(CALL, list(content), **fields)])
+
+
+def cited(index, url=PAGE["url"]):
+    citation = {"type": "web_search_result_location", "cited_text": "So.", "title": None}
+    return text("So.", citations=[citation | {"url": url, "encrypted_index": index}])
+
+
+def browsed(member, *content, **fields):
+    call = CALL | {"name": member, "toolset_name": "browser"}
+    return said(call, then=[result(call, list(content), toolset_name="browser", **fields)])
+
+
+def tabs(*active, **fields):
+    tab = {"title": "A", "url": "https://a.example"}
+    entries = [tab | {"tab_id": str(index), "active": each} for index, each in enumerate(active)]
+    return {"type": "browser_state", "tabs": entries, **fields}
 
 
 def code_result(**content):
@@ -140,7 +162,7 @@ CASES = [
         messages=answered(text("No."), status="failed", is_error=True),
     ),
     case(
-        "result-status",
+        "result-status/running",
         "messages.2.tool_result: `running` needs the wait tool" + OURS,
         messages=answered(status="running"),
     ),
@@ -170,7 +192,7 @@ CASES = [
         for name in ("code_execution", "web_search", "tool_search_tool_regex")
     ),
     case(
-        "server-call-unfinished",
+        "server-call-unfinished/caller",
         unfinished("code_execution"),
         tools=[FILTERED_SEARCH],
         messages=said(  # The nested call has lost its `caller`.
@@ -224,16 +246,14 @@ CASES = [
         "encrypted-index",
         "messages.1.content.0: Invalid `encrypted_index` in `web_search_result_location` citation"
         + OURS,
-        messages=said(
-            text("So.", citations=[{"type": "web_search_result_location", "encrypted_index": "x"}])
-        ),
+        messages=said(cited("x")),
     ),
     case(
         "cache-markers",
         "A maximum of 4 blocks with cache_control may be provided. Found 5.",
         tools=[direct_tool(**MARKER)],
         system=[text("Be brief.", **MARKER)],
-        messages=answered(text("Yes.", **MARKER), **MARKER),
+        messages=[*answered(text("Yes.", **MARKER)), user([text("And?", **MARKER)])],
         **MARKER,
     ),
     case(
@@ -263,4 +283,122 @@ CASES = [
         '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".',
         after_thinking(model="claude-opus-5-6", system="Be brief."),
     ),
+    case(
+        "thinking-last",
+        ENDS_IN_THINKING,
+        messages=said(text("So."), THOUGHT),
+        model="claude-opus-5",
+    ),
+    case("thinking-last", ENDS_IN_THINKING, messages=said(THOUGHT)[:2], model="claude-opus-5"),
+    case("thinking-last/earlier", ENDS_IN_THINKING, messages=said(THOUGHT)),
+    case(
+        "prefill-whitespace",
+        "messages: final assistant content cannot end with trailing whitespace",
+        model="claude-haiku-4-5",
+        messages=[user("Go."), assistant("So: ")],
+    ),
+    case(
+        "text-empty/cached",
+        "messages.0.content.0.text: cache_control cannot be set for empty text blocks",
+        messages=[user([text("", **MARKER), text("Go.")])],
+    ),
+    *(
+        case(
+            "block-misplaced",
+            f"messages.{index}: `{block['type']}` blocks can only be in `{role}` messages",
+            messages=said(block) if index else [user([block])],
+        )
+        for index, block, role in [
+            (0, CALL, "assistant"),
+            (1, result(CALL), "user"),
+            (1, FOUND, "user"),
+        ]
+    ),
+    case(
+        "block-misplaced/image",
+        "messages.1.content: 'image' blocks are not permitted within assistant turns.",
+        messages=said(IMAGE),
+    ),
+    case(
+        "result-mixed",
+        "messages.2.content.0.tool_result: if any blocks in a tool result are of type "
+        "`search_result`, all blocks must be of that type",
+        messages=answered(FOUND, text("One hit.")),
+    ),
+    case(
+        "result-toolset-name/unexpected",
+        "messages.2.content.0.tool_result: toolset_name is set, but its tool_use has none" + OURS,
+        messages=answered(toolset_name="computer"),
+    ),
+    *(
+        case(
+            "result-toolset-content",
+            f"messages.2.content.0.tool_result: {start}<more>",
+            messages=messages,
+        )
+        for start, messages in [
+            ("a toolset's result may hold only", browsed("find", FOUND)),
+            ("a browser_state block is allowed once", answered(tabs())),
+            ("a browser_state block is allowed once", browsed("find", tabs(), tabs())),
+            ("the result of `list_tabs`", browsed("list_tabs", text("None."))),
+            ("browser_state must have exactly one active", browsed("find", tabs(True, True))),
+            ("browser_state.state_changes", browsed("find", tabs(state_changes=[]))),
+            (
+                "browser_state reports an opened tab",
+                browsed("find", tabs(state_changes=[{"type": "tab_opened", "tab_id": "7"}])),
+            ),
+        ]
+    ),
+    *(
+        case(
+            "citation-orphaned",
+            f"messages.1.content.{len(blocks) - 1}: Could not find search result for "
+            "citation index.",
+            messages=said(*blocks),
+        )
+        for blocks in ([cited("E" * 200)], [*SEARCHED, cited(seal(b"b"), "https://b.example")])
+    ),
+    *(
+        case(
+            "cache-ttl-order",
+            f"{path}cache_control.ttl: a ttl='1h' cache_control block must not come after a "
+            "ttl='5m' cache_control block. Note that blocks are processed in the following order: "
+            "`tools`, `system`, `messages`.",
+            tools=[direct_tool(**MARKER)],
+            **body,
+        )
+        for path, body in [
+            ("system.0.", {"system": [text("Be brief.", **HOUR)]}),
+            ("messages.0.content.0.", {"messages": [user([text("Go.", **HOUR)])]}),
+            ("", HOUR),
+        ]
+    ),
+    case(
+        "cache-ttl-order/automatic",
+        "cache_control: the last block already has a cache_control with another ttl" + OURS,
+        messages=[user([text("Go.", **HOUR)])],
+        **MARKER,
+    ),
+    case(
+        "cache-marker-nested",
+        "messages.2.content.0.tool_result.content.0.cache_control: cache_control may not be "
+        "specified within `tool_result.content`. Instead, place it directly on `tool_result`",
+        messages=answered(text("Yes.", **MARKER), **MARKER),
+    ),
 ]
+
+ACCEPTED = {
+    "an id used again in a later message": {"messages": [*answered(), *answered()[1:]]},
+    "an empty turn, on a newer model": {"model": "claude-haiku-5-5", "messages": said()},
+    "a turn of only thinking, on a newer model": {
+        "model": "claude-opus-5",
+        "messages": said(THOUGHT),
+    },
+    "thinking whose turn goes on in the next message": {
+        "messages": [*said(THOUGHT)[:2], *said(text("So."))[1:]]
+    },
+    "a citation with its search result": {"messages": said(*SEARCHED, cited(seal(b"a")))},
+    "an hour's marker before a shorter one": {"system": [text("Be brief.", **HOUR)], **MARKER},
+    "one marker inside a result": {"messages": answered(text("Yes.", **MARKER))},
+    "the browser's tabs": {"messages": browsed("list_tabs", tabs(True, False))},
+}

@@ -16,6 +16,7 @@ from tests.rules.cases import (
     SEARCH,
     SEARCH_CALL,
     case,
+    png,
     said,
     text,
 )
@@ -35,7 +36,9 @@ from tests.support.agents import (
 COUNT = {"path": "/v1/messages/count_tokens", "max_tokens": ...}
 DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "a"}}
 STORED = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
-CITED = text("So.", citations=[{"type": "char_location", "cited_text": "So."}])
+PLACE = {"document_index": 0, "document_title": None, "start_char_index": 0, "end_char_index": 3}
+CITED = text("So.", citations=[{"type": "char_location", "cited_text": "So.", **PLACE}])
+SCREEN = {"name": "computer", "display_width_px": 800, "display_height_px": 600}
 MANUAL = {"type": "enabled", "budget_tokens": 1024}
 EXTRA = "Extra inputs are not permitted"
 
@@ -78,8 +81,8 @@ def continue_during_a_stream(emulator):
         return post(emulator, **continuing)
 
 
-def invalid(message, **body):
-    return case("field-invalid", message, **body)
+def invalid(message, cause=None, **body):
+    return case(f"field-invalid/{cause}" if cause else "field-invalid", message, **body)
 
 
 CASES = [
@@ -114,9 +117,80 @@ CASES = [
         status=413,
     ),
     case(
-        "json-invalid",
+        "json-invalid/surrogate",
         "The request body is not valid JSON: no low surrogate in string: line 1 column <more>",
         raw(json.dumps({"model": "\ud83d"})),
+    ),
+    case("json-invalid", "The request body is not valid JSON: <more>", raw("{")),
+    case(
+        "json-invalid/depth",
+        "The request body is not valid JSON: nested deeper <more>",
+        raw("[" * 201 + "]" * 201),
+    ),
+    case("json-invalid/not-object", "The request body must be a JSON object, got list.", raw("[]")),
+    case("beta-required", f"fallbacks: {EXTRA}", fallbacks="default"),
+    case(
+        "beta-required",
+        f"output_config.task_budget: {EXTRA}",
+        output_config={"task_budget": {"type": "tokens", "total": 20_000}},
+    ),
+    case(
+        "beta-required/computer",
+        "tools.0: Input tag 'computer_20251124' found using 'type' does not match any of the "
+        "expected tags",
+        tools=[SCREEN | {"type": "computer_20251124"}],
+    ),
+    case(
+        "beta-required/output-format",
+        "output_format: This field is deprecated. Use 'output_config.format' instead. <more>",
+        output_format={"type": "json_schema", "schema": {"type": "string"}},
+    ),
+    case(
+        "model-unknown/dotted",
+        "model: claude-opus-4.6 was not found. Did you mean claude-opus-4-6?",
+        status=404,
+        model="claude-opus-4.6",
+    ),
+    case("field-unknown", f"output_config.verbosity: {EXTRA}", output_config={"verbosity": "low"}),
+    case("field-unknown", f"metadata: {EXTRA}", metadata={}, **COUNT),
+    case("field-required", "system.0.type: Field required", system=[{"text": "Be brief."}]),
+    invalid("system: Input should be a valid array", "null", system=None),
+    invalid("temperature: Input should be a valid number", "null", temperature=None),
+    invalid("model: String should have at least 1 character", model=""),
+    invalid("top_k: range: -1..100,000,000", top_k=-5),
+    invalid("inference_geo: must be one of ['global', 'us']", inference_geo="eu"),
+    invalid("metadata: Input does not match the expected shape.", metadata="me"),
+    invalid(
+        "metadata.user_id: String should have at most 512 characters",
+        metadata={"user_id": "a" * 513},
+    ),
+    invalid(
+        "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024",
+        thinking=MANUAL | {"budget_tokens": 1023},
+    ),
+    invalid(
+        "output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'",
+        output_config={"effort": "minimal"},
+    ),
+    invalid(
+        "tools.0.web_search_20250305.max_uses: Input should be greater than 0",
+        tools=[SEARCH | {"max_uses": 0}],
+    ),
+    invalid(
+        "tools.0.custom.input_schema: Input does not match the expected shape.",
+        tools=[direct_tool(input_schema=True)],
+    ),
+    invalid(
+        "messages.1.content.0.tool_use.name: String should have at least 1 character",
+        messages=said(CALL | {"name": ""}),
+    ),
+    invalid(
+        "messages.0.content.0.image.source.base64.media_type: Input should be 'image/jpeg', <more>",
+        messages=[user([png(media_type="image/jpg")])],
+    ),
+    invalid(
+        "messages.0.content.0.document.source.text.media_type: Input should be 'text/plain'",
+        messages=[user([DOCUMENT | {"source": DOCUMENT["source"] | {"media_type": "text/csv"}}])],
     ),
     case("field-required", "max_tokens: Field required", max_tokens=...),
     case("field-required", "model: Field required", model=...),
@@ -149,9 +223,9 @@ CASES = [
     ),
     invalid("max_tokens: must be greater than or equal to 0", max_tokens=-1),
     invalid("temperature: range: 0..1", temperature=1.5),
-    invalid("tools: Input should be a valid array", tools=None),
-    invalid("tool_choice: Input should be an object", tool_choice=None),
-    invalid("stream: Input should be a valid boolean", stream=None),
+    invalid("tools: Input should be a valid array", "null", tools=None),
+    invalid("tool_choice: Input should be an object", "null", tool_choice=None),
+    invalid("stream: Input should be a valid boolean", "null", stream=None),
     invalid("container.ContainerParams: Input does not match the expected shape.", container=7),
     invalid(
         "tools.0.custom.allowed_callers.0: Input should be 'direct', 'code_execution_20250825', "
@@ -160,24 +234,29 @@ CASES = [
     ),
     invalid(
         "tools.0.custom.name: String should match pattern '^[a-zA-Z0-9_-]{1,128}$'",
+        "tool-name",
         tools=[direct_tool("a.b")],
     ),
     invalid(
         "tools.0: Input tag 'function' found using 'type' does not match any of the expected tags: "
         "'custom', <more>",
+        "tool-type",
         tools=[{"type": "function"}],
     ),
     invalid(
         "messages.1.content.0.tool_use.input: Input should be a valid dictionary",
+        "call-input",
         messages=said(CALL | {"input": "{}"}),
     ),
     invalid(
         "messages.1.content.0.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
+        "call-id",
         messages=said(CALL | {"id": "call:1"}),
     ),
     invalid(
         "messages.1.content.0.server_tool_use.id: String should match pattern "
         "'^srvtoolu_[a-zA-Z0-9_]+$'",
+        "call-id",
         messages=said(SEARCH_CALL | {"id": "call_1"}),
     ),
     invalid(
@@ -188,6 +267,7 @@ CASES = [
     invalid(
         "messages.1.content.1.code_execution_tool_result.content.RequestCodeExecutionToolResultError"
         ".type: Input should be 'code_execution_tool_result_error'",
+        "server-result",
         messages=said(
             CODE_CALL,
             {
@@ -256,7 +336,8 @@ CASES = [
     ),
     case(
         "model-lacks-manual-thinking",
-        '"thinking.type.enabled" is not supported for this model. Use "thinking.type.adaptive".',
+        '"thinking.type.enabled" is not supported for this model. Use "thinking.type.adaptive" and '
+        '"output_config.effort" to control thinking behavior.',
         model="claude-opus-4-7",
         thinking=MANUAL,
     ),
@@ -300,7 +381,7 @@ CASES = [
     case(
         "thread-create-only",
         "system: not allowed when continuing a Thread" + OURS,
-        lambda emulator: post(emulator, **thread(emulator), system=None),
+        lambda emulator: post(emulator, **thread(emulator), system="Be brief."),
     ),
     case(
         "count-server-tools",

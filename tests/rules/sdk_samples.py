@@ -9,8 +9,8 @@ import pydantic
 import typing_extensions
 
 # The types say `str` for these, but the API asks for more.
-_TEXT_BY_FIELD = {"id": "srvtoolu_1", "tool_use_id": "srvtoolu_1"}
-_PLAIN = {int: 1, float: 1.0, bool: True, object: "anything", type(None): None}
+_TEXT_BY_FIELD = {"id": "srvtoolu_1", "tool_use_id": "srvtoolu_1", "inference_geo": "us"}
+_PLAIN = {int: 50_000, float: 1.0, bool: True, object: "anything", type(None): None}
 
 
 def samples(annotation, field=""):

@@ -5,8 +5,15 @@ import re
 import pytest
 
 from ptc_emulator import Emulator
-from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
-from tests.rules import history_cases, request_cases, tool_cases
+from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
+from tests.rules import (
+    attachment_cases,
+    history_cases,
+    option_cases,
+    request_cases,
+    structured_cases,
+    tool_cases,
+)
 from tests.rules.cases import CALL, FILTERED_SEARCH, MARKER, NEW_VERSION, SEARCH, said, text
 from tests.support.agents import (
     CODE,
@@ -21,7 +28,18 @@ from tests.support.agents import (
     user,
 )
 
-CASES = [*request_cases.CASES, *tool_cases.CASES, *history_cases.CASES]
+MODULES = (
+    request_cases,
+    option_cases,
+    tool_cases,
+    structured_cases,
+    history_cases,
+    attachment_cases,
+)
+CASES = [case for module in MODULES for case in module.CASES]
+ACCEPTED = {
+    name: body for module in MODULES for name, body in getattr(module, "ACCEPTED", {}).items()
+}
 OPTIONAL_RULES = sorted(RULES.keys() - ESSENTIAL_RULES)
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -46,12 +64,13 @@ def agreeable(emulator):
     return emulator
 
 
-def test_every_rule_has_a_case():
-    assert {case.rule for case in CASES} == RULES.keys()
+def test_every_cause_of_a_refusal_has_a_case():
+    refusals = {name for name, rule in CATALOG.items() if not rule.notice}
+    assert {case.rule for case in CASES} == refusals
 
 
 @each(CASES)
-def test_a_breach_gets_the_real_answer_and_the_journal_gets_the_fix(emulator, case):
+def test_a_violation_gets_the_real_answer_and_the_journal_gets_the_fix(emulator, case):
     response = case.send(agreeable(emulator))
 
     pattern = re.escape(case.message).replace("<id>", r"\w+_01\w{22}").replace("<more>", ".+")
@@ -62,10 +81,12 @@ def test_a_breach_gets_the_real_answer_and_the_journal_gets_the_fix(emulator, ca
     assert response.json()["error"] == error
     if case.status != 401:  # Those requests belong to no workspace of ours.
         [entry] = [entry for entry in emulator.journal() if entry["kind"] == "error"]
-        assert (entry["rule"], entry["hint"]) == (case.rule, RULES[case.rule].hint)
+        rule = CATALOG[case.rule]
+        assert entry["rule"] == rule.id
+        assert re.fullmatch(re.sub(r"\\{\w+\\}", "[^{}]+", re.escape(rule.hint)), entry["hint"])
 
 
-@each([case for case in CASES if case.rule in OPTIONAL_RULES])
+@each([case for case in CASES if CATALOG[case.rule].id in OPTIONAL_RULES])
 def test_with_the_rule_off_the_request_is_served(workspace, case):
     emulator = workspace(allow=",".join(OPTIONAL_RULES), single_workspace=True)
     response = case.send(agreeable(emulator))
@@ -106,7 +127,6 @@ def test_the_key_comes_before_the_version_and_the_version_before_the_body(emulat
     assert error_of(post(emulator, headers=no_version, model=7)).startswith("anthropic-version")
 
 
-REAL_SIGNATURE = "E" * 200
 NEAR_MISSES = {
     "a model newer than the table": {"model": "claude-opus-9", "messages": said(text("{"))[:2]},
     "prefill before 4.6": {"model": "claude-sonnet-4-5", "messages": said(text("{"))[:2]},
@@ -121,9 +141,7 @@ NEAR_MISSES = {
     },
     "an empty result": {"messages": said(CALL, then=[result(CALL, "")])},
     "a later system message": {"messages": [user("Go."), {"role": "system", "content": "Now."}]},
-    "a signature that is not ours": {
-        "messages": said({"type": "thinking", "thinking": "So.", "signature": REAL_SIGNATURE})
-    },
+    "a signature that is not ours": {"messages": said(history_cases.THOUGHT, text("So."))},
     "four cache markers": {"messages": [user([text("Go.", **MARKER)] * 4)]},
     "sampling under the old version": {"temperature": 1, "top_k": 5},
     "citations on user text under the old version": {"messages": [user([request_cases.CITED])]},
@@ -135,7 +153,6 @@ NEAR_MISSES = {
     "a pattern in Python's dialect": {
         "tools": tool_cases.with_schema(properties={"a": {"pattern": r"(?P<a>\d)\Z"}})
     },
-    "twenty strict tools": {"tools": [tool_cases.strict(f"t{n}") for n in range(20)]},
     "a caller with no code tool": {"tools": [tool(callers=["code_execution_20260521"])]},
     "filtering beside today's code tool": {"tools": [FILTERED_SEARCH, CODE]},
     "direct search on Haiku 4.5": {
@@ -148,6 +165,7 @@ NEAR_MISSES = {
         "tool_choice": {"type": "tool", "name": "lookup"},
     },
     "a container object without an id": {"tools": [CODE], "container": {}},
+    **ACCEPTED,
 }
 
 

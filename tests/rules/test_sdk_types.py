@@ -29,7 +29,7 @@ def bodies(params):
 
 
 def complaints(params, schema):
-    violations = (schema_violations(body, schema, any_fields=False) for body in bodies(params))
+    violations = (schema_violations(body, schema.strict) for body in bodies(params))
     return {violation.message for each in violations for violation in each}
 
 

@@ -27,7 +27,6 @@ MCP = {"betas": ["mcp-client-2025-11-20"]}
 SERVER = {"type": "url", "name": "shop", "url": "https://shop.example"}
 TOOLSET = {"type": "mcp_toolset", "mcp_server_name": "shop"}
 TREE = {"type": "object", "properties": {"child": {"$ref": "#"}}}
-TOO_COMPLEX = "Schema is too complex for compilation."
 NOT_RENDERED = (
     "called by code execution cannot have cache_control. "
     "These blocks are not rendered in Claude's context."
@@ -36,11 +35,6 @@ NOT_RENDERED = (
 
 def with_schema(**schema):
     return [direct_tool(input_schema={"type": "object", **schema})]
-
-
-def strict(name="ask", **properties):
-    schema = {"type": "object", "properties": properties, "additionalProperties": False}
-    return direct_tool(name, input_schema=schema, strict=True)
 
 
 def resume(*extra_blocks, changes=None, **result_fields):
@@ -105,11 +99,6 @@ CASES = [
         messages=said(CALL | FROM_CODE, then=[result(CALL)]),
         when_allowed=422,
     ),
-    case(
-        "ptc-caller-dropped",
-        "messages: tool use `<id>` was made by code execution and must keep its `caller`" + OURS,
-        resume_with_call(lambda call: call | {"caller": None}),
-    ),
     case("ptc-cache-control", f"Tool use result for <id> {NOT_RENDERED}", resume(**MARKER)),
     case(
         "ptc-cache-control",
@@ -169,23 +158,6 @@ CASES = [
         'tools.0.custom.input_examples.1: the example does not match input_schema: "a" is a '
         "required property" + OURS,
         tools=[with_schema(required=["a"])[0] | {"input_examples": [{"a": 1}, {}]}],
-    ),
-    case(
-        "strict-open-object",
-        "tools.0.custom: For 'object' type, 'additionalProperties' must be explicitly set to false",
-        tools=[strict(inner={"type": "object"})],
-    ),
-    case(
-        "strict-regex",
-        "Unsupported regex feature in pattern field: a(?=b)",
-        tools=[strict(word={"type": "string", "pattern": "a(?=b)"})],
-    ),
-    case("strict-too-complex", TOO_COMPLEX, tools=[strict(f"t{n}") for n in range(21)]),
-    case("strict-too-complex", TOO_COMPLEX, tools=[strict(**{f"p{n}": {} for n in range(25)})]),
-    case(
-        "strict-too-complex",
-        TOO_COMPLEX,
-        tools=[strict(**{f"p{n}": {"type": ["string", "null"]} for n in range(17)})],
     ),
     case(
         "tools-all-deferred",
@@ -265,5 +237,36 @@ CASES = [
             **MCP,
         )
         for servers, toolsets in [(1, 0), (0, 1), (1, 2)]
+    ),
+    case(
+        "tool-injection-conflict/own-tool",
+        "Auto-injecting tools would conflict with existing tool names: <more>",
+        tools=[tool(), direct_tool("code_execution")],
+    ),
+    *(
+        case(
+            "tool-property-name",
+            "tools.0.custom.input_schema.properties: Property keys should match pattern "
+            "'^[a-zA-Z0-9_.-]{1,64}$'",
+            tools=[direct_tool(properties=[name])],
+        )
+        for name in ("$filter", "ids[]", "a" * 65)
+    ),
+    *(
+        case(
+            "web-domains-empty",
+            f"tools.0.web_search_20250305.{field}: Empty list of domains is ambiguous. Provide at "
+            "least one domain or null.",
+            tools=[SEARCH | {field: []}],
+        )
+        for field in ("allowed_domains", "blocked_domains")
+    ),
+    case(
+        "toolset-invalid/streaming",
+        "tools.0.computer_toolset_20260801: cannot be used with the fine-grained-tool-streaming "
+        "beta" + OURS,
+        model="claude-opus-5",
+        tools=[COMPUTER],
+        betas=["fine-grained-tool-streaming-2025-05-14"],
     ),
 ]

@@ -39,6 +39,11 @@ class Request:
         return self.body.get("thinking") or {"type": None}
 
     @property
+    def output_format(self) -> Json | None:
+        config = self.body.get("output_config") or {}
+        return config.get("format") or self.body.get("output_format")
+
+    @property
     def answers_to_code(self) -> list[Answer]:
         return [answer for answer in self.transcript.answers if calling_code(answer.call)]
 
@@ -68,8 +73,8 @@ class Request:
             total += tokenizer.prompt(tokens.MANUAL_THINKING)
         elif self.thinking["type"] == "adaptive":
             total += prompts.adaptive_thinking
-        if output_format := output.get("format") or self.body.get("output_format"):
-            total += tokenizer.prompt(tokens.OUTPUT_FORMAT) + tokenizer.json(output_format)
+        if self.output_format:
+            total += tokenizer.prompt(tokens.OUTPUT_FORMAT) + tokenizer.json(self.output_format)
         if output.get("task_budget"):
             total += tokenizer.prompt(tokens.TASK_BUDGET)
         if self.transcript.asks_for_citations:

@@ -90,6 +90,15 @@ class Toolbox:
         return [entry for entry in self.definitions if entry.get("type") == "mcp_toolset"]
 
     @cached_property
+    def types(self) -> dict[str, int]:
+        """Each tool type, with the index of a definition that has it."""
+        return {each.get("type") or "custom": index for index, each in enumerate(self.definitions)}
+
+    @cached_property
+    def strict(self) -> list[Tool]:
+        return [tool for tool in self.declared if tool.definition.get("strict")]
+
+    @cached_property
     def cache_markers(self) -> list[Json]:
         return [entry["cache_control"] for entry in self.definitions if entry.get("cache_control")]
 

@@ -7,6 +7,7 @@ Like the real API, it joins neighbouring messages of one role before it counts p
 
 from typing import NamedTuple
 
+from ptc_emulator.conversation.attachments import ATTACHMENT_TYPES, Attachment
 from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import (
     SERVER_CALL_TYPES,
@@ -16,6 +17,7 @@ from ptc_emulator.wire.blocks import (
     is_server_result,
 )
 from ptc_emulator.wire.ids import Origin, origin_of
+from ptc_emulator.wire.seals import sealed_text
 from ptc_emulator.wire.tokenizers import Tokenizer
 
 _MUTABLE = {list, dict, set}
@@ -74,7 +76,9 @@ class Transcript:
 
         # Of the request's own messages:
         self.findings: list[Flaw | UnusualBlock] = []  # In the order of the messages.
-        self.cache_markers = 0
+        self.cache_markers: list[tuple[str, Json]] = []  # Each with its block's path.
+        self.attachments: list[Attachment] = []
+        self.lost_callers: set[str] = set()  # Calls by code that came back without `caller`.
         self.notable: list[int] = []  # Where in `seen` there is more than plain text or a call.
 
         self._message = -1
@@ -85,6 +89,8 @@ class Transcript:
         self._late_results: list[str] = []
         self._holds_more_than_results = False
         self._turn_server_ids: set[str] = set()
+        self._found_urls: set[str] = set()
+        self._has_run_code = False
         self._tokenizer: Tokenizer | None = None
         self._sizes: list[int] = []
 
@@ -99,12 +105,12 @@ class Transcript:
     def continuation(self) -> "Transcript":
         """A copy for a thread's next request, which answers only for its own messages."""
         twin = self.copy()
-        twin.findings, twin.cache_markers, twin.notable = [], 0, []
+        twin.findings, twin.cache_markers, twin.attachments, twin.notable = [], [], [], []
         return twin
 
     def add_request(self, messages: list[Json]) -> None:
         final = messages[-1] if messages else None
-        for message in messages:
+        for index, message in enumerate(messages):
             role, blocks = message["role"], blocks_of(message.get("content"))
             if role == "system":
                 self._add_system_message(blocks)
@@ -112,15 +118,19 @@ class Transcript:
             self._enter(role)
             if not blocks and (role == "user" or message is not final):
                 self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
-            for block in blocks:
-                if self._is_plain(block):
+            for sent in blocks:
+                is_under_code = self.open_calls and sent["type"] == "tool_use"
+                block = self._with_caller(sent) if is_under_code else sent
+                if self._is_plain(role, block):
                     self._add(role, block)
                 else:
                     self._note_unusual(role, block, blocks)
                     if self._add(role, block):
                         self.notable.append(len(self.seen) - 1)
+            if blocks and blocks[-1]["type"] == "thinking" and role == "assistant":
+                self._note_last_thought(blocks, messages[index + 1 : index + 2])
         self._leave()
-        self.has_cache_markers |= self.cache_markers > 0
+        self.has_cache_markers |= bool(self.cache_markers)
         if self._unanswered:
             self._flag_unanswered(list(self._unanswered), self._message)
 
@@ -184,26 +194,60 @@ class Transcript:
 
     # Blocks
 
-    def _note_unusual(self, role: str, block: Json, message: list[Json]) -> None:
-        is_result = block["type"] == "tool_result"
-        parts = block.get("content") if is_result else None
-        for part in (block, *(parts if isinstance(parts, list) else ())):
-            self.cache_markers += bool(part.get("cache_control"))
-            if isinstance(part.get("citations"), dict) and part["citations"].get("enabled"):
-                self.asks_for_citations = True
-        call = self._unanswered.get(block["tool_use_id"]) if is_result else None
-        entry = ContextBlock(role, block, self._message, self._position)
-        self.findings.append(UnusualBlock(entry, call, message))
+    def _note_last_thought(self, blocks: list[Json], following: list[Json]) -> None:
+        if not following or following[0]["role"] != "assistant":
+            is_all = all(block["type"] == "thinking" for block in blocks)
+            kind = "thinking-last/earlier" if following and is_all else "thinking-last"
+            self._flag(kind, path=f"messages.{self._message}")
 
-    def _is_plain(self, block: Json) -> bool:
+    def _with_caller(self, call: Json) -> Json:
+        """The call, with the `caller` that a client dropped if it was made by running code."""
+        running = [each for each in self.open_calls.values() if _is_python(each)]
+        if not running or calling_code(call):
+            return call
+        origin = origin_of(call["id"])
+        # The model does not write again while its code runs, so a later call is the code's.
+        is_later = running[0].message < self._message and not call.get("caller")
+        if not (origin.from_code if origin else is_later):
+            return call
+        self.lost_callers.add(call["id"])
+        caller = {"type": server_tools.PERSISTENT_CODE, "tool_id": running[0].block["id"]}
+        return call | {"caller": caller}
+
+    def _note_unusual(self, role: str, block: Json, message: list[Json]) -> None:
+        entry = ContextBlock(role, block, self._message, self._position)
+        parts, call = [(entry.path, block)], None
+        if block["type"] == "tool_result":
+            call = self._unanswered.get(block["tool_use_id"])
+            content = enumerate(blocks_of(block.get("content")))
+            parts[:0] = [(f"{entry.path}.tool_result.content.{n}", part) for n, part in content]
+        self.findings.append(UnusualBlock(entry, call, message))
+        for path, part in parts:
+            if part.get("cache_control"):
+                self.cache_markers.append((path, part["cache_control"]))
+            if part["type"] in ATTACHMENT_TYPES:
+                self.attachments.append(Attachment(part, path, bool(block.get("toolset_name"))))
+                self.asks_for_citations |= self.attachments[-1].asks_for_citations
+        if block["type"] == "text" and any(map(self._is_orphaned, block.get("citations") or ())):
+            self._flag("citation-orphaned")
+
+    def _is_orphaned(self, citation: Json) -> bool:
+        """Whether it cites a search result that is gone. Code may search without leaving one."""
+        if "encrypted_index" not in citation or self._has_run_code:
+            return False
+        is_ours = bool(sealed_text(citation["encrypted_index"]))
+        return citation["url"] not in self._found_urls if is_ours else not self._found_urls
+
+    def _is_plain(self, role: str, block: Json) -> bool:
         """Whether the block has only the usual fields, as nearly all in a long history do."""
         match block["type"]:
             case "text":
                 return len(block) == 2 and bool(block["text"].strip())
             case "tool_use":
-                return "cache_control" not in block
+                return role == "assistant" and "cache_control" not in block
             case "tool_result" if len(block) == 3 and isinstance(block.get("content"), str):
-                return "toolset_name" not in self._unanswered.get(block["tool_use_id"], ())
+                call = self._unanswered.get(block["tool_use_id"], ())
+                return role == "user" and "toolset_name" not in call
         return False
 
     def _add(self, role: str, block: Json) -> bool:
@@ -251,13 +295,14 @@ class Transcript:
         elif source not in self.call_ids:
             self._flag("ptc-source-missing", source=source, id=block["id"])
         if block["type"] == "tool_use":
-            if block["id"] in self.call_ids:
+            if block["id"] in self._unanswered:
                 self._flag("call-ids-unique")
             self._unanswered[block["id"]] = block
         elif block["type"] in SERVER_CALL_TYPES:
             if block["id"] in self._turn_server_ids:
                 self._flag("server-call-ids-unique")
             self._turn_server_ids.add(block["id"])
+            self._has_run_code |= block["name"] == server_tools.PYTHON
             self.open_calls[block["id"]] = entry
         else:
             if block["type"] in ("thinking", "redacted_thinking"):
@@ -287,6 +332,8 @@ class Transcript:
         if block["type"].startswith("web_"):
             self.has_web_results = True
             self._check_not_nested(call)
+            if isinstance(block["content"], list):
+                self._found_urls.update(page["url"] for page in block["content"])
         elif block["type"] == "tool_search_tool_result":
             self._note_references(block["content"].get("tool_references", []))
         self._in_pass = self._ends_inside_code = False
@@ -295,8 +342,8 @@ class Transcript:
     def _check_not_nested(self, web_call: ContextBlock) -> None:
         """Results come in call order, so one that overtakes earlier code has lost its `caller`."""
         for call in self.open_calls.values():
-            if call.block["name"] == server_tools.PYTHON and call[2:] < web_call[2:]:
-                self._flag("server-call-unfinished", **describe_call(call))
+            if _is_python(call) and call[2:] < web_call[2:]:
+                self._flag("server-call-unfinished/caller", **describe_call(call))
 
     def _note_references(self, blocks: list[Json]) -> None:
         for block in blocks:
@@ -322,6 +369,10 @@ class Transcript:
 def entry_tokens(entry: ContextBlock, tokenizer: Tokenizer) -> int:
     size = tokens.block_tokens(entry.block, tokenizer)
     return size if entry.position else size + tokens.PER_MESSAGE
+
+
+def _is_python(call: ContextBlock) -> bool:
+    return bool(call.block["name"] == server_tools.PYTHON)
 
 
 def describe_call(call: ContextBlock) -> dict[str, object]:

@@ -5,21 +5,23 @@ from functools import partial
 from typing import NamedTuple
 
 import orjson
-from pydantic_core import SchemaValidator
 
 from ptc_emulator.conversation.request import Request, system_blocks
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.rules import request as request_rules
 from ptc_emulator.rules import shape
+from ptc_emulator.rules.attachments import attachment_violations
+from ptc_emulator.rules.caching import cache_violations
 from ptc_emulator.rules.catalog import RuleSet, Violation
-from ptc_emulator.rules.history import transcript_violations
+from ptc_emulator.rules.history import history_violations, transcript_violations
 from ptc_emulator.rules.history_cache import History
+from ptc_emulator.rules.options import option_violations
+from ptc_emulator.rules.request import counting_violations, generation_violations
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_exists, model_info
-from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY
+from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY, BodySchema
 
 
 class ThreadState(NamedTuple):
@@ -42,29 +44,30 @@ def well_formed_message(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Well
 def admit_message(
     message: WellFormed, headers: ApiHeaders, rules: RuleSet, thread: ThreadState | None = None
 ) -> Request:
-    return _admit(message, headers, rules, thread, request_rules.generation_violations)
+    return _admit(message, headers, rules, thread, generation_violations)
 
 
 def admit_count(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Request:
     message = _well_formed(raw, headers, rules, COUNT_TOKENS_BODY)
-    return _admit(message, headers, rules, None, request_rules.counting_violations)
+    return _admit(message, headers, rules, None, counting_violations)
 
 
-def _well_formed(
-    raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: SchemaValidator
-) -> WellFormed:
+def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySchema) -> WellFormed:
     rules.enforce(shape.header_violations(headers))
-    body: Json = shape.parse_json(raw)
-    history = History(body.get("messages") if isinstance(body, dict) else None, rules.histories)
-    violations_in = partial(
-        shape.schema_violations, validator=schema, any_fields="field-unknown" in rules.allowed
-    )
+    body = shape.parse_json(raw)
+    if not isinstance(body, dict):
+        rules.refuse("json-invalid/not-object", kind=type(body).__name__)
+    history = History(body.get("messages"), rules.histories)
+    validator = schema.lenient if "field-unknown" in rules.allowed else schema.strict
+    violations_in = partial(shape.schema_violations, validator=validator)
     # An error's path counts from the first message, so it takes the whole body to word one.
     if not history.is_partly_known or violations_in(body | {"messages": history.unread}):
         rules.enforce(violations_in(body))
     rules.enforce(shape.beta_violations(body, headers))
-    if not model_exists(body["model"]):
-        rules.refuse("model-unknown", model=body["model"])
+    if not model_exists(name := body["model"]):
+        meant = name.replace(".", "-")
+        cause = "/dotted" if model_info(meant).line else ""
+        rules.refuse(f"model-unknown{cause}", model=name, meant=meant)
     return WellFormed(body, history)
 
 
@@ -76,8 +79,6 @@ def _admit(
     endpoint_violations: Callable[[Request], Iterable[Violation]],
 ) -> Request:
     body = message.body
-    if "ptc-caller-dropped" in rules.allowed:
-        request_rules.restore_callers(body["messages"])
     if thread:
         system, toolbox, transcript = (
             thread.system,
@@ -92,9 +93,11 @@ def _admit(
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     if not found and not thread:
         message.history.remember(transcript, request.tokenizer)
-    rules.enforce(request_rules.option_violations(request))
-    rules.enforce(request_rules.history_violations(request, found))
+    rules.enforce(option_violations(request))
+    rules.enforce(history_violations(request, found))
+    rules.enforce(cache_violations(request))
     rules.enforce(endpoint_violations(request))
+    rules.enforce(attachment_violations(request))
     return request
 
 

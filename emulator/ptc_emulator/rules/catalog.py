@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Literal
 
@@ -23,6 +23,7 @@ class Rule:
     wording: Literal["real", "partly ours", "ours"] = "real"
     status: int = 400
     code: str | None = None
+    notice: bool = False
 
 
 def _read_catalog() -> Iterator[tuple[str, Rule]]:
@@ -56,9 +57,12 @@ class Violation:
     """A broken rule. Unlike an exception it holds no traceback, so it can be cached."""
 
     def __init__(self, name: str, /, **values: object) -> None:
+        self.name = name
         self.rule = CATALOG[name]
+        if "{" in self.rule.hint:
+            self.rule = replace(self.rule, hint=self.rule.hint.format(**values))
         self.message = self.rule.message.format(**values)
-        if self.rule.wording == "ours":
+        if self.rule.wording == "ours" and not self.rule.notice:
             self.message += " (ptc-emulator's wording)"
 
 

@@ -1,5 +1,6 @@
 """From bytes to a well-formed body: headers, JSON and schema."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,10 +22,21 @@ _JSON_WORDING = {
     "dict_type": "Input should be an object",
     "model_attributes_type": "Input should be an object",
 }
+# Fields that exist only under a beta, each with a current version of it.
 _BETA_FIELDS = {
-    "thread": "message-threads-",
-    "mcp_servers": "mcp-client-",
-    "resumption": "resumption-",
+    "thread": "message-threads-2026-08-12",
+    "mcp_servers": "mcp-client-2025-11-20",
+    "resumption": "resumption-2026-10-08",
+    "fallbacks": "server-side-fallback-2026-07-01",
+}
+_DATE_LENGTH = len("2026-01-01")
+# The cause of an invalid value, by its path.
+_CAUSES = {
+    "tool-name": r"tools\.\d+\.custom\.name",
+    "tool-type": r"tools\.\d+",
+    "call-id": r".+\.(id|tool_use_id)",
+    "call-input": r".+tool_use\.input",
+    "server-result": r".+ToolResultError\..+",
 }
 
 
@@ -38,7 +50,7 @@ def header_violations(headers: ApiHeaders) -> Iterator[Violation]:
 
 
 def parse_json(raw: bytes) -> Any:
-    """The real API's messages for bad JSON are orjson's, lone surrogates included."""
+    """Parse a body with orjson, whose errors the real API quotes, lone surrogates included."""
     try:
         value = padded = orjson.loads(raw)
         # orjson's own limit on writing is the quickest way to measure depth.
@@ -46,42 +58,45 @@ def parse_json(raw: bytes) -> Any:
             padded = [padded]
         orjson.dumps(padded)
     except orjson.JSONDecodeError as error:
-        raise RuleError(Violation("json-invalid", reason=error)) from None
+        cause = "/surrogate" if "surrogate" in error.msg else ""
+        raise RuleError(Violation(f"json-invalid{cause}", reason=error)) from None
     except orjson.JSONEncodeError:
         reason = f"nested deeper than ptc-emulator's limit of {MAX_DEPTH} levels"
-        raise RuleError(Violation("json-invalid", reason=reason)) from None
+        raise RuleError(Violation("json-invalid/depth", reason=reason)) from None
     return value
 
 
-def schema_violations(
-    body: Any, validator: SchemaValidator, *, any_fields: bool
-) -> list[Violation]:
+def schema_violations(body: Json, validator: SchemaValidator) -> list[Violation]:
     try:
         validator.validate_python(body)
     except ValidationError as invalid:
         # "Not a string" says nothing about a value that was meant for the union's other arm.
         errors = [error for error in invalid.errors() if error["loc"][-1:] != HIDDEN_LABELS[:1]]
-        if any_fields:
-            errors = [error for error in errors if error["type"] != "extra_forbidden"]
         errors.sort(key=lambda error: _FIELD_RANKS.get(str(*error["loc"][:1]), len(_FIELD_RANKS)))
         return [_violation_for(error) for error in errors]
     return []
 
 
 def beta_violations(body: Json, headers: ApiHeaders) -> Iterator[Violation]:
-    for field, beta in _BETA_FIELDS.items():
-        if body.get(field) and not headers.has_beta(beta):
-            yield Violation("beta-required", path=field)
+    needed = [(field, beta) for field, beta in _BETA_FIELDS.items() if body.get(field)]
     thinking = body.get("thinking", {})
-    if thinking.get("block_binding") and not headers.has_beta("thinking-binding-controls-"):
-        yield Violation("beta-required", path=f"thinking.{thinking['type']}.block_binding")
+    if thinking.get("block_binding"):
+        path = f"thinking.{thinking['type']}.block_binding"
+        needed.append((path, "thinking-binding-controls-2026-08-01"))
+    if (body.get("output_config") or {}).get("task_budget"):
+        needed.append(("output_config.task_budget", "task-budgets-2026-03-13"))
+    for path, beta in needed:
+        if not headers.has_beta(beta[:-_DATE_LENGTH]):
+            yield Violation("beta-required", path=path, beta=beta)
+    if body.get("output_format") and not headers.has_beta("structured-outputs-"):
+        yield Violation("beta-required/output-format")
 
 
 def _violation_for(error: ErrorDetails) -> Violation:
     parts = [str(part) for part in error["loc"] if part not in HIDDEN_LABELS]
     if parts[:1] == ["messages"]:
         del parts[2:3]  # The role, which picked the schema.
-    path = ".".join(parts) or "body"
+    path = ".".join(parts)
     context = error.get("ctx", {})
     tag_field = context.get("discriminator", "").strip("'")
     match error["type"]:
@@ -94,4 +109,7 @@ def _violation_for(error: ErrorDetails) -> Violation:
         case "union_tag_invalid" if tag_field == "role":
             return Violation("role-unknown", role=context["tag"])
     reason = _JSON_WORDING.get(error["type"], error["msg"]).replace("tool_type()", "'type'")
-    return Violation("field-invalid", path=path, reason=reason)
+    cause = next((f"/{name}" for name, paths in _CAUSES.items() if re.fullmatch(paths, path)), "")
+    if not cause and error["input"] is None:
+        cause = "/null"
+    return Violation(f"field-invalid{cause}", path=path, reason=reason)

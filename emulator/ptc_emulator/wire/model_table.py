@@ -125,7 +125,13 @@ _MODEL_ID = re.compile(
 
 
 def model_info(name: str) -> ModelInfo:
-    return _BY_ALIAS.get(name) or KNOWN_MODELS.get(name) or ModelInfo(name)
+    """What is known of a model. Of one that is not in the table, that is at most its version."""
+    if known := _BY_ALIAS.get(name) or KNOWN_MODELS.get(name):
+        return known
+    numbers = re.search(r"-(\d)(?:-(\d))?(?!\d)", name) if name.startswith("claude-") else None
+    return ModelInfo(
+        name, version=tuple(map(int, filter(None, numbers.groups()))) if numbers else ()
+    )
 
 
 def model_exists(name: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 import string
 import zlib
+from bisect import bisect
 
 import orjson
 
@@ -61,10 +62,17 @@ class Tokenizer:
 
     def image(self, width: int, height: int) -> int:
         """One token for each patch, once the image is scaled down to the model's limits."""
-        area = width * height / _PATCH_PIXELS**2
-        shrink = max(1, max(width, height) / self._image_edge, (area / self._image_patches) ** 0.5)
-        across, down = (math.ceil(side / shrink / _PATCH_PIXELS) for side in (width, height))
-        return min(across * down, self._image_patches)
+        return _patches(*self.fitted(width, height))
+
+    def fitted(self, width: int, height: int) -> tuple[int, int]:
+        """The largest size of the same shape that the model reads, and at most this one."""
+        longest = max(width, height, 1)
+
+        def scaled(edge: int) -> tuple[int, int]:
+            return max(round(width * edge / longest), 1), max(round(height * edge / longest), 1)
+
+        edges = range(1, min(longest, self._image_edge) + 1)
+        return scaled(bisect(edges, self._image_patches, key=lambda edge: _patches(*scaled(edge))))
 
     def within(self, text: str, tokens: int) -> str:
         """The start of `text` that fits in about so many tokens."""
@@ -77,6 +85,10 @@ class Tokenizer:
         indentation = 2 * chunk.count(b"  ")
         least = (len(chunk) - indentation) / _MAX_BYTES_PER_TOKEN  # For text without words.
         return max((weight - indentation * self._space) / _UNIT, least)
+
+
+def _patches(width: int, height: int) -> int:
+    return math.ceil(width / _PATCH_PIXELS) * math.ceil(height / _PATCH_PIXELS)
 
 
 OLDER = Tokenizer(

@@ -7,13 +7,16 @@ from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.schema.parts import (
     ANYTHING,
     BOOLEAN,
+    CITATIONS,
     INTEGER,
+    MAYBE_INTEGER,
     MAYBE_OBJECT,
     MAYBE_STRING,
     MCP_TOOL,
     OBJECT,
     STRING,
     STRINGS,
+    Fields,
     array,
     by_type,
     cacheable,
@@ -22,6 +25,7 @@ from ptc_emulator.wire.schema.parts import (
     one_of,
     shape,
     string_or,
+    text,
     typed,
     worded,
 )
@@ -32,16 +36,42 @@ INPUT = worded(OBJECT, "Input should be a valid dictionary")
 CALLER = nullable(
     by_type(direct=typed(), **dict.fromkeys(server_tools.CODE_CALLERS, typed({"tool_id": STRING})))
 )
-SOURCE = shape({"type": STRING}, {"file_id": STRING, "data": STRING, "url": STRING}, closed=False)
-CITATION = shape({"type": STRING}, {"encrypted_index": STRING}, closed=False)
+
+
+def citation(start: str, end: str, **source: CoreSchema) -> CoreSchema:
+    """Left open, since a response's citation has more fields than a request's."""
+    return shape({"cited_text": STRING, **source, start: INTEGER, end: INTEGER}, closed=False)
+
+
+CITATION = by_type(
+    char_location=citation("start_char_index", "end_char_index", document_index=INTEGER),
+    page_location=citation("start_page_number", "end_page_number", document_index=INTEGER),
+    content_block_location=citation("start_block_index", "end_block_index", document_index=INTEGER),
+    search_result_location=citation(
+        "start_block_index", "end_block_index", search_result_index=INTEGER, source=STRING
+    ),
+    web_search_result_location=shape(
+        {"cited_text": STRING, "encrypted_index": STRING, "url": STRING}, closed=False
+    ),
+)
 TEXT = cacheable({"text": STRING}, citations=nullable(array(CITATION)))
-IMAGE = cacheable({"source": SOURCE}, transformations=MAYBE_OBJECT)
+REMOTE_SOURCES = {"url": typed({"url": STRING}), "file": typed({"file_id": STRING})}
+IMAGE_TYPE = one_of("image/jpeg", "image/png", "image/gif", "image/webp")
+IMAGE = cacheable(
+    {"source": by_type(base64=typed({"data": STRING, "media_type": IMAGE_TYPE}), **REMOTE_SOURCES)},
+    transformations=nullable(shape({}, {"oversized_image": one_of("downsize", "error")})),
+)
+DOCUMENT_SOURCE = by_type(
+    base64=typed({"data": STRING, "media_type": one_of("application/pdf")}),
+    text=typed({"data": STRING, "media_type": one_of("text/plain")}),
+    content=typed({"content": string_or(by_type(text=TEXT, image=IMAGE))}),
+    **REMOTE_SOURCES,
+)
 DOCUMENT = cacheable(
-    {"source": SOURCE}, citations=MAYBE_OBJECT, context=MAYBE_STRING, title=MAYBE_STRING
+    {"source": DOCUMENT_SOURCE}, citations=CITATIONS, context=MAYBE_STRING, title=MAYBE_STRING
 )
 SEARCH_RESULT = cacheable(
-    {"content": array(by_type(text=TEXT)), "source": STRING, "title": STRING},
-    citations=MAYBE_OBJECT,
+    {"content": array(by_type(text=TEXT)), "source": STRING, "title": STRING}, citations=CITATIONS
 )
 TOOL_REFERENCE = cacheable({"tool_name": STRING})
 READABLE = {"text": TEXT, "image": IMAGE, "document": DOCUMENT, "search_result": SEARCH_RESULT}
@@ -120,14 +150,29 @@ SERVER_TOOL_NAME = one_of(
     server_tools.BM25_SEARCH,
     "advisor",
 )
-BROWSER_STATE = cacheable({"tabs": array(OBJECT)}, state_changes=nullable(array(OBJECT)))
+DOWNLOAD: Fields = {"download_id": STRING, "url": STRING}
+BROWSER_STATE = cacheable(
+    {"tabs": array(shape({"tab_id": STRING, "title": STRING, "url": STRING}, {"active": BOOLEAN}))},
+    state_changes=nullable(
+        array(
+            by_type(
+                tab_opened=typed({"tab_id": STRING}),
+                download_started=typed(DOWNLOAD),
+                download_completed=typed(DOWNLOAD, path=MAYBE_STRING, size_bytes=MAYBE_INTEGER),
+                download_failed=typed(DOWNLOAD, error=MAYBE_STRING),
+            )
+        )
+    ),
+)
 BLOCK = by_type(
     **READABLE,
     **SERVER_RESULTS,
     thinking=typed({"thinking": STRING, "signature": STRING}),
     redacted_thinking=typed({"data": STRING}),
     tool_use=cacheable(
-        {"id": CLIENT_ID, "name": STRING, "input": INPUT}, caller=CALLER, toolset_name=MAYBE_STRING
+        {"id": CLIENT_ID, "name": text(200), "input": INPUT},
+        caller=CALLER,
+        toolset_name=MAYBE_STRING,
     ),
     tool_result=cacheable(
         {"tool_use_id": CLIENT_ID},

@@ -29,6 +29,15 @@ def matching(pattern: str) -> CoreSchema:
     return core.str_schema(strict=True, pattern=pattern)
 
 
+def text(most: int | None = None) -> CoreSchema:
+    """A string that is not empty."""
+    return core.str_schema(strict=True, min_length=1, max_length=most)
+
+
+def at_least(least: int) -> CoreSchema:
+    return core.int_schema(strict=True, ge=least)
+
+
 def shape(required: Fields, optional: Fields | None = None, *, closed: bool = True) -> CoreSchema:
     fields = {name: core.typed_dict_field(schema) for name, schema in required.items()}
     for name, schema in (optional or {}).items():
@@ -45,8 +54,8 @@ def by_type(**arms: CoreSchema) -> CoreSchema:
     return core.tagged_union_schema(dict(arms), discriminator="type")
 
 
-def string_or(items: CoreSchema) -> CoreSchema:
-    arms = zip((STRING, array(items)), HIDDEN_LABELS, strict=True)
+def string_or(items: CoreSchema, most: int | None = None) -> CoreSchema:
+    arms = zip((STRING, array(items, most)), HIDDEN_LABELS, strict=True)
     return core.union_schema(list(arms), mode="left_to_right")
 
 
@@ -54,10 +63,17 @@ def worded(schema: CoreSchema, message: str) -> CoreSchema:
     return core.custom_error_schema(schema, "worded", custom_error_message=message)
 
 
+def record(required: Fields, optional: Fields | None = None, *, closed: bool = True) -> CoreSchema:
+    """A `shape` that has the real API's other wording for a value that is no object."""
+    is_object = worded(OBJECT, "Input does not match the expected shape.")
+    return core.chain_schema([is_object, shape(required, optional, closed=closed)])
+
+
 CACHE_CONTROL = nullable(by_type(ephemeral=shape({}, {"ttl": one_of("5m", "1h")}, closed=False)))
 MAYBE_STRING = nullable(STRING)
 MAYBE_INTEGER = nullable(INTEGER)
 MAYBE_OBJECT = nullable(OBJECT)
+CITATIONS = nullable(shape({}, {"enabled": BOOLEAN}))
 STRINGS = array(STRING)
 MCP_TOOL = shape({"name": STRING, "input_schema": OBJECT}, {"description": MAYBE_STRING})
 

@@ -8,6 +8,7 @@ from pydantic_core import core_schema as core
 from ptc_emulator.wire import client_tools, server_tools
 from ptc_emulator.wire.schema.parts import (
     BOOLEAN,
+    CITATIONS,
     INTEGER,
     MAYBE_INTEGER,
     MAYBE_OBJECT,
@@ -18,11 +19,14 @@ from ptc_emulator.wire.schema.parts import (
     STRINGS,
     Fields,
     array,
+    at_least,
     cacheable,
     matching,
     nullable,
     one_of,
+    record,
     shape,
+    text,
     typed,
 )
 
@@ -33,26 +37,33 @@ TOOL_OPTIONS = {
 }
 EXAMPLES = {"input_examples": array(OBJECT)}
 DOMAINS = {"allowed_domains": nullable(STRINGS), "blocked_domains": nullable(STRINGS)}
-URL_SOURCE = shape({"type": STRING}, {"tools": array(typed({"name": STRING}))})
+MAYBE_POSITIVE = nullable(core.int_schema(strict=True, gt=0))
+LOCATION = shape(
+    {"type": one_of("approximate")},
+    dict.fromkeys(("city", "country", "region", "timezone"), nullable(text(255))),
+)
+URL_SOURCE = shape(
+    {"type": one_of("all", "none", "only", "except")}, {"tools": array(typed({"name": STRING}))}
+)
 MEMBER_CONFIG = shape({}, {"enabled": nullable(BOOLEAN), "defer_loading": nullable(BOOLEAN)})
 OPTIONS_BY_NAME: dict[str, Fields] = {
     server_tools.WEB_SEARCH: {
         **DOMAINS,
-        "max_uses": MAYBE_INTEGER,
-        "user_location": nullable(shape({}, {"country": MAYBE_STRING}, closed=False)),
+        "max_uses": MAYBE_POSITIVE,
+        "user_location": nullable(LOCATION),
     },
     server_tools.WEB_FETCH: {
         **DOMAINS,
-        "max_uses": MAYBE_INTEGER,
-        "citations": MAYBE_OBJECT,
-        "max_content_tokens": MAYBE_INTEGER,
+        "max_uses": MAYBE_POSITIVE,
+        "citations": CITATIONS,
+        "max_content_tokens": MAYBE_POSITIVE,
         "url_sources": nullable(core.dict_schema(STRING, URL_SOURCE)),
     },
     "advisor": {
         "model": STRING,
         "caching": MAYBE_OBJECT,
-        "max_tokens": MAYBE_INTEGER,
-        "max_uses": MAYBE_INTEGER,
+        "max_tokens": nullable(at_least(1024)),
+        "max_uses": MAYBE_POSITIVE,
     },
     "wait": {"max_wait_seconds": INTEGER},
     "computer": {"display_number": MAYBE_INTEGER},
@@ -62,13 +73,13 @@ OPTIONS_BY_TYPE: dict[str, Fields] = {
     "web_search_20260318": INCLUSION,
     "web_fetch_20260309": {"use_cache": BOOLEAN},
     "web_fetch_20260318": {"use_cache": BOOLEAN, **INCLUSION},
-    "text_editor_20250728": {"max_characters": MAYBE_INTEGER},
+    "text_editor_20250728": {"max_characters": MAYBE_POSITIVE},
     "computer_20251124": {"enable_zoom": BOOLEAN},
 }
 
 
 def defined_tool(tool_type: str, name: str) -> CoreSchema:
-    display = {"display_width_px": INTEGER, "display_height_px": INTEGER}
+    display = {"display_width_px": at_least(1), "display_height_px": at_least(1)}
     return cacheable(
         {"name": one_of(name), **(display if name == "computer" else {})},
         **TOOL_OPTIONS,
@@ -94,7 +105,7 @@ TOOL = core.tagged_union_schema(
         "custom": cacheable(
             {
                 "name": matching("^[a-zA-Z0-9_-]{1,128}$"),
-                "input_schema": shape({"type": one_of("object")}, closed=False),
+                "input_schema": record({"type": one_of("object")}, closed=False),
             },
             **TOOL_OPTIONS,
             **EXAMPLES,

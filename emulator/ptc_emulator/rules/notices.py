@@ -1,0 +1,28 @@
+"""What is suspect in a request, though nothing shows that the real API refuses it."""
+
+from collections.abc import Iterator
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.rules.catalog import RuleSet, Violation
+from ptc_emulator.rules.json_schemas import subschemas
+
+
+def notices_for(request: Request, rules: RuleSet) -> list[str]:
+    return [
+        f"{each.message}. {each.rule.hint} ({each.rule.id})"
+        for each in _suspicions(request)
+        if each.rule.id not in rules.allowed
+    ]
+
+
+def _suspicions(request: Request) -> Iterator[Violation]:
+    transcript = request.transcript
+    lost = [call["id"] for call, _ in transcript.answers if call["id"] in transcript.lost_callers]
+    if lost:
+        yield Violation("ptc-caller-dropped", id=lost[0])
+    if not transcript.passes:  # Once in a conversation.
+        roots = [tool.schema for tool in request.toolbox.strict]
+        roots += [request.output_format["schema"]] if request.output_format else []
+        keywords = {name for root in roots for _, schema in subschemas(root) for name in schema}
+        if keywords & {"minLength", "maxLength"}:
+            yield Violation("strict-length")
