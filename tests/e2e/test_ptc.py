@@ -188,12 +188,6 @@ def without_source(chat):
     return chat.post(chat.results())
 
 
-def without_caller(chat):
-    *others, call = chat.last["content"]
-    chat.body["messages"][1] = assistant([*others, {**call, "caller": None}])
-    return chat.post(chat.results())
-
-
 def answer_with(**fields):
     return lambda chat: chat.post(user([result(calls_in(chat.last)[0], **fields)]))
 
@@ -207,7 +201,6 @@ MISTAKES = {
         chat.results(), user("Hurry.")
     ),
     "source tool `srvtoolu_": without_source,
-    "must keep its `caller`": without_caller,
     "called by code execution cannot have cache_control.": answer_with(
         cache_control={"type": "ephemeral"}
     ),
@@ -238,8 +231,8 @@ def test_a_refused_resume_changes_nothing(chat, wording):
     assert refusal["hint"]
 
 
-def test_with_the_rules_off_a_resume_needs_neither_caller_nor_container(workspace):
-    emulator = workspace(allow=["ptc-caller-dropped", "container-required"])
+def test_with_one_rule_off_a_resume_needs_neither_caller_nor_container(workspace):
+    emulator = workspace(allow=["container-required"])
     emulator.script({"code": TWO_CALLS}, {"text": "{{ stdout }}"})
     chat = Chat(emulator, tools=[tool()])
     chat.send()

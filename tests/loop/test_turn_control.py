@@ -64,7 +64,8 @@ def test_a_script_can_call_each_version_of_a_client_tool(emulator, tool_type, na
     emulator.script(
         {"call": {"name": name, "input": {"command": "view"}}}, {"text": "{{ results[0] }}"}
     )
-    chat = Chat(emulator, tools=[{"type": tool_type, "name": name, **display}])
+    definition = {"type": tool_type, "name": name, **display}
+    chat = Chat(emulator, tools=[definition], betas=["computer-use-2025-11-24"])
     assert [(call["name"], call["input"]) for call in calls_in(chat.send())] == [
         (name, {"command": "view"})
     ]

@@ -185,7 +185,11 @@ def test_a_tool_with_no_valid_input_is_named_and_never_called(improviser):
 
 
 def test_structured_output_fits_its_schema_and_thinking_can_be_sent_back(improviser):
-    schema = {"type": "object", "properties": {"score": {"type": "integer", "minimum": 7}}}
+    schema = {
+        "type": "object",
+        "properties": {"score": {"const": 7}},
+        "additionalProperties": False,
+    }
     chat = Chat(
         improviser,
         model="claude-opus-5-6",

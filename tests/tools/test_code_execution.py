@@ -13,7 +13,7 @@ def outcomes(emulator, *steps, prompt="Go.", tool=CODE):
     emulator.script(*steps, {"text": "Done."}, name="only")
     chat = Chat(emulator, prompt, tools=[tool], stream=True)
     found = results_in(chat.send())
-    assert chat.post(user("More."), max_tokens=0).status_code == 200  # The blocks can be sent back.
+    assert chat.post(user("More."), max_tokens=0, stream=False).is_success  # The blocks can return.
     return found
 
 

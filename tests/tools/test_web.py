@@ -151,7 +151,6 @@ def test_fetch_with_citations_and_a_size_limit(emulator):
         ("http://127.0.0.1/", {}, "url_not_allowed"),
         ("ftp://example.net/moon", {}, "invalid_tool_input"),
         (f"{MOON}?{'a' * 250}", {}, "url_too_long"),
-        (MOON, {"max_uses": 0}, "max_uses_exceeded"),
     ],
 )
 def test_fetch_errors(emulator, url, options, code):
@@ -163,6 +162,11 @@ def test_fetch_errors(emulator, url, options, code):
     )
     assert codes(chat) == [code]
     assert chat.last["usage"]["server_tool_use"]["web_fetch_requests"] == 1
+
+
+def test_a_fetch_past_max_uses_is_an_error_result(emulator):
+    chat = converse(emulator, [FETCH | {"max_uses": 1}], *[{"web_fetch": MOON}] * 2, prompt=MOON)
+    assert codes(chat)[-1] == "max_uses_exceeded"
 
 
 def test_urls_from_results_may_be_fetched(emulator):
