@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 from ptc_emulator.journal.log import Log
-from ptc_emulator.journal.store import JournalStore
 from ptc_emulator.loop.accept import MessageService
-from ptc_emulator.models.base import ModelProvider
+from ptc_emulator.loop.generate import LoopParts
 from ptc_emulator.models.improviser.model import Improviser
+from ptc_emulator.models.providers import FallbackProvider, ModelProvider, ScriptProvider
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
 from ptc_emulator.recording.recorder import Recorder
@@ -17,14 +16,14 @@ from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.settings import Settings
 from ptc_emulator.tools.mcp import McpServers
+from ptc_emulator.tools.registry import build_tools
 from ptc_emulator.tools.web_pages import Web
-from ptc_emulator.wire.blocks import Json
-from ptc_emulator.workspace.containers import SandboxBudget
 from ptc_emulator.workspace.registry import Workspaces
-from ptc_emulator.workspace.workspace import Workspace
-from ptc_sandbox import Launcher, Pool, missing_library_advice
+from ptc_emulator.workspace.sandboxes import SandboxBudget
+from ptc_emulator.workspace.workspace import SharedParts
+from ptc_sandbox import Launcher
 
-_SWEEP_SECONDS = 1
+_EXPIRY_CHECK_SECONDS = 1
 
 
 class Emulation:
@@ -36,56 +35,65 @@ class Emulation:
         url = settings.upstream
         self._upstream = Connection(url, settings.upstream_key) if url else None
         self.rules = RuleSet(settings.allowed_rules.union(WAIVED_RULES if url else ()))
-        self.folder = ScriptFolder(settings.scripts, self.log.notice)
-        self.journals = JournalStore()
-        self.journals.watchers += [self.log.write, self._advise_on_libraries]
-        pool = Pool(launcher, max_live=settings.max_sandboxes)
-        self.sandboxes = SandboxBudget(pool, settings.idle_containers, settings.max_sandboxes)
-        self.workspaces = Workspaces(self._new_workspace, single=settings.single_workspace)
+
+        sandboxes = SandboxBudget(launcher, settings.idle_containers, settings.max_sandboxes)
+        self.shared = SharedParts(
+            settings, sandboxes, ScriptFolder(settings.scripts, self.log.notice)
+        )
+        self.shared.journals.on_entry = self.log.write
+        self.workspaces = Workspaces(self.shared)
         if settings.record:
             keys = [settings.upstream_key, settings.client_key]
             recorder = Recorder(settings.record, keys, self.workspaces.by_label.__getitem__)
-            self.journals.watchers.append(recorder.watch)
-        self.messages = MessageService(
-            self.rules,
-            self.sandboxes,
-            Web(settings.web),
-            McpServers(settings.mcp_servers),
-            self._stand_in(),
-        )
+            self.shared.observers.append(recorder.observe)
+
+        self.fallback = self._fallback()
+        providers: list[ModelProvider] = [ScriptProvider(has_fallback=bool(self.fallback))]
+        providers += [self.fallback] if self.fallback else []
+        mcp = McpServers(settings.mcp_servers)
+        parts = LoopParts(providers, build_tools(Web(settings.web), mcp), mcp)
+        self.messages = MessageService(self.rules, parts)
+
+    @property
+    def model_description(self) -> str:
+        """Who plays Claude, for the start-up line."""
+        settings, providers = self.settings, self.messages.parts.providers
+        if not self.fallback:
+            return "scripts only"
+        in_use = providers if settings.scripts else [self.fallback]
+        described = ", then ".join(provider.description for provider in in_use)
+        return f"{described}, recorded in {settings.record}" if settings.record else described
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self.sandboxes.pool:
-            self.sandboxes.pool.warm()
-            sweeper = asyncio.create_task(self._sweep())
+        async with self.shared.sandboxes.pool:
+            self.shared.sandboxes.warm()
+            expiry = asyncio.create_task(self._expire_periodically())
             try:
                 yield
             finally:
-                sweeper.cancel()
+                expiry.cancel()
                 self.workspaces.close()
                 self.log.close()
                 if self._upstream:
                     await self._upstream.close()
 
-    def _stand_in(self) -> ModelProvider | None:
-        if self._upstream:
-            return partial(LiveModel, self._upstream, self.settings.upstream_model)
-        return (lambda _: Improviser()) if self.settings.improvise else None
+    def _fallback(self) -> FallbackProvider | None:
+        """The provider for conversations that no script matches."""
+        settings, name = self.settings, self.settings.upstream_model
+        if upstream := self._upstream:
+            return FallbackProvider(
+                f"{name or 'upstream'} at {settings.upstream}",
+                lambda workspace: LiveModel(upstream, name, workspace.files),
+            )
+        if settings.improvise:
+            return FallbackProvider("improviser", lambda _: Improviser(settings.may_call))
+        return None
 
-    async def _sweep(self) -> None:
-        """Requests check deadlines themselves. This frees what no request comes back for."""
+    async def _expire_periodically(self) -> None:
+        """Free what no request comes back for. Requests check deadlines themselves."""
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            self.folder.current()
+            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
+            self.shared.folder.current()
             for workspace in self.workspaces.by_label.values():
                 workspace.expire_due()
-
-    def _new_workspace(self, label: str) -> Workspace:
-        return Workspace(label, self.settings, self.sandboxes, self.folder, self.journals)
-
-    def _advise_on_libraries(self, label: str, entry: Json) -> None:
-        stderr = entry.get("stderr")
-        if stderr and (advice := missing_library_advice(stderr, self.sandbox_name)):
-            journal = self.workspaces.by_label[label].journal
-            journal.record("notice", entry["conversation"], message=advice)

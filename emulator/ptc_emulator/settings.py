@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+REAL_WAIT_SECONDS = 270  # How long the real service lets code wait for a tool.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -16,7 +18,8 @@ class Settings:
     sandbox: Literal["auto", "docker", "local", "unconfined"] = "auto"
     image: str | None = None
     offline: bool = False
-    container_ttl: float = 270
+    container_ttl: float = REAL_WAIT_SECONDS
+    tool_timeout: float | None = None
     cell_timeout: float = 90
     idle_containers: int = 128
     max_sandboxes: int = 256

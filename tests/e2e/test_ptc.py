@@ -167,7 +167,7 @@ def test_only_tools_that_code_may_call_are_defined(emulator):
 
 def test_thinking_direct_calls_and_many_user_turns(emulator):
     emulator.script(
-        {"thinking": "Ask first.", "call": [{"name": "ask", "input": {"q": 1}}, {"name": "ask"}]},
+        {"thinking": "Ask first.", "call": [{"name": "ask", "input": {"key": 1}}, {"name": "ask"}]},
         {"code": "total = 40"},
         {"text": "Ready."},
         {"code": "print(total + 2)"},

@@ -125,7 +125,7 @@ def test_a_paused_turn_continues_with_no_messages(emulator):
 
 @pytest.mark.parametrize("trouble", ["expiry", "unsupported"])
 def test_the_tool_runner_recovers_by_replaying(workspace, trouble):
-    emulator = workspace(container_ttl=3600)
+    emulator = workspace(container_ttl=3600, tool_timeout=3600)
     emulator.script({"code": "print(await lookup({}), await lookup({}))"}, {"text": "{{ stdout }}"})
 
     @anthropic.beta_tool(allowed_callers=["code_execution_20260120"])

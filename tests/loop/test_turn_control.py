@@ -34,6 +34,8 @@ def test_the_loop_pauses_between_the_eleventh_call_and_its_result(emulator, stre
     )
     assert types_of(chat.send()) == [BASH_RESULT, "server_tool_use", BASH_RESULT, "text"]
     assert text_in(chat.last) == "x" * 12
+    emulator.expect("refused_request", rule="server-call-unfinished")
+    emulator.expect("refused_request", rule="server-tool-dropped")
     emulator.check()
 
 

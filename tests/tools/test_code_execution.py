@@ -177,10 +177,3 @@ open({odd!r}, "w").write("ours")
     assert download.read() == b"ours"
     assert "x-injected" not in download.headers
     assert download.headers["content-security-policy"] == "sandbox"
-
-
-def test_a_missing_documented_library_is_explained(emulator):
-    outcomes(emulator, {"code": "import sys\nsys.meta_path[:] = []\nimport pdfplumber"})
-    (notice,) = [entry["message"] for entry in emulator.journal() if entry["kind"] == "notice"]
-    assert "pdfplumber" in notice
-    assert "ptc-emulator image build" in notice

@@ -137,6 +137,13 @@ SERVER_OPTIONS = [
         help="How long an unused container lasts.",
     ),
     option(
+        "--tool-timeout",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="How long suspended code waits for a tool's result. By default 270, or "
+        "--container-ttl if that is less.",
+    ),
+    option(
         "--cell-timeout",
         type=_SECONDS,
         metavar="SECONDS",

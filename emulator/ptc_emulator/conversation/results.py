@@ -1,12 +1,27 @@
-"""What a model can read of its calls' results."""
+"""What a model can read of a block, and of its calls' results."""
+
+import base64
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import orjson
 
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_of
+from ptc_emulator.wire.media import pdf_text
 from ptc_emulator.wire.seals import sealed_text
 
 _EXECUTION_RESULTS = ("code_execution_tool_result", "bash_code_execution_tool_result")
+_BOOKKEEPING = {
+    "type",
+    "id",
+    "tool_use_id",
+    "file_id",
+    "caller",
+    "signature",
+    "media_type",
+    "cache_control",
+}
 
 
 def execution_outcome(result: Json) -> Json:
@@ -48,6 +63,48 @@ def result_text(result: Json) -> str:
         return str(outcome["stdout"] + outcome["stderr"])
     readable = readable_result(result)
     return readable if isinstance(readable, str) else orjson.dumps(readable).decode()
+
+
+def is_error(result: Json) -> bool:
+    content = result.get("content")
+    return bool(result.get("is_error") or (isinstance(content, dict) and "error_code" in content))
+
+
+def block_text(block: Json, read_file: Callable[[str], bytes] = lambda _: b"") -> str:
+    """All the words in a block of any type, with those that are sealed, or in a PDF or a file."""
+    if block["type"] == "text":
+        return str(block["text"])
+    if block["type"] in _EXECUTION_RESULTS:
+        return result_text(block)
+    return "\n".join(filter(None, _words_in(block, read_file)))
+
+
+def _words_in(value: object, read_file: Callable[[str], bytes]) -> Iterator[str]:
+    match value:
+        case str():
+            yield value
+        case list():
+            for item in value:
+                yield from _words_in(item, read_file)
+        case {"type": "base64", "media_type": "application/pdf", "data": str(data)}:
+            with suppress(ValueError):
+                yield pdf_text(base64.b64decode(data))
+        case {"type": "image" | "base64" | "redacted_thinking"}:
+            pass
+        case {"type": "file", "file_id": str(file_id)}:
+            raw = read_file(file_id)
+            yield pdf_text(raw) if raw.startswith(b"%PDF") else raw.decode(errors="replace")
+        case dict():
+            yield from _words_in([_opened(*field) for field in value.items()], read_file)
+
+
+def _opened(name: str, value: object) -> object:
+    """What the model reads in a field."""
+    if name.startswith("encrypted_") and isinstance(value, str):
+        return sealed_text(value)
+    if name == "input":
+        return orjson.dumps(value).decode()
+    return None if name in _BOOKKEEPING else value
 
 
 def newest_results(transcript: Transcript) -> list[Json]:

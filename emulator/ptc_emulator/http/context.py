@@ -1,15 +1,24 @@
 """What every route needs from a request: who sent it, and its body."""
 
+import re
 import secrets
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from ptc_emulator.emulation import Emulation
+from ptc_emulator.http.bodies import read_body
+from ptc_emulator.journal.events import RequestArrived
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.rules.shape import header_violations
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.workspace import Workspace
+
+_CREDENTIAL = re.compile(
+    "auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature"
+)
 
 
 def emulation_of(request: Request) -> Emulation:
@@ -39,22 +48,49 @@ async def control_workspace(request: Request) -> Workspace:
     return emulation_of(request).workspaces.get(await control_key(request))
 
 
-async def api_workspace(request: Request) -> Workspace:
+async def api_workspace(request: Request, *, with_body: bool = False) -> Workspace:
+    """The workspace of a request for the emulated API. `with_body` reads `scope["body"]`."""
     key, emulation = key_of(request), emulation_of(request)
-    if not key:
+    if not key and not emulation.settings.single_workspace:
         emulation.rules.refuse("key-required")
     workspace = request.scope["workspace"] = emulation.workspaces.get(key)
-    workspace.verifier.requests += 1
-    if key.startswith("invalid"):
-        emulation.rules.refuse("key-invalid")
+    try:
+        if with_body:
+            await read_body(request)
+    finally:
+        workspace.emit(_arrival(request))
+    if not key:
+        emulation.rules.refuse("key-required")
+    if key.startswith("invalid") and "key-invalid" not in emulation.rules.allowed:
+        error = RuleError(Violation("key-invalid"))
+        error.on_purpose = True
+        raise error
     return workspace
 
 
 async def versioned_workspace(request: Request) -> Workspace:
-    """For routes with no body to judge, which would cover the headers too."""
+    """The same, for routes with no body to check, which would cover the headers too."""
     workspace = await api_workspace(request)
     emulation_of(request).rules.enforce(header_violations(ApiHeaders.read(request.headers)))
+    # Clients list models on their own, which must not use up a fault meant for the agent.
+    is_spared = request.scope["path"].startswith("/v1/models")
+    if not is_spared and (fault := workspace.decisions.at(PointKind.REQUEST_ACCEPTED, None)):
+        raise fault.error()
     return workspace
 
 
 ApiWorkspace = Annotated[Workspace, Depends(versioned_workspace)]
+
+
+def _arrival(request: Request) -> RequestArrived:
+    headers: dict[str, str] = {}
+    for name, value in request.headers.items():
+        if not _is_credential(name):
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    scope = request.scope
+    return RequestArrived(None, scope["method"], scope["path"], headers, scope.get("body", b""))
+
+
+@lru_cache(maxsize=256)
+def _is_credential(header: str) -> bool:
+    return bool(_CREDENTIAL.search(header))

@@ -16,6 +16,7 @@ from ptc_emulator.scripts.loading import ScriptError, describe, parse_scripts
 from ptc_emulator.variations.faults import Fault
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import timestamp
+from ptc_emulator.workspace.model_saw import model_saw
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -84,13 +85,25 @@ async def journal(request: Request) -> Response:
     )
 
 
+async def requests(request: Request) -> Response:
+    workspace = await control_workspace(request)
+    kept = workspace.journal.requests()
+    dropped = workspace.verifier.requests - len(kept)
+    return json_response(request, {"requests": kept, "dropped": dropped})
+
+
+async def what_the_model_saw(request: Request) -> Response:
+    workspace = await control_workspace(request)
+    return json_response(request, {"texts": model_saw(workspace.journal, workspace.files)})
+
+
 async def verify(request: Request) -> Response:
     workspace = await control_workspace(request)
     everywhere = _flag(request, "everywhere")
     workspaces = emulation_of(request).workspaces
     problems = workspaces.problems() if everywhere else workspace.problems()
-    requests = workspaces.requests() if everywhere else workspace.verifier.requests
-    verdict = {"ok": not problems, "problems": list(map(asdict, problems)), "requests": requests}
+    count = workspaces.requests() if everywhere else workspace.verifier.requests
+    verdict = {"ok": not problems, "problems": list(map(asdict, problems)), "requests": count}
     return json_response(request, verdict)
 
 
@@ -106,6 +119,8 @@ ROUTES = [
     Route("/_emulator/faults", post_faults, methods=["POST"]),
     Route("/_emulator/seed", post_seed, methods=["POST"]),
     Route("/_emulator/journal", journal, methods=["GET"]),
+    Route("/_emulator/requests", requests, methods=["GET"]),
+    Route("/_emulator/model_saw", what_the_model_saw, methods=["GET"]),
     Route("/_emulator/verify", verify, methods=["GET"]),
     Route("/_emulator/reset", reset, methods=["POST"]),
 ]

@@ -1,6 +1,5 @@
 """`/v1/messages`: a reply's events as one JSON body, or as a stream."""
 
-import asyncio
 import time
 from contextlib import aclosing
 
@@ -9,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import api_workspace, emulation_of
 from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
 from ptc_emulator.loop.deliver import ConnectionCut, Delivery
@@ -26,16 +24,16 @@ _STREAM_HEADERS = [
 
 
 async def create_message(request: Request) -> Response:
-    workspace = await api_workspace(request)
-    raw = await read_body(request)
+    workspace = await api_workspace(request, with_body=True)
+    raw, transport = request.scope["body"], request.scope["transport"]
     try:
         delivery = emulation_of(request).messages.accept(
-            workspace, ApiHeaders.read(request.headers), raw
+            workspace, ApiHeaders.read(request.headers), raw, transport.is_closing
         )
-    except RuleError as refusal:
+    except RuleError as error:
         # The real API has opened the stream by the time it looks for the container.
-        if refusal.rule.id == "container-not-found" and orjson.loads(raw).get("stream"):
-            response = Response(_encode([_error_event(request, refusal)]))
+        if error.rule.id == "container-not-found" and orjson.loads(raw).get("stream"):
+            response = Response(_encode([_error_event(request, error)]))
             response.raw_headers += _STREAM_HEADERS + api_headers(request)
             return response
         raise
@@ -43,9 +41,9 @@ async def create_message(request: Request) -> Response:
 
 
 async def count_tokens(request: Request) -> Response:
-    await api_workspace(request)
+    await api_workspace(request, with_body=True)
     headers, rules = ApiHeaders.read(request.headers), emulation_of(request).rules
-    counted = admit_count(await read_body(request), headers, rules)
+    counted = admit_count(request.scope["body"], headers, rules)
     return json_response(request, {"input_tokens": counted.input_tokens()})
 
 
@@ -58,34 +56,33 @@ class _MessageResponse(Response):
         self._stream_is_open = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        transport: asyncio.Transport = scope["transport"]
         try:
-            await self._deliver(transport, scope, receive, send)
+            await self._deliver(scope, receive, send)
         except ApiError as error:
-            error.conversation = self._delivery.conversation.id
+            error.conversation = self._delivery.reply.conversation.id
             if self._stream_is_open:
                 await self._send_events(send, [_error_event(self._request, error)], last=True)
             else:
                 await error_response(self._request, error)(scope, receive, send)
         except ConnectionCut:
-            transport.close()
+            scope["transport"].close()
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-    async def _deliver(
-        self, transport: asyncio.Transport, scope: Scope, receive: Receive, send: Send
-    ) -> None:
+    async def _deliver(self, scope: Scope, receive: Receive, send: Send) -> None:
         streaming = self._delivery.request.body.get("stream")
         ping_interval = emulation_of(self._request).settings.ping_interval
         last_sent = time.monotonic()
-        async with aclosing(self._delivery.events(transport.is_closing)) as batches:
+        async with aclosing(self._delivery.events()) as batches:
             async for batch in batches:
                 if streaming and (batch or time.monotonic() - last_sent >= ping_interval):
                     last = bool(batch) and batch[-1]["type"] == "message_stop"
                     await self._send_events(send, batch or [{"type": "ping"}], last=last)
                     last_sent = time.monotonic()
         if not streaming:
-            await json_response(self._request, self._delivery.reply.message)(scope, receive, send)
+            await json_response(self._request, self._delivery.reply.stream.message)(
+                scope, receive, send
+            )
 
     async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
         if not self._stream_is_open:

@@ -9,7 +9,6 @@ import orjson
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
@@ -52,28 +51,15 @@ def json_response(
 
 
 def error_response(request: Request, error: ApiError) -> Response:
-    retry = error.status in (409, 429) or error.status >= 500
-    headers = {"x-should-retry": str(retry).lower(), **error.headers}
+    headers = {"x-should-retry": str(error.invites_retry).lower(), **error.headers}
     return json_response(request, reported(request, error), error.status, headers)
 
 
 def reported(request: Request, error: ApiError) -> Json:
-    """The error's envelope. The journal gets the error too, with the rule's id and its fix."""
+    """The error's envelope. Its workspace is told of it too."""
     workspace: Workspace | None = request.scope.get("workspace")
     if workspace:
-        raw = request.scope.get("body", b"")
-        mentioned = workspace.conversations.mentioned_in(raw)
-        rule = error.rule if isinstance(error, RuleError) else None
-        workspace.journal.record(
-            "error",
-            error.conversation or (mentioned.id if mentioned else None),
-            raw=None if error.conversation else raw,
-            path=request.scope["path"],
-            status=error.status,
-            message=error.message,
-            rule=rule.id if rule else None,
-            hint=rule.hint if rule else None,
-        )
+        workspace.report(error, request.scope["path"], request.scope.get("body", b""))
     return error.envelope(request_id(request))
 
 

@@ -8,7 +8,7 @@ from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.workspace import Workspace
 
 _MAX_LISTED = 500
-_ORDER = (State.RUNNING, State.SUSPENDED, State.IDLE, State.LATE, State.DROPPED)
+_ORDER = (State.RUNNING, State.SUSPENDED, State.TIMED_OUT, State.IDLE, State.LATE, State.DROPPED)
 
 
 def list_containers(workspaces: Iterable[Workspace]) -> list[Json]:
@@ -23,7 +23,7 @@ def describe_container(workspace: Workspace, container: Container) -> Json:
     return {
         "id": container.id,
         "workspace": workspace.label,
-        "conversation": container.conversation,
+        "conversation": container.used_by.id,
         "state": container.state,
         "waiting": len(container.cell.waiting) if container.cell else 0,
         "seconds_left": seconds_left if can_expire(container) else None,
@@ -31,4 +31,8 @@ def describe_container(workspace: Workspace, container: Container) -> Json:
 
 
 def can_expire(container: Container) -> bool:
-    return not container.holders and container.state in (State.IDLE, State.SUSPENDED)
+    return not container.holders and container.state in (
+        State.IDLE,
+        State.SUSPENDED,
+        State.TIMED_OUT,
+    )

@@ -76,7 +76,7 @@ class _Inspector:
                 "sandbox": self._emulation.sandbox_name,
                 "stand_in": stand_in,
                 "needs_key": bool(settings.client_key),
-                "limits_hit": sorted(self._emulation.journals.limits_hit),
+                "limits_hit": sorted(self._emulation.shared.journals.limits_hit),
                 "containers": sum(len(each.containers.all()) for each in self._workspaces.values()),
             }
         )
@@ -100,7 +100,7 @@ class _Inspector:
                 "containers": [
                     describe_container(workspace, container)
                     for container in workspace.containers.all()
-                    if container.conversation == summary.id or container.id == summary.container
+                    if container.used_by.id == summary.id or container.id == summary.container
                 ],
             }
         )

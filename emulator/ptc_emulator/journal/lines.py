@@ -5,6 +5,12 @@ from typing import Any
 
 _EXCERPT_LENGTH = 100
 _LABELS = {"pass": "model", "execution": "ran", "error": "refused"}
+_PLAIN_LINES = {
+    "left": "the client closed the connection",
+    "fault": "injected {type}",
+    "container": "{id} {change}",
+    "notice": "{message}",
+}
 
 
 def line_for(entry: dict[str, Any]) -> tuple[str, str] | None:
@@ -36,14 +42,8 @@ def _describe(entry: dict[str, Any]) -> str | None:
         case "error":
             fix = f" [{entry['rule']}] Fix: {entry['hint']}" if entry["rule"] else ""
             return f"{entry['status']} {entry['message'][:1000]}{fix}"
-        case "fault":
-            return f"injected {entry['type']}"
-        case "container":
-            return f"{entry['id']} {entry['change']}"
-        case "notice":
-            return str(entry["message"])
-        case _:
-            return None
+        case kind:
+            return _PLAIN_LINES.get(kind, "").format_map(entry)
 
 
 def _describe_call(entry: dict[str, Any]) -> str:
@@ -56,11 +56,9 @@ def _describe_call(entry: dict[str, Any]) -> str:
     return f"{name} {excerpt(arguments)}"
 
 
-def excerpt(value: object) -> str:
-    text = json.dumps(
-        value[: _EXCERPT_LENGTH + 1] if isinstance(value, str) else value, ensure_ascii=False
-    )
-    return text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}..."
+def excerpt(value: object, length: int = _EXCERPT_LENGTH) -> str:
+    text = json.dumps(value[: length + 1] if isinstance(value, str) else value, ensure_ascii=False)
+    return text if len(text) <= length else f"{text[:length]}..."
 
 
 def _printable(text: str) -> str:

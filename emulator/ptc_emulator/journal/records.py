@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 ProblemKind = Literal[
-    "unanswered_call", "unresumed_pause", "missing_blocks", "unreached_steps", "script_miss"
+    "refused_request",
+    "unanswered_call",
+    "unresumed_pause",
+    "missing_blocks",
+    "code_failed",
+    "input_mismatch",
+    "fault_not_fired",
+    "unreached_steps",
+    "script_miss",
 ]
 
 
@@ -34,12 +42,24 @@ class Execution:
 
 
 @dataclass(frozen=True)
+class Request:
+    """A request that reached the emulated API."""
+
+    method: str
+    path: str
+    headers: dict[str, str]  # In lower case, without credentials.
+    body: Any  # Its JSON, or its text if that was not JSON. None for no body, and for an upload.
+
+
+@dataclass(frozen=True)
 class Problem:
-    """A mistake that the real API would have answered with 200."""
+    """A mistake in the agent or the test, which the test's own assertions may have missed."""
 
     kind: ProblemKind
     message: str
     conversation: str | None = None
+    tool: str | None = None  # The tool that it concerns.
+    rule: str | None = None  # The rule that refused the request.
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -8,19 +8,18 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import orjson
 
+from ptc_emulator.journal.events import Event, LimitHit, Notice, RequestArrived
 from ptc_emulator.wire.blocks import Json
 
 # For all workspaces together.
 BUDGET_BYTES = 64 << 20
 MAX_ENTRIES = 50_000
 _ENTRY_OVERHEAD = 150
+_REQUEST_OVERHEAD = 3000  # Mostly its headers.
 _MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*)"(?:[^"\\]|\\.)*"?')
-
-Watcher = Callable[[str, Json], None]  # Given a workspace's label and an entry.
 
 
 @dataclass(slots=True)
@@ -38,7 +37,7 @@ class Journal:
         self._now = now
         self._stored: deque[_Stored] = deque()
         self._with_raw: deque[_Stored] = deque()
-        self._closed = False
+        self._requests: deque[RequestArrived] = deque()
         self.sequence = 0  # Of the newest entry.
         self.weight = 0
         self.limits_hit: list[str] = []
@@ -51,35 +50,33 @@ class Journal:
     def dropped(self) -> int:
         return self.sequence - len(self._stored)
 
-    def record(
-        self, kind: str, conversation: str | None, /, raw: bytes | None = None, **fields: Any
-    ) -> None:
-        """`raw` is the traffic behind the entry, and the first thing to go when room is short."""
-        if self._closed:
-            return
-        self.sequence += 1
-        entry = {
-            "seq": self.sequence,
-            "time": self._now(),
-            "kind": kind,
-            "conversation": conversation,
-            **fields,
-        }
-        stored = _Stored(conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
-        self._stored.append(stored)
-        self._store.length += 1
-        if raw:
-            self._with_raw.append(stored)
-        self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
-        for watcher in self._store.watchers:
-            watcher(self._label, entry)
-        self._store.trim()
+    def observe(self, _: str, event: Event) -> None:
+        if event.kind:
+            self._record(event)
+        elif isinstance(event, RequestArrived):
+            self._requests.append(event)
+            self._weigh(_weight_of(event))
+            self._store.trim()
+        elif isinstance(event, LimitHit):
+            self.limit_hit(event.message)
 
     def limit_hit(self, message: str) -> None:
         if message not in self.limits_hit:
             self.limits_hit.append(message)
             self._store.limits_hit.add(message)
-            self.record("notice", None, message=f"a limit was hit: {message}")
+            self._record(Notice(None, f"a limit was hit: {message}"))
+
+    def requests(self) -> list[Json]:
+        """The requests that have arrived and are still kept, oldest first."""
+        return [
+            {
+                "method": each.method,
+                "path": each.path,
+                "headers": each.headers,
+                "body": _read_traffic(each.body) if each.body else None,
+            }
+            for each in self._requests
+        ]
 
     def entries(self, conversation: str | None = None, *, raw: bool = False) -> list[Json]:
         return [
@@ -97,8 +94,10 @@ class Journal:
         return self._find(seq).real_time
 
     def shed(self) -> None:
-        """Give up an eighth of the weight: old raw traffic, and only then old entries."""
+        """Give up an eighth of the weight: old requests and raw traffic, and only then entries."""
         target = self.weight * 7 // 8
+        while self._requests and self.weight > target:
+            self._weigh(-_weight_of(self._requests.popleft()))
         while self._with_raw and self.weight > target:
             self._drop_oldest_raw()
         while self.weight > target:
@@ -110,10 +109,22 @@ class Journal:
             self._drop_oldest()
 
     def close(self) -> None:
-        self._closed = True
         self._weigh(-self.weight)
         self._store.length -= self.length
         self._store.journals.discard(self)
+
+    def _record(self, event: Event) -> None:
+        self.sequence += 1
+        entry = {"seq": self.sequence, "time": self._now(), "kind": event.kind, **event.fields()}
+        raw: bytes | None = getattr(event, "raw", None)  # The first thing to go if room is short.
+        stored = _Stored(event.conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
+        self._stored.append(stored)
+        self._store.length += 1
+        if raw:
+            self._with_raw.append(stored)
+        self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
+        self._store.on_entry(self._label, entry)
+        self._store.trim()
 
     def _drop_oldest(self) -> None:
         if self._stored[0].raw:
@@ -137,11 +148,11 @@ class Journal:
 
 
 class JournalStore:
-    """The journals of all workspaces, which share one budget and one set of watchers."""
+    """The journals of all workspaces, which share one budget."""
 
     def __init__(self) -> None:
         self.journals: set[Journal] = set()
-        self.watchers: list[Watcher] = []
+        self.on_entry: Callable[[str, Json], None] = lambda label, entry: None
         self.limits_hit: set[str] = set()  # Also by journals that have since been closed.
         self.weight = self.length = 0
 
@@ -166,13 +177,23 @@ def _compact(data: bytes) -> bytes:
     return bytes(memoryview(data)) if len(data) < 1 << 16 else data
 
 
+def _weight_of(request: RequestArrived) -> int:
+    return _REQUEST_OVERHEAD + len(request.body)
+
+
 def _read(stored: _Stored, with_raw: bool) -> Json:
     entry: Json = orjson.loads(stored.entry)
     if with_raw and stored.raw:
-        raw = _MCP_TOKEN.sub(rb'\1"[hidden]"', stored.raw)
-        try:
-            entry["raw"] = orjson.loads(raw)
-            orjson.dumps([[[entry]]])
-        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-            entry["raw"] = raw.decode(errors="replace")  # What the client sent was not usable JSON.
+        entry["raw"] = _read_traffic(stored.raw)
     return entry
+
+
+def _read_traffic(raw: bytes) -> object:
+    """JSON without its MCP tokens, or text if what the client sent was not usable JSON."""
+    raw = _MCP_TOKEN.sub(rb'\1"[hidden]"', raw)
+    try:
+        value = orjson.loads(raw)
+        orjson.dumps([[[[value]]]])
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return raw.decode(errors="replace")
+    return value

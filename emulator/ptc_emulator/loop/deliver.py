@@ -1,4 +1,4 @@
-"""One accepted request's reading of a reply, and what follows once it has all been sent."""
+"""Sends a reply to one request, and commits it once all of it is sent."""
 
 import asyncio
 import math
@@ -8,134 +8,149 @@ from dataclasses import dataclass, field
 import orjson
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.variations.faults import DELIVERY_FAULTS, Fault
+from ptc_emulator.journal.events import ClientLeft, ResponseSent
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
+from ptc_emulator.verdict.events import ReplyDelivered
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
-from ptc_emulator.wire.ids import digest
-from ptc_emulator.wire.reply import Reply
-from ptc_emulator.workspace.conversations import Conversation, history_key
-from ptc_emulator.workspace.faults import error_for
+from ptc_emulator.workspace.conversations import history_key
+from ptc_emulator.workspace.replies import Reply, ReplyChange, ReplyState
 from ptc_emulator.workspace.threads import Thread
 from ptc_emulator.workspace.workspace import Workspace
 
 # How often a silent reply lets its reader send a ping, or notice that the client has left.
 TICK_SECONDS = 0.1
-_EVENTS_BEFORE_A_CUT = 4
+_EVENTS_TO_MIDWAY = 4
 
 
 class ConnectionCut(Exception):
     """The client has left, or the test asked for the connection to drop here."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Delivery:
     workspace: Workspace
     request: Request
-    conversation: Conversation
     thread: Thread | None
     reply: Reply
-    writes_reply: bool  # Otherwise it reads one that an earlier request wrote.
-    issued: dict[str, str]
-    words: int  # Of the history as it was sent.
-    _fault: Fault | None = field(default=None, init=False)
-    _fault_from: int = field(default=0, init=False)
+    is_repeat: bool  # An earlier request began the reply.
+    client_left: Callable[[], bool]
+    _slow: Fault | None = field(default=None, init=False)
+    _midways: list[tuple[int, int]] = field(default_factory=list, init=False)  # (event, step)
 
-    async def events(self, client_left: Callable[[], bool]) -> AsyncGenerator[list[Json]]:
+    def __post_init__(self) -> None:
+        self.workspace.replies.readers.add(self)
+        self.reply.readers += 1
+        self.reply.on(ReplyChange.JOIN)
+        if self.thread:
+            self.thread.in_flight = True
+
+    async def events(self) -> AsyncGenerator[list[Json]]:
         """The reply's events, in batches. An empty batch says only that time has passed."""
-        reply, sent, delivered = self.reply, 0, False
-        reply.readers += 1
-        self._fault = self.workspace.faults.take_queued(DELIVERY_FAULTS)
+        reply, events, sent = self.reply, self.reply.stream.events, 0
+        expect_retry = True
         try:
-            while not delivered:
-                if sent == len(reply.events) and not reply.done:
+            while True:
+                if sent == len(events) and reply.is_being_written:
                     await reply.changed(TICK_SECONDS)
-                if client_left():
-                    raise ConnectionCut
+                self._check_connection()
                 # An error that is already known can still be an HTTP status.
-                if reply.error and sent in (0, len(reply.events)):
+                if reply.error and sent in (0, len(events)):
                     raise reply.error
-                batch = await self._next_batch(sent, client_left)
+                may_vary = sent < len(events) and (self._slow or self.workspace.decisions.may_vary)
+                batch = await self._varied_batch(sent) if may_vary else events[sent:]
                 sent += len(batch)
-                if delivered := bool(reply.message and sent == len(reply.events)):
-                    self._commit()  # Before the last bytes, since the client may answer at once.
+                if reply.stream.message and sent == len(events):
+                    break
                 yield batch
-        except (ApiError, ConnectionCut) as error:
-            if self._fault and client_left():
-                self.workspace.verifier.stopped_by_fault(self.conversation)
-            left_by_choice = client_left() and not self._fault
-            if _invites_retry(error) and reply.is_worth_keeping and not left_by_choice:
-                self.workspace.interrupted.keep(retry_key(self.request), (self.conversation, reply))
+            self._commit(reply.stream.message)  # Before the last bytes: the client may be quick.
+            yield batch
+        except ApiError as error:
+            expect_retry = error.invites_retry
             raise
         finally:
-            reply.readers -= 1
-            if not delivered:
-                self._give_up()
+            self.stop_if_client_left()
+            self._give_up(expect_retry=expect_retry)
 
-    async def _next_batch(self, sent: int, client_left: Callable[[], bool]) -> list[Json]:
-        events, faults = self.reply.events, self.workspace.faults
-        if not self._fault and sent in self.reply.steps and sent < len(events):
-            step, self._fault_from = self.reply.steps[sent], sent
-            self._fault = faults.take_from_step(DELIVERY_FAULTS, self.conversation.script, step)
-        if not self._fault or sent == len(events):
-            next_step = min((start for start in self.reply.steps if start > sent), default=None)
-            return events[sent:next_step]
-        if self._fault.type == "slow":
-            if sent == self._fault_from:
-                self.workspace.fired(self._fault, self.conversation)
-            await self._delay(self._fault.delay, client_left)
-        elif sent - self._fault_from >= _EVENTS_BEFORE_A_CUT or events[sent]["type"] in (
-            "message_delta",
-            "message_stop",
-        ):
-            self.workspace.fired(self._fault, self.conversation)
-            raise ConnectionCut if self._fault.type == "disconnect" else error_for(self._fault)
-        return [events[sent]]
+    def stop_if_client_left(self) -> None:
+        if self in self.workspace.replies.readers and self.client_left():
+            self.workspace.emit(ClientLeft(self.reply.conversation.id, bool(self._slow)))
+            self._give_up(expect_retry=True)
 
-    async def _delay(self, seconds: float, client_left: Callable[[], bool]) -> None:
-        """A client that times out may retry within a second, and must find its reply by then."""
+    async def _varied_batch(self, sent: int) -> list[Json]:
+        """One event, after whatever the plans put before it."""
+        event = self.reply.stream.events[sent]
+        if sent == 0 or sent in self.reply.steps:
+            step = self.reply.steps.get(sent, NO_STEP)
+            self._midways.append((sent + _EVENTS_TO_MIDWAY, step))
+            self._slow = self._slow or self._decide(step, Trait.FIRST_EVENT)
+        is_ending = event["type"] in ("message_delta", "message_stop")
+        while self._midways and (is_ending or self._midways[0][0] <= sent):
+            if fault := self._decide(self._midways.pop(0)[1], Trait.MIDWAY):
+                raise fault.error() if fault.variation.status else ConnectionCut
+        if self._slow:
+            await self._delay(self._slow.delay)
+        return [event]
+
+    def _decide(self, step: int, trait: Trait) -> Fault | None:
+        traits = [trait, Trait.STREAMED] if self.request.body.get("stream") else [trait]
+        decisions = self.workspace.decisions
+        return decisions.at(PointKind.EVENT_SENT, self.reply.conversation, step, *traits)
+
+    async def _delay(self, seconds: float) -> None:
         ticks = math.ceil(seconds / TICK_SECONDS)
         for _ in range(ticks):
             await asyncio.sleep(seconds / ticks)
-            if client_left():
-                raise ConnectionCut
+            self._check_connection()
 
-    def _commit(self) -> None:
-        workspace, reply, transcript = self.workspace, self.reply, self.request.transcript
-        message = reply.message or {}
-        transcript.add_reply([] if self.writes_reply else reply.content)
-        if self.request.body.get("thread"):
-            workspace.threads.advance(self.thread, reply.id, self.request, self.conversation)
-        if not any(transcript.passes):
-            workspace.conversations.remember(self.conversation, history_key(transcript))
-        if not reply.delivered:
-            reply.delivered = True
-            workspace.verifier.delivered(
-                reply.content, message["stop_reason"], self.conversation.id, self.issued
+    def _check_connection(self) -> None:
+        if self.client_left():
+            raise ConnectionCut
+
+    def _commit(self, message: Json) -> None:
+        """The one place where an attempt takes effect on threads and the verdict."""
+        workspace, reply, request = self.workspace, self.reply, self.request
+        conversation, content = reply.conversation, message["content"]
+        if reply.state is ReplyState.COMPLETE:
+            workspace.emit(
+                ReplyDelivered(conversation.id, request, content, message["stop_reason"])
             )
-        workspace.journal.record(
-            "response",
-            self.conversation.id,
-            raw=orjson.dumps(reply.events),
-            id=reply.id,
-            stop_reason=message["stop_reason"],
-            container=message["container"],
-            usage=message["usage"],
-            repeated=not self.writes_reply,
+        reply.on(ReplyChange.DELIVER)
+        self._stop_reading()
+        request.transcript.add_reply(content)
+        if request.body.get("thread"):
+            workspace.threads.advance(self.thread, message["id"], request, conversation)
+        if not any(request.transcript.passes):
+            workspace.conversations.remember(conversation, history_key(request.transcript))
+        workspace.emit(
+            ResponseSent(
+                conversation.id,
+                id=message["id"],
+                stop_reason=message["stop_reason"],
+                container=message["container"],
+                usage=message["usage"],
+                repeated=self.is_repeat,
+                raw=orjson.dumps(reply.stream.events),
+            )
         )
 
-    def _give_up(self) -> None:
+    def _give_up(self, *, expect_retry: bool) -> None:
+        """Leave everything as the request found it, apart from the reply for its retry."""
+        workspace, reply = self.workspace, self.reply
+        if self not in workspace.replies.readers:
+            return
+        self._stop_reading()
+        if expect_retry and reply.is_worth_keeping:
+            workspace.replies.keep_for_retry(self.request, reply)
+        else:
+            key = history_key(self.request.transcript)
+            workspace.conversations.remember(reply.conversation, key)
+
+    def _stop_reading(self) -> None:
+        self.workspace.replies.readers.remove(self)
         if self.thread:
             self.thread.in_flight = False
-        if not self.reply.is_worth_keeping:
-            self.workspace.conversations.remember(self.conversation, self.words)
-        if not self.reply.readers and self.reply.on_abandoned:
-            self.reply.on_abandoned()
-
-
-def retry_key(request: Request) -> int:
-    """Equal for a request and its retry, streamed or not."""
-    return digest(orjson.dumps({**request.body, "stream": None}, option=orjson.OPT_SORT_KEYS), 128)
-
-
-def _invites_retry(error: Exception) -> bool:
-    return not isinstance(error, ApiError) or error.status == 429 or error.status >= 500
+        self.reply.readers -= 1
+        if not self.reply.readers:
+            self.reply.on(ReplyChange.LEAVE)

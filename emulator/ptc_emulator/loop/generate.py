@@ -2,174 +2,144 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 
-from ptc_emulator.loop.events import record_pass, record_result, what_is_new
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.loop.dispatch import Dispatcher
 from ptc_emulator.loop.model_pass import ModelPass
-from ptc_emulator.models.base import Model, ModelProvider, Start, Stop
-from ptc_emulator.models.providers import choose_model
-from ptc_emulator.scripts.matching import ScriptMiss
-from ptc_emulator.tools import bash, editor, mcp, python, tool_search, web_fetch, web_search
-from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure
-from ptc_emulator.wire import server_tools
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.loop.writer import ReplyWriter
+from ptc_emulator.models.base import Model, Start, Stop
+from ptc_emulator.models.providers import ModelProvider, choose_model
+from ptc_emulator.tools.base import ServerTool
+from ptc_emulator.tools.mcp import McpServers
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.errors import ApiError, UsageError
-from ptc_emulator.wire.ids import origin_of
+from ptc_emulator.wire.server_tools import SERVER_TOOLS, server_tool_of
+from ptc_emulator.workspace.container_use import ContainerUse
+from ptc_emulator.workspace.containers import Container
+from ptc_emulator.workspace.replies import Reply, ReplyState
+from ptc_emulator.workspace.workspace import Workspace
 
 MAX_ROUNDS = 10
 _CANCELLED = "the request was cancelled, or its workspace was reset."
 
-_SERVER_TOOLS = {
-    server_tools.PYTHON: python.TOOL,
-    server_tools.BASH: bash.TOOL,
-    server_tools.EDITOR: editor.TOOL,
-    server_tools.REGEX_SEARCH: tool_search.TOOL,
-    server_tools.BM25_SEARCH: tool_search.TOOL,
-    server_tools.WEB_SEARCH: web_search.TOOL,
-    server_tools.WEB_FETCH: web_fetch.TOOL,
-}
-
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoopParts:
+    """What can answer a conversation, and what it can call."""
+
+    providers: Sequence[ModelProvider]
+    tools: Mapping[str, ServerTool]
+    mcp: McpServers
 
 
 class Generation:
     """Writes one reply, in a task of its own, so that code outlives a dropped connection."""
 
-    def __init__(self, context: ToolContext, stand_in: ModelProvider | None) -> None:
-        self._context = context
-        self._stand_in = stand_in
-        self._abandoned = False
+    def __init__(
+        self,
+        parts: LoopParts,
+        workspace: Workspace,
+        request: Request,
+        reply: Reply,
+        container: Container | None,
+    ) -> None:
+        self._parts = parts
+        self._workspace = workspace
+        self._reply = reply
+        self._writer = ReplyWriter(reply, request)
+        self._request = request = self._writer.request
+        self._container = ContainerUse(
+            workspace.containers, workspace.files, reply.conversation, request.transcript, container
+        )
+        self._container.used = reply.container_id is not None
         self._model_is_writing = False
-        self._needs_mcp_tools = bool(context.request.body.get("mcp_servers"))
-        context.reply.on_abandoned = self._abandon
-        self._task = context.workspace.spawn(self._run())
-        self._task.add_done_callback(self._end)
+        self._needs_mcp_tools = bool(request.body.get("mcp_servers"))
+
+    def start(self) -> None:
+        self._reply.on_abandoned = self._stop_the_model
+        self._task = self._workspace.spawn(self._run())
+        self._task.add_done_callback(self._end)  # Even if it is cancelled before it begins.
 
     async def _run(self) -> None:
-        context = self._context
         try:
             stop = await self._loop()
-            context.reply.finish(
-                stop.reason or "end_turn", stop.sequence, context.container.describe()
+            self._writer.finish(
+                stop.reason or "end_turn", stop.sequence, self._container.describe()
             )
         except ApiError as error:
-            if isinstance(error, ScriptMiss):
-                context.workspace.verifier.missed(error.message, context.conversation.id)
-            context.reply.fail(error)
+            self._fail(error)
         except Exception as error:
-            logger.exception("A turn failed")
-            context.reply.fail(UsageError(f"a bug in the emulator: {error!r}", 500))
-        finally:
-            self._let_go()
+            logger.exception("A reply failed")
+            self._fail(UsageError(f"a bug in the emulator: {error!r}", 500))
+        self._end()
 
     async def _loop(self) -> Stop:
-        context = self._context
-        request, reply = context.request, context.reply
-        if request.body["max_tokens"] == 0 and not request.transcript.open_calls:
+        request, transcript = self._request, self._request.transcript
+        if request.body["max_tokens"] == 0 and not transcript.open_calls:
             # The client only wants the cache warmed.
-            warming = ModelPass(context)
-            warming.add(Start(step=len(request.transcript.passes)))
-            reply.usage = warming.usage
+            warming = ModelPass(self._workspace, self._writer)
+            warming.add(Start(step=len(transcript.passes)))
+            self._writer.end_pass(warming.usage)
             return Stop("max_tokens")
-        model = choose_model(request, context.conversation, context.workspace, self._stand_in)
+        conversation = self._reply.conversation
+        model = choose_model(self._parts.providers, request, conversation, self._workspace)
+        dispatcher = Dispatcher(self._parts.tools, self._workspace, self._writer, self._container)
         while True:
-            if request.transcript.open_calls and not await self._run_open_calls():
+            if transcript.open_calls and not await dispatcher.run_open_calls():
                 return Stop("tool_use")
-            draft = await self._pass(model)
-            if stop := self._reason_to_stop(draft):
-                pending = request.transcript.open_calls.values()
-                if any(_tool_for(call.block).needs_container for call in pending):
-                    await context.container.open()
+            if stop := self._reason_to_stop(await self._pass(model)):
+                pending = (server_tool_of(call.block) for call in transcript.open_calls.values())
+                if any(SERVER_TOOLS[name].needs_container for name in pending):
+                    await self._container.open()
                 return stop
 
-    async def _run_open_calls(self) -> bool:
-        """False if one of them is waiting for the client."""
-        context = self._context
-        context.reply.rounds += 1
-        for call in [entry.block for entry in context.request.transcript.open_calls.values()]:
-            tool, origin = _tool_for(call), origin_of(call["id"])
-            step = origin.step if origin else 0
-            try:
-                resuming = context.container.current and context.container.current.cell
-                if not resuming and (fault := context.fault({"tool_error"}, step)):
-                    raise ToolFailure(fault.error_code)
-                fields = await tool.run(call, context)
-            except ToolFailure as failure:
-                fields = tool.failure(failure)
-            if fields is None:
-                if context.container.current and context.fault({"container_lost"}, step):
-                    context.workspace.containers.lose(context.container.current)
-                return False
-            result = tool.result(call, fields)
-            context.emit(result)
-            context.reply.settle()
-            record_result(context.workspace.journal, context.conversation.id, call, result)
-        return True
-
     async def _pass(self, model: Model) -> ModelPass:
-        context = self._context
-        if self._abandoned and not context.reply.readers:
+        if self._reply.state is ReplyState.ABANDONED:
             raise UsageError(_CANCELLED)
         self._model_is_writing = True
         if self._needs_mcp_tools:
             self._needs_mcp_tools = False
-            await context.mcp.add_tools(context)
-        saw = what_is_new(context.request)
-        draft = ModelPass(context)
-        async with aclosing(model.write(context.request)) as parts:
+            script = self._reply.conversation.script
+            for listing in await self._parts.mcp.add_tools(self._request, script):
+                self._writer.add_whole(listing)
+        model_pass = ModelPass(self._workspace, self._writer)
+        async with aclosing(model.write(self._request)) as parts:
             async for part in parts:
-                draft.add(part)
-                if draft.stop.reason:
+                model_pass.add(part)
+                if model_pass.stop.reason:
                     break
         self._model_is_writing = False
-        context.reply.usage += draft.usage
-        context.reply.settle()
+        model_pass.end()
+        return model_pass
 
-        script = context.conversation.script
-        if script:
-            context.workspace.verifier.reached(script, draft.step)
-        record_pass(
-            context.workspace.journal,
-            context.conversation.id,
-            script=script.name if script else None,
-            step=draft.step,
-            saw=saw,
-            wrote=draft.blocks,
-            usage=draft.usage,
-        )
-        return draft
-
-    def _reason_to_stop(self, draft: ModelPass) -> Stop | None:
-        context = self._context
-        if draft.stop.reason:
-            return draft.stop
-        if any(block["type"] == "tool_use" for block in draft.blocks):
+    def _reason_to_stop(self, model_pass: ModelPass) -> Stop | None:
+        if model_pass.stop.reason:
+            return model_pass.stop
+        if any(block["type"] == "tool_use" for block in model_pass.blocks):
             return Stop("tool_use")  # Server calls in the same group wait for the next request.
-        if not context.request.transcript.open_calls:
+        if not self._request.transcript.open_calls:
             return Stop("end_turn")
-        if context.reply.rounds >= MAX_ROUNDS or context.fault({"pause_turn"}, draft.step):
+        if self._reply.rounds >= MAX_ROUNDS or self._workspace.decisions.at(
+            PointKind.ROUND_ENDS, self._reply.conversation, model_pass.step
+        ):
             return Stop("pause_turn")
         return None
 
-    def _abandon(self) -> None:
-        """Nobody is listening: let running code finish, but stop asking the model."""
-        self._abandoned = True
+    def _stop_the_model(self) -> None:
         if self._model_is_writing:
             self._task.cancel()
-            self._end(self._task)  # At once, so that a retry never joins a dying reply.
+            self._end()  # At once, so that a retry never joins a dying reply.
 
-    def _end(self, _: "asyncio.Task[None]") -> None:
-        if not self._context.reply.done:
-            self._context.reply.fail(UsageError(_CANCELLED))
-            self._let_go()
+    def _fail(self, error: ApiError) -> None:
+        self._writer.fail(error, self._container.describe())
 
-    def _let_go(self) -> None:
-        lease, reply = self._context.container, self._context.reply
-        if lease.current and lease.used:
-            reply.container_id = lease.current.id
-        reply.on_abandoned = None
-        lease.close()
-
-
-def _tool_for(call: Json) -> ServerTool:
-    return mcp.TOOL if call["type"] == "mcp_tool_use" else _SERVER_TOOLS[call["name"]]
+    def _end(self, _: "asyncio.Task[None] | None" = None) -> None:
+        self._reply.on_abandoned = None
+        if self._reply.is_being_written:
+            self._fail(UsageError(_CANCELLED))
+        self._container.close()

@@ -1,23 +1,30 @@
 """One pass of the model, turned into blocks and held to `max_tokens` and `stop_sequences`."""
 
 from ptc_emulator.conversation.toolbox import MCP
+from ptc_emulator.journal.events import PassWritten
+from ptc_emulator.loop.events import tool_called, unread_blocks
+from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
 from ptc_emulator.rules.thinking import sign
-from ptc_emulator.tools.base import ToolContext
-from ptc_emulator.variations.faults import STATUS_FAULTS
+from ptc_emulator.variations.points import PointKind
+from ptc_emulator.verdict.events import InputWritten, StepStarted
 from ptc_emulator.wire import tokens
-from ptc_emulator.wire.blocks import Json, text_block
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block
 from ptc_emulator.wire.usage import Usage
-from ptc_emulator.workspace.faults import error_for
+from ptc_emulator.workspace.workspace import Workspace
 
 
 class ModelPass:
-    def __init__(self, context: ToolContext) -> None:
-        self._context = context
-        self._request = context.request
-        self._budget: int = context.request.body["max_tokens"]
+    def __init__(self, workspace: Workspace, writer: ReplyWriter) -> None:
+        self._workspace = workspace
+        self._writer = writer
+        self._request = writer.request
+        self._conversation = writer.reply.conversation
+        self._saw = unread_blocks(self._request)
+        self._budget: int = self._request.body["max_tokens"]
         self._estimating = True
-        self._cut_short = False
+        self._cut_reason: str | None = None  # Of a fault that ends the pass halfway.
+        self._inputs: list[InputWritten] = []
         self.step = 0
         self.usage = Usage()
         self.blocks: list[Json] = []
@@ -34,29 +41,47 @@ class ModelPass:
             case ToolCallPart():
                 self._call(part)
             case Delta(delta):
-                self._context.reply.extend(delta)
+                self._writer.extend(delta)
             case Whole(block):
                 self.blocks.append(block)
-                self._context.emit(block)
+                self._writer.add_whole(block)
             case Stop():
                 self.stop, self.usage = part, part.usage or self.usage
 
-    def _start(self, start: Start) -> None:
-        context, workspace = self._context, self._context.workspace
-        self.step, self._estimating = start.step, start.usage is None
-        fault = workspace.faults.take_from_step(
-            STATUS_FAULTS, context.conversation.script, self.step
+    def end(self) -> None:
+        """Settle what was written, and emit it."""
+        self._writer.end_pass(self.usage)
+        emit, conversation = self._workspace.emit, self._conversation
+        known = self._request.toolbox.visible(self._request.transcript.found_tools)
+        emit(
+            PassWritten(
+                conversation.id,
+                script=conversation.script.name if conversation.script else None,
+                step=self.step + 1,
+                saw=self._saw,
+                tools=[tool.name for tool in known],
+                wrote=self.blocks,
+                usage=self.usage.totals(),
+            )
         )
-        if fault:
-            workspace.fired(fault, context.conversation)
-            raise error_for(fault)
-        self.usage = start.usage or workspace.prompt_cache.input_usage(self._request)
-        context.reply.steps[len(context.reply.events)] = self.step
-        context.reply.start(self.usage)
-        if fault := context.fault({"refusal", "max_tokens"}, self.step):
-            self._cut_short = True
-            if fault.type == "refusal":
+        for block in self.blocks:
+            if block["type"] in CALL_TYPES:
+                emit(tool_called(conversation.id, block))
+        for written in self._inputs:
+            emit(written)
+
+    def _start(self, start: Start) -> None:
+        workspace, conversation = self._workspace, self._conversation
+        self.step, self._estimating = start.step, start.usage is None
+        workspace.emit(StepStarted(conversation.id, conversation.script, self.step))
+        if fault := workspace.decisions.at(PointKind.PASS_STARTS, conversation, self.step):
+            if fault.variation.status:
+                raise fault.error(self._request.model.context_window)
+            self._cut_reason = fault.variation.stop_reason
+            if self._cut_reason == "refusal":
                 self.stop = Stop("refusal")
+        self.usage = start.usage or workspace.prompt_cache.input_usage(self._request)
+        self._writer.start_pass(self.step, self.usage)
 
     def _think(self, thinking: Thinking) -> None:
         text = thinking.text
@@ -70,7 +95,7 @@ class ModelPass:
 
     def _say(self, part: Text) -> None:
         text = self._until_stop_sequence(part.text) if self._estimating else part.text
-        if self._estimating or self._cut_short:
+        if self._estimating or self._cut_reason:
             text = self._fit(text)
         # The client could never send a blank block back, apart from between cited passages.
         if text.strip() or (text and self._request.transcript.has_web_results):
@@ -89,7 +114,7 @@ class ModelPass:
             block_type, prefix, extra = "tool_use", "toolu", {"caller": {"type": "direct"}}
             if tool.group:
                 extra["toolset_name"] = tool.group
-        call_id = self._context.conversation.tool_id(prefix, self.step)
+        call_id = self._conversation.tool_id(prefix, self.step)
         block = {
             "type": block_type,
             "id": call_id,
@@ -97,10 +122,12 @@ class ModelPass:
             "input": call.input,
             **extra,
         }
-        if self._estimating or self._cut_short:
+        if self._estimating or self._cut_reason:
             cost = tokens.block_tokens(block)
             if self._spend(cost) < cost:
                 block["input"] = {}  # As when the real model is cut off in the middle of a call.
+        if tool.type in ("custom", MCP) and not self.stop.reason:
+            self._inputs.append(InputWritten(self._conversation.id, tool, call.input))
         self._write(block)
 
     def _until_stop_sequence(self, text: str) -> str:
@@ -117,13 +144,12 @@ class ModelPass:
 
     def _spend(self, cost: int) -> int:
         """How much of `cost` there is room for. Running out ends the pass."""
-        room = cost // 2 if self._cut_short else self._budget - self.usage.output
+        room = cost // 2 if self._cut_reason else self._budget - self.usage.output
         if cost > room:
-            self.stop = Stop("max_tokens")
+            self.stop = Stop(self._cut_reason or "max_tokens")
         self.usage.output += min(cost, room)
         return min(cost, room)
 
     def _write(self, block: Json) -> None:
         self.blocks.append(block)
-        self._context.reply.add_streamed(block)
-        self._request.transcript.add_reply([block])
+        self._writer.add_streamed(block)

@@ -1,1 +1,1 @@
-"""What can sit in Claude's seat."""
+"""What can play Claude: a script, the improviser or a live model."""

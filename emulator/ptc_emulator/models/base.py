@@ -1,6 +1,6 @@
 """What the loop asks of a model: one pass at a time, as a stream of parts."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,7 +9,6 @@ from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.wire.blocks import Json, is_server_result
 from ptc_emulator.wire.usage import Usage
-from ptc_emulator.workspace.files import Files
 
 
 @dataclass(slots=True)
@@ -68,10 +67,6 @@ Part = Start | Thinking | Text | Delta | Whole | ToolCallPart | Stop
 class Model(Protocol):
     def write(self, request: Request) -> AsyncGenerator[Part]:
         """One pass over `request.transcript.seen`, which includes this response so far."""
-
-
-# The model for conversations that no script matches, given the files of their workspace.
-ModelProvider = Callable[[Files], Model]
 
 
 def passes_so_far(request: Request) -> int:

@@ -1,8 +1,12 @@
-"""Who answers a conversation: a script if one fits, else the server's stand-in, if it has one."""
+"""Who answers a conversation: the first provider that has a model for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import newest_origin
-from ptc_emulator.models.base import Model, ModelProvider
+from ptc_emulator.models.base import Model
 from ptc_emulator.models.scripted import ScriptedModel
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.workspace.conversations import Conversation
@@ -10,30 +14,64 @@ from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.workspace import Workspace
 
 
+class ModelProvider(Protocol):
+    @property
+    def description(self) -> str:
+        """A few words for the start-up line and the inspector."""
+
+    def model_for(
+        self, request: Request, conversation: Conversation, workspace: Workspace
+    ) -> Model | None:
+        """The model for this request, or None to leave it to the next provider."""
+
+
 def choose_model(
+    providers: Sequence[ModelProvider],
     request: Request,
     conversation: Conversation,
     workspace: Workspace,
-    stand_in: ModelProvider | None,
 ) -> Model:
-    library = workspace.library
-    origin, _ = newest_origin(request.transcript)
-    # It stays with the stand-in even if a script, such as its own recording, has come to match.
-    went_unscripted = not origin.script if origin else conversation.is_unscripted
-    if stand_in and went_unscripted and request.transcript.passes:
-        return stand_in(workspace.files)
-    script = _issuer(origin.script, conversation, library) if origin else None
-    if script is None:
-        script = library.match(request)
-        begun = conversation.script if request.transcript.passes else None
-        if script and begun and begun.name == script.name:
-            script = begun
-    conversation.script, conversation.is_unscripted = script, script is None
-    if script:
-        return ScriptedModel(script)
-    if stand_in:
-        return stand_in(workspace.files)
-    raise library.miss(request)
+    """Raises `ScriptMiss` if no provider has one."""
+    for provider in providers:
+        if model := provider.model_for(request, conversation, workspace):
+            return model
+    raise workspace.library.miss(request)
+
+
+@dataclass(frozen=True)
+class FallbackProvider:
+    """Has a model for any conversation."""
+
+    description: str
+    make_model: Callable[[Workspace], Model]
+
+    def model_for(
+        self, request: Request, conversation: Conversation, workspace: Workspace
+    ) -> Model:
+        return self.make_model(workspace)
+
+
+@dataclass(frozen=True)
+class ScriptProvider:
+    has_fallback: bool
+    description = "scripts"
+
+    def model_for(
+        self, request: Request, conversation: Conversation, workspace: Workspace
+    ) -> Model | None:
+        origin, _ = newest_origin(request.transcript)
+        # It stays with the fallback even if a script, such as its own recording, has come to match.
+        went_unscripted = not origin.script if origin else conversation.is_unscripted
+        if self.has_fallback and went_unscripted and request.transcript.passes:
+            return None
+        script = _issuer(origin.script, conversation, workspace.library) if origin else None
+        if script is None:
+            script = workspace.library.match(request)
+            begun = conversation.script if request.transcript.passes else None
+            if script and begun and begun.name == script.name:
+                script = begun
+        conversation.script, conversation.is_unscripted = script, script is None
+        return ScriptedModel(script) if script else None
 
 
 def _issuer(identity: int, conversation: Conversation, library: Library) -> Script | None:

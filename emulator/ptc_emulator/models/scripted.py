@@ -9,7 +9,7 @@ from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.models import citations
 from ptc_emulator.models.base import Part, Start, Stop, Text, Thinking, ToolCallPart
-from ptc_emulator.scripts.format import TOOLS_BY_ACTION, Passage, Script, Step, ToolSearch
+from ptc_emulator.scripts.format import Passage, Script, Step, ToolSearch
 from ptc_emulator.scripts.matching import ScriptMiss, next_step, offered
 from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
 from ptc_emulator.wire import server_tools
@@ -102,7 +102,7 @@ class _Reading:
             case "tool_search":
                 return [self._search(search) for search in step.tool_search]
             case _:
-                name = TOOLS_BY_ACTION[action]
+                name = server_tools.TOOLS_BY_SCRIPT_FIELD[action]
                 field = server_tools.SOLE_ARGUMENTS[name]
                 return [
                     ToolCallPart(self._tool(name), {field: value})

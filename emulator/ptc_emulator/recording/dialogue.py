@@ -9,7 +9,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ptc_emulator.scripts.format import TOOLS_BY_ACTION
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
@@ -20,7 +19,7 @@ CUTTING_REASONS = ("max_tokens", "refusal")
 _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
-_ACTIONS_BY_TOOL = {tool: action for action, tool in TOOLS_BY_ACTION.items()}
+_ACTIONS_BY_TOOL = {tool: action for action, tool in server_tools.TOOLS_BY_SCRIPT_FIELD.items()}
 
 
 class Outcome(NamedTuple):

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 import pydantic
 
+from ptc_emulator.journal.events import Event, Notice, PassWritten, ResponseSent
 from ptc_emulator.journal.store import Journal
 from ptc_emulator.lru import LruMap
 from ptc_emulator.recording.export import from_journal, to_yaml
@@ -58,17 +59,17 @@ class Recorder:
         # By journal, not by label: after a reset, a seed repeats the ids of conversations.
         self._takes = WeakKeyDictionary[Journal, LruMap[str, _Take]]()
 
-    def watch(self, label: str, entry: Json) -> None:
-        is_pass = entry["kind"] == "pass" and entry["script"] is None
-        if not is_pass and entry["kind"] != "response":
+    def observe(self, label: str, event: Event) -> None:
+        is_pass = isinstance(event, PassWritten) and event.script is None
+        if not (conversation := event.conversation) or not (is_pass or type(event) is ResponseSent):
             return
-        workspace, conversation = self._workspace_of(label), entry["conversation"]
+        workspace = self._workspace_of(label)
         takes = self._takes.setdefault(workspace.journal, LruMap(MAX_CONVERSATIONS))
         take = takes.get(conversation)
-        if is_pass:
-            if take is None or entry["step"] <= take.step:  # The agent went back, and so forks.
-                take = _Take(take.since if take else entry["seq"])
-            take.step = entry["step"]
+        if isinstance(event, PassWritten):
+            if take is None or event.step <= take.step:  # The agent went back, and so forks.
+                take = _Take(take.since if take else workspace.journal.sequence)
+            take.step = event.step
             takes.keep(conversation, take)
         if take is None or take.stopped or not (is_pass or take.has_news):
             return
@@ -121,13 +122,13 @@ class Recorder:
         name = "-".join(re.findall(r"\w+", opening.lower())[:_NAME_WORDS])
         file = _unused(self._folder / RETAKES if rival else self._folder, name or "conversation")
         message = ". ".join([f"recording to {file}", *notes])
-        workspace.journal.record("notice", conversation, message=message)
+        workspace.emit(Notice(conversation, message))
         return file
 
     def _stop(self, take: _Take, reason: str, workspace: Workspace, conversation: str) -> None:
         take.stopped = True
         message = f"the recording stops before step {take.step}: {reason}"
-        workspace.journal.record("notice", conversation, message=message)
+        workspace.emit(Notice(conversation, message))
         with suppress(OSError):
             if take.file and take.file.read_text("utf-8") == take.written:
                 comment = ascii(f"Incomplete: {message}")[1:-1]

@@ -21,17 +21,9 @@ from pydantic import (
 
 from ptc_emulator.scripts.templates import check_templates
 from ptc_emulator.variations.faults import Fault, FaultType
-from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
-# The fields whose value is a server tool's sole argument.
-TOOLS_BY_ACTION = {
-    "code": server_tools.PYTHON,
-    "bash": server_tools.BASH,
-    "web_search": server_tools.WEB_SEARCH,
-    "web_fetch": server_tools.WEB_FETCH,
-}
 
 T = TypeVar("T")
 
@@ -208,6 +200,9 @@ class Script(_Part):
     def identity(self) -> int:
         """Changes with any edit. Tool ids carry it, so a conversation keeps its version."""
         return digest(orjson.dumps(self.as_json()), SCRIPT_BITS) or 1
+
+    def step_name(self, index: int) -> str:
+        return f"step {index + 1} of '{self.name}'"
 
     def as_json(self) -> dict[str, Any]:
         """What was written, with each step's calls in their order."""

@@ -5,12 +5,13 @@ import secrets
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self
 
 from ptc_emulator.journal.lines import timeline
-from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Verdict
+from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Request, Verdict
 from ptc_emulator.testkit.control import NoAnswer, send
 from ptc_emulator.testkit.environment import addresses_and_keys
+from ptc_emulator.testkit.expectations import checked_expectation, complaints
 from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Emulator:
         inherited = None if url else os.environ.get("PTC_EMULATOR_CLIENT_KEY")
         required_key = str(options.get("client_key") or inherited or "").strip()
         self.api_key = api_key or required_key or f"ptc-test-{secrets.token_hex(8)}"
-        self.expected: set[ProblemKind] = set()
+        self.expected: set[str] = set()
         self._url = url.rstrip("/") if url else None
         self._arguments = [*as_arguments(options), *args]
         self._show_log = options.get("log") in ("text", "json")
@@ -137,12 +138,15 @@ class Emulator:
         """Make ids repeatable, until the next reset."""
         self._send("POST", "seed", {"seed": seed})
 
-    def expect(self, *kinds: ProblemKind) -> None:
-        """Say that these problems are the point of the test, so that `check` requires them."""
-        known = get_args(ProblemKind)
-        if unknown := [kind for kind in kinds if kind not in known]:
-            raise ValueError(f"{unknown[0]!r} is no kind of problem. Use {', '.join(known)}.")
-        self.expected.update(kinds)
+    def expect(self, *kinds: ProblemKind, tool: str | None = None, rule: str | None = None) -> None:
+        """Say that these problems are the point of the test, so that `check` requires them.
+
+        With `tool` or `rule`, other problems of the same kind still fail it.
+        """
+        if tool and rule:
+            raise TypeError("a problem concerns a tool or a rule, never both")
+        suffix = f":{tool or rule}" if tool or rule else ""
+        self.expected.update(checked_expectation(kind + suffix) for kind in kinds)
 
     def reset(self) -> None:
         """Forget scripts, containers, files, faults and the journal."""
@@ -191,9 +195,16 @@ class Emulator:
 
     @property
     def model_saw(self) -> str:
-        """The prompts and results that reached the model. Results of calls from code never do."""
-        passes = (entry for entry in self._whole_journal() if entry["kind"] == "pass")
-        return "\n".join(block["text"] for entry in passes for block in entry["saw"])
+        """All the text that reached the model. Results of calls from code never do."""
+        return "\n".join(self._send("GET", "model_saw")["texts"])
+
+    @property
+    def requests(self) -> list[Request]:
+        """Each request that has arrived, refused ones too, in order."""
+        answer = self._send("GET", "requests")
+        if answer["dropped"]:
+            raise EmulatorError(f"the oldest {answer['dropped']} requests were dropped for room.")
+        return [Request(**each) for each in answer["requests"]]
 
     def journal(self, *, raw: bool = False) -> list[Json]:
         """Every entry still kept. With `raw`, requests and responses come with their traffic."""
@@ -214,17 +225,13 @@ class Emulator:
         """Raise `AssertionError` unless the problems are exactly the expected ones."""
         __tracebackhide__ = True
         verdict = self.verify()
-        found = {problem.kind for problem in verdict.problems}
-        # Whatever stopped the conversation early also left steps over.
-        excused = self.expected | {"unreached_steps"} if self.expected & found else self.expected
-        complaints = [str(problem) for problem in verdict.problems if problem.kind not in excused]
-        if complaints and not verdict.requests:
-            complaints = [f"A script was posted, but no request reached {self.url}. {ELSEWHERE}"]
-        complaints += [
-            f"{kind} was expected, and did not happen." for kind in sorted(self.expected - found)
-        ]
-        if complaints:
-            raise AssertionError("\n".join(complaints))
+        if not (found := complaints(verdict, self.expected)):
+            return
+        if verdict.problems and not verdict.requests:
+            found = [
+                f"A script or fault was posted, but no request reached {self.url}. {ELSEWHERE}"
+            ]
+        raise AssertionError("\n".join(found))
 
     def _whole_journal(self) -> list[Json]:
         journal = self._send("GET", "journal")

@@ -1,35 +1,31 @@
 """What a server tool is, and what it may use while it runs."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.variations.faults import Fault
+from ptc_emulator.journal.events import Emit
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.reply import Reply
+from ptc_emulator.wire.server_tools import ToolFailure
+from ptc_emulator.workspace.clock import Clock
+from ptc_emulator.workspace.container_use import ContainerUse
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.workspace import Workspace
-
-if TYPE_CHECKING:
-    from ptc_emulator.tools.mcp import McpServers
-    from ptc_emulator.tools.web_pages import Web
-    from ptc_emulator.workspace.container_use import ContainerLease
+from ptc_emulator.workspace.files import Files
 
 
-@dataclass
+@dataclass(slots=True)
 class ToolContext:
-    request: Request
-    reply: Reply
-    workspace: Workspace
+    request: Request  # To read: its transcript includes the reply so far.
     conversation: Conversation
-    container: "ContainerLease"
-    web: "Web"
-    mcp: "McpServers"
-
-    def emit(self, block: Json) -> None:
-        self.reply.add_whole(block)
-        self.request.transcript.add_reply([block])
+    step: int  # The pass that made the call.
+    uses: Counter[str]  # How often this reply has used each tool that has a `max_uses`.
+    container: ContainerUse
+    files: Files
+    clock: Clock
+    emit: Emit
+    call_tool: Callable[[Json], Awaitable[Json]]  # From a server call's block to its result's.
 
     def definition(self, name: str) -> Json:
         tool = self.request.toolbox.by_name.get(name)
@@ -37,43 +33,17 @@ class ToolContext:
             raise ToolFailure("unavailable")
         return tool.definition
 
-    def fault(self, types: Collection[str], step: int) -> Fault | None:
-        """The fault that strikes here, if the step or the control API asked for one."""
-        faults, script = self.workspace.faults, self.conversation.script
-        fault = faults.take_from_step(types, script, step) or faults.take_queued(types)
-        return self.workspace.fired(fault, self.conversation)
+
+class Done(NamedTuple):
+    fields: Json  # The result block's own.
 
 
-class ToolFailure(Exception):
-    """Becomes the tool's `..._tool_result_error`, in a response with status 200."""
-
-    def __init__(self, code: str, message: str | None = None) -> None:
-        super().__init__(code)
-        self.code = code
-        self.message = message
+class Waiting(NamedTuple):
+    calls: list[Json]  # The `tool_use` blocks that the client must answer.
 
 
-@dataclass(frozen=True)
-class ServerTool:
-    result_type: str
-    # From the call's block to the result block's own fields, or None if it waits for the client.
-    run: Callable[[Json, ToolContext], Awaitable[Json | None]]
-    needs_container: bool = False
-    explains_failures: bool = False  # Whether its errors have an `error_message`.
-    names_caller: bool = False
-
-    def failure(self, failure: ToolFailure) -> Json:
-        if self.result_type == "mcp_tool_result":
-            text = failure.message or failure.code
-            return {"is_error": True, "content": [{"type": "text", "text": text}]}
-        content = {"type": f"{self.result_type}_error", "error_code": failure.code}
-        if self.explains_failures and failure.message:
-            content["error_message"] = failure.message
-        return {"content": content}
-
-    def result(self, call: Json, fields: Json) -> Json:
-        caller = {"caller": call.get("caller") or {"type": "direct"}} if self.names_caller else {}
-        return {"type": self.result_type, "tool_use_id": call["id"], **fields, **caller}
+# Given the call's block. It may raise `ToolFailure`.
+ServerTool = Callable[[Json, ToolContext], Awaitable[Done | Waiting]]
 
 
 def text_argument(call: Json, name: str) -> str:

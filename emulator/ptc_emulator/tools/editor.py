@@ -4,25 +4,26 @@ import base64
 import difflib
 import mimetypes
 
-from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
+from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.server_tools import ToolFailure
 from ptc_sandbox import FileProblem, Sandbox
 
 MAX_EDITED_BYTES = 16 << 20
 _CONTEXT_LINES = 3
 
 
-async def run(call: Json, context: ToolContext) -> Json:
+async def run(call: Json, context: ToolContext) -> Done:
     command, path = text_argument(call, "command"), text_argument(call, "path")
     if command not in _COMMANDS:
         raise ToolFailure("invalid_tool_input", f"Unknown command: {command}")
-    async with context.container.running(context.request.transcript) as sandbox:
+    async with context.container.running() as sandbox:
         try:
             outcome = await _COMMANDS[command](call, path, sandbox)
         except FileProblem as problem:
             code = "file_not_found" if problem.kind == "not_found" else "unavailable"
             raise ToolFailure(code, str(problem)) from None
-    return {"content": {"type": f"text_editor_code_execution_{command}_result", **outcome}}
+    return Done({"content": {"type": f"text_editor_code_execution_{command}_result", **outcome}})
 
 
 async def _view(call: Json, path: str, sandbox: Sandbox) -> Json:
@@ -98,7 +99,3 @@ async def _read(path: str, sandbox: Sandbox) -> bytes:
 
 
 _COMMANDS = {"view": _view, "create": _create, "str_replace": _str_replace}
-
-TOOL = ServerTool(
-    "text_editor_code_execution_tool_result", run, needs_container=True, explains_failures=True
-)

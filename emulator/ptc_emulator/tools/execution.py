@@ -1,40 +1,58 @@
-"""What Python and bash have in common once they finish."""
+"""What Python and bash have in common: an execution, and how it ends."""
 
+from dataclasses import dataclass
+
+from ptc_emulator.journal.events import Emit, ExecutionFinished, Notice
+from ptc_emulator.tools.base import ToolContext
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import SOLE_ARGUMENTS
-from ptc_emulator.workspace.workspace import Workspace
+from ptc_emulator.workspace.files import Files
 from ptc_sandbox import FileProblem, Finished, Sandbox
 
 
-async def finish_execution(
-    call: Json, finished: Finished, sandbox: Sandbox, workspace: Workspace, conversation: str
-) -> Json:
-    """Store the output files, note the execution, and give the result's content."""
-    files = []
-    for output in finished.files:
-        try:
-            chunks = sandbox.read_file(output.path)
-            files.append(await workspace.files.add(output.name, chunks, downloadable=True))
-        except FileProblem as problem:
-            message = f"the output file {output.name!r} was not saved: {problem}"
-            workspace.journal.record("notice", conversation, message=message)
-    outcome = {
-        "stdout": finished.stdout,
-        "stderr": finished.stderr,
-        "return_code": finished.return_code,
-    }
-    workspace.journal.record(
-        "execution",
-        conversation,
-        None,
-        id=call["id"],
-        tool=call["name"],
-        code=call["input"][SOLE_ARGUMENTS[call["name"]]],
-        **outcome,
-        files=[stored.describe(old_shape=True) for stored in files],
-    )
-    return {
-        "type": f"{call['name']}_result",
-        **outcome,
-        "content": [{"type": f"{call['name']}_output", "file_id": stored.id} for stored in files],
-    }
+@dataclass(slots=True)
+class Execution:
+    """It may outlive the request that began it, so it keeps little of the context."""
+
+    call: Json
+    sandbox: Sandbox
+    conversation: str
+    files: Files
+    emit: Emit
+    in_new_container: bool
+
+    @classmethod
+    def of(cls, call: Json, sandbox: Sandbox, context: ToolContext) -> "Execution":
+        conversation, is_new = context.conversation.id, context.container.is_new
+        return cls(call, sandbox, conversation, context.files, context.emit, is_new)
+
+    async def finish(self, finished: Finished) -> Json:
+        """Store the output files, emit the execution, and give the result's content."""
+        name, saved = self.call["name"], []
+        for output in finished.files:
+            try:
+                chunks = self.sandbox.read_file(output.path)
+                saved.append(await self.files.add(output.name, chunks, downloadable=True))
+            except FileProblem as problem:
+                message = f"the output file {output.name!r} was not saved: {problem}"
+                self.emit(Notice(self.conversation, message))
+        self.emit(
+            ExecutionFinished(
+                self.conversation,
+                id=self.call["id"],
+                tool=name,
+                code=self.call["input"][SOLE_ARGUMENTS[name]],
+                stdout=finished.stdout,
+                stderr=finished.stderr,
+                return_code=finished.return_code,
+                files=[stored.describe(old_shape=True) for stored in saved],
+                in_new_container=self.in_new_container,
+            )
+        )
+        return {
+            "type": f"{name}_result",
+            "stdout": finished.stdout,
+            "stderr": finished.stderr,
+            "return_code": finished.return_code,
+            "content": [{"type": f"{name}_output", "file_id": stored.id} for stored in saved],
+        }

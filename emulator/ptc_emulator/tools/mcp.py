@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 
+from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import MCP, Tool, Toolbox, member_settings
-from ptc_emulator.scripts.format import McpTool
+from ptc_emulator.scripts.format import McpTool, Script
 from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.scripts.templates import TemplateProblem, render_text
-from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure
+from ptc_emulator.tools.base import Done, ToolContext
 from ptc_emulator.wire.blocks import Json, text_block
 from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.wire.server_tools import ToolFailure
 
 _LISTING_BETA, _IMAGES_BETA = "mcp-client-2026-09-15", "mcp-client-2026-11-21"
 
@@ -23,30 +25,32 @@ class McpServers:
 
             self._client = mcp_client
 
-    async def add_tools(self, context: ToolContext) -> None:
-        """Add the tools of the request's servers to its toolbox."""
-        request = context.request
+    async def add_tools(self, request: Request, script: Script | None) -> list[Json]:
+        """Add the tools of the request's servers to its toolbox. Gives their listing blocks."""
         servers = request.body.get("mcp_servers", [])
-        listings = await asyncio.gather(*(self._listing(server, context) for server in servers))
-        tools = []
+        listings = await asyncio.gather(
+            *(self._listing(server, request, script) for server in servers)
+        )
+        tools, blocks = [], []
         for server, (listing, is_new) in zip(servers, listings, strict=True):
             toolset = _toolset(server, request.toolbox)
             if is_new and request.headers.betas & {_LISTING_BETA, _IMAGES_BETA}:
                 block = {"type": "mcp_tool_listing", "mcp_server_name": server["name"]}
-                context.emit({**block, "tools": listing})
+                blocks.append({**block, "tools": listing})
             for definition in listing:
                 settings = member_settings(toolset, definition["name"])
                 if settings["enabled"]:
                     deferred = settings["defer_loading"]
                     tools.append(Tool(definition, MCP, deferred=deferred, group=server["name"]))
         request.toolbox = Toolbox(request.toolbox.definitions, tools)
+        return blocks
 
-    async def call(self, call: Json, context: ToolContext) -> Json:
+    async def run(self, call: Json, context: ToolContext) -> Done:
         name = call["server_name"]
         servers = context.request.body.get("mcp_servers", [])
         server = next((server for server in servers if server["name"] == name), None)
-        if (declared := _declared(name, context)) is not None:
-            return _pretend(call, declared)
+        if (declared := _declared(name, context.conversation.script)) is not None:
+            return Done(_pretend(call, declared))
         if server is None or name not in self._urls:
             raise ToolFailure("unavailable", f"MCP server '{name}' is not in this request.")
         try:
@@ -57,11 +61,13 @@ class McpServers:
             raise ToolFailure("unavailable", f"MCP server '{name}' failed: {error}") from None
         if _IMAGES_BETA not in context.request.headers.betas:
             content = [block for block in content if block["type"] == "text"]
-        return {"is_error": is_error, "content": content}
+        return Done({"is_error": is_error, "content": content})
 
-    async def _listing(self, server: Json, context: ToolContext) -> tuple[list[Json], bool]:
+    async def _listing(
+        self, server: Json, request: Request, script: Script | None
+    ) -> tuple[list[Json], bool]:
         """A server's tools, and whether the conversation has yet to pin them."""
-        name, request = server["name"], context.request
+        name = server["name"]
         if (pinned := _toolset(server, request.toolbox).get("tools")) is not None:
             return pinned, False
         for entry in request.transcript.seen:
@@ -70,7 +76,7 @@ class McpServers:
                     listed == name
                 ):
                     return tools, False
-        if (declared := _declared(name, context)) is not None:
+        if (declared := _declared(name, script)) is not None:
             fields = {"name", "description", "input_schema"}
             return [tool.model_dump(include=fields) for tool in declared], True
         if name not in self._urls:
@@ -98,8 +104,7 @@ def _toolset(server: Json, toolbox: Toolbox) -> Json:
     }
 
 
-def _declared(server: str, context: ToolContext) -> list[McpTool] | None:
-    script = context.conversation.script
+def _declared(server: str, script: Script | None) -> list[McpTool] | None:
     return script.mcp.get(server) if script else None
 
 
@@ -112,10 +117,3 @@ def _pretend(call: Json, declared: list[McpTool]) -> Json:
     except TemplateProblem as problem:
         raise ScriptMiss(f"the result of MCP tool '{tool.name}': {problem}") from None
     return {"is_error": tool.is_error, "content": [text_block(text)]}
-
-
-async def run(call: Json, context: ToolContext) -> Json:
-    return await context.mcp.call(call, context)
-
-
-TOOL = ServerTool("mcp_tool_result", run)

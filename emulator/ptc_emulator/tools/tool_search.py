@@ -10,10 +10,11 @@ from typing import Any
 
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.tools import regex_worker
-from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
+from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.tools.ranking import Index, with_humps_split
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.server_tools import ToolFailure
 
 DEFAULT_LIMIT, MAX_LIMIT = 5, 10_000
 MAX_QUERY_LENGTH = 500
@@ -34,25 +35,27 @@ class _Catalog:
         )
 
 
-_catalog_of = lru_cache(maxsize=16)(_Catalog)
+class ToolSearch:
+    def __init__(self) -> None:
+        self._catalog_of = lru_cache(maxsize=16)(_Catalog)
 
-
-async def run(call: Json, context: ToolContext) -> Json:
-    toolbox = context.request.toolbox
-    limit = call["input"].get("limit", DEFAULT_LIMIT)
-    if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
-        raise ToolFailure("invalid_tool_input", f"limit must be from 1 to {MAX_LIMIT}")
-    if call["name"] == server_tools.REGEX_SEARCH:
-        pattern = _bounded(call, "pattern", server_tools.MAX_PATTERN_LENGTH)
-        hits = await _by_regex(pattern, await asyncio.to_thread(_catalog_of, toolbox))
-    else:
-        query = _bounded(call, "query", MAX_QUERY_LENGTH)
-        hits = await asyncio.to_thread(lambda: _catalog_of(toolbox).index.search(query))
-    references = [
-        {"type": "tool_reference", "tool_name": toolbox.deferred[position].name}
-        for position in hits[:limit]
-    ]
-    return {"content": {"type": "tool_search_tool_search_result", "tool_references": references}}
+    async def run(self, call: Json, context: ToolContext) -> Done:
+        toolbox = context.request.toolbox
+        limit = call["input"].get("limit", DEFAULT_LIMIT)
+        if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
+            raise ToolFailure("invalid_tool_input", f"limit must be from 1 to {MAX_LIMIT}")
+        if call["name"] == server_tools.REGEX_SEARCH:
+            pattern = _bounded(call, "pattern", server_tools.MAX_PATTERN_LENGTH)
+            hits = await _by_regex(pattern, await asyncio.to_thread(self._catalog_of, toolbox))
+        else:
+            query = _bounded(call, "query", MAX_QUERY_LENGTH)
+            hits = await asyncio.to_thread(lambda: self._catalog_of(toolbox).index.search(query))
+        references = [
+            {"type": "tool_reference", "tool_name": toolbox.deferred[position].name}
+            for position in hits[:limit]
+        ]
+        content = {"type": "tool_search_tool_search_result", "tool_references": references}
+        return Done({"content": content})
 
 
 def _bounded(call: Json, name: str, most: int) -> str:
@@ -89,6 +92,3 @@ def _argument_texts(schema: Any) -> Iterator[str]:
                 yield value
             elif isinstance(value, dict | list):
                 yield from _argument_texts(value)
-
-
-TOOL = ServerTool("tool_search_tool_result", run, explains_failures=True)

@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 import orjson
 
 from ptc_emulator.conversation.results import result_text
-from ptc_emulator.tools.base import ServerTool, ToolContext, ToolFailure, text_argument
-from ptc_emulator.tools.web_pages import address, passes_filters
+from ptc_emulator.tools.base import Done, ToolContext, text_argument
+from ptc_emulator.tools.web_pages import Web, address, passes_filters
 from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
+from ptc_emulator.wire.server_tools import ToolFailure
 from ptc_emulator.workspace.clock import timestamp
 
 MAX_URL_LENGTH = 250
@@ -20,9 +21,9 @@ _LISTING_VERSION = "web_fetch_20260318"
 _URL = re.compile(r"(?<![\w.-])(?:https?://|(?=[\w-]{1,63}\.[\w.-]))[^\s\"'<>\\]{1,300}")
 
 
-async def run(call: Json, context: ToolContext) -> Json:
+async def run(web: Web, call: Json, context: ToolContext) -> Done:
     tool = context.definition(server_tools.WEB_FETCH)
-    uses = context.reply.server_tool_use
+    uses = context.uses
     uses[server_tools.WEB_FETCH] += 1  # Failures count too.
     if tool.get("max_uses") is not None and uses[server_tools.WEB_FETCH] > tool["max_uses"]:
         raise ToolFailure("max_uses_exceeded")
@@ -33,7 +34,7 @@ async def run(call: Json, context: ToolContext) -> Json:
         raise ToolFailure("url_not_allowed")
     if not _has_appeared(url, tool, context):
         raise ToolFailure("url_not_in_prior_context")
-    page = context.web.fetch(url, context.conversation.script)
+    page = web.fetch(url, context.conversation.script)
     if page is None:
         raise ToolFailure("url_not_accessible")
     limit = tool.get("max_content_tokens")
@@ -45,9 +46,9 @@ async def run(call: Json, context: ToolContext) -> Json:
         "title": page.title,
         **({"citations": {"enabled": True}} if cited else {}),
     }
-    retrieved_at = timestamp(context.workspace.clock.now()).replace("Z", "+00:00")
+    retrieved_at = timestamp(context.clock.now()).replace("Z", "+00:00")
     result = {"type": "web_fetch_result", "url": url, "retrieved_at": retrieved_at}
-    return {"content": {**result, "content": document}}
+    return Done({"content": {**result, "content": document}})
 
 
 def for_code(result: Json, tool_type: str) -> str:
@@ -115,6 +116,3 @@ def _addresses(text: str) -> set[str]:
     """Each URL in `text`, with and without the punctuation that may follow one."""
     found = _URL.findall(text)
     return {address(url) for each in found for url in (each, each.rstrip(".,;:!?)]}*_`"))}
-
-
-TOOL = ServerTool("web_fetch_tool_result", run, names_caller=True)

@@ -1,146 +1,154 @@
-"""Bugs that the real API answers with 200. Kept apart from the journal, which may forget."""
+"""The observer that finds a workspace's problems. It keeps its own state, as journals forget."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
-from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.journal import events
 from ptc_emulator.journal.records import Problem
+from ptc_emulator.lru import LruMap
 from ptc_emulator.scripts.format import Script
-from ptc_emulator.variations.faults import Fault
-from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json
-from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.variations.faults import VARIATIONS, Fault
+from ptc_emulator.verdict.events import HistoryRead, InputWritten, ReplyDelivered, StepStarted
+from ptc_emulator.verdict.inputs import InputChecks
+from ptc_emulator.verdict.steps import ReachedSteps, code_failure
+from ptc_emulator.verdict.turns import OpenTurns
+from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
 
 MAX_PROBLEMS = 1000
-_MAX_OPEN_TURNS = 10_000
-_HARMLESS_FAULTS = ("slow", "shuffle", "pause_turn", "tool_error")
+_MAX_CONVERSATIONS = 4096
 
 
-@dataclass
-class OpenTurn:
-    """A delivered response that the client still has to follow up."""
+@dataclass(slots=True)
+class _Progress:
+    """Where a conversation stands."""
 
-    problem: Problem  # What it comes to if the client never does.
-    issued: dict[str, str] = field(default_factory=dict)  # Blocks of the turn so far, by identity.
+    script: Script | None = None
+    step: int = 0
+    lost_state: bool = False  # The test has taken away something that later code may need.
 
 
 class Verifier:
     def __init__(self) -> None:
         self.requests = 0
-        self._found: list[Problem] = []
-        self._open: dict[str, OpenTurn] = {}
-        self._reached: dict[int, tuple[Script, set[int]]] = {}
-        # Conversations that an injected fault has stopped, and that have not gone on since.
-        self._struck: dict[str, Conversation] = {}
+        self._found: dict[Hashable, Problem] = {}
+        self._turns = OpenTurns()
+        self._inputs = InputChecks()
+        self._steps = ReachedSteps()
+        self._progress = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
+        # Conversations that a fault or a refusal has stopped. What they leave undone follows
+        # from that, and is no problem of its own. None stands for a request outside of any.
+        self._stopped = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
+        # Errors that are a problem only if their conversation never gets another reply.
+        self._passing = LruMap[str | None, Problem](MAX_PROBLEMS)
 
-    def reached(self, script: Script, step: int) -> None:
-        self._reached.setdefault(script.identity, (script, set()))[1].add(step)
+    def observe(self, _: str, event: events.Event) -> None:
+        match event:
+            case events.RequestArrived():
+                self.requests += 1
+            case HistoryRead():
+                self._stopped.pop(event.conversation, None)
+                self._stopped.pop(None, None)
+                self._turns.followed_up(event.request)
+            case StepStarted():
+                progress = self._of(event)
+                progress.script, progress.step = event.script, event.step
+            case ReplyDelivered():
+                self._passing.pop(event.conversation, None)
+                self._passing.pop(None, None)
+                self._report(*self._turns.delivered(event, needs_answer=self._needs_answer(event)))
+            case events.PassWritten() | InputWritten() | events.ExecutionFinished():
+                self._check_step(event)
+            case events.ErrorSent():
+                self._note_error(event)
+            case events.FaultFired() | events.ClientLeft() | events.ContainerChanged():
+                self._note_disturbance(event)
 
-    def missed(self, message: str, conversation: str) -> None:
-        self._report(Problem("script_miss", message, conversation))
+    def problems(
+        self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]
+    ) -> list[Problem]:
+        """What is wrong so far, given the posted scripts and the faults that never fired."""
+        excused = {each.script.name if each.script else None for each in self._stopped.values()}
+        return [
+            *self._found.values(),
+            *self._passing.values(),
+            *self._turns.problems(self._stopped),
+            *self._steps.problems(posted, excused),
+            *(_not_fired(*each) for each in unfired),
+        ][:MAX_PROBLEMS]
 
-    def struck(self, fault: Fault, conversation: Conversation) -> None:
-        if fault.type not in _HARMLESS_FAULTS:
-            self.stopped_by_fault(conversation)
+    def _check_step(self, event: events.Event) -> None:
+        progress = self._of(event)
+        if not (script := progress.script):
+            return  # What a live model gets wrong is not the test's mistake.
+        match event:
+            case events.PassWritten():
+                self._steps.add(script, [progress.step])
+            case InputWritten():
+                if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
+                    # Once for each tool and step, though a loop may make thousands of such calls.
+                    self._report(problem, key=(script.identity, progress.step, event.tool.name))
+            case events.ExecutionFinished() if not progress.lost_state:
+                if problem := code_failure(event, script, progress.step):
+                    self._report(problem)
 
-    def stopped_by_fault(self, conversation: Conversation) -> None:
-        if len(self._struck) < _MAX_OPEN_TURNS:
-            self._struck[conversation.id] = conversation
+    def _note_disturbance(self, event: events.Event) -> None:
+        """Remember what the test did to a conversation, which excuses what follows from it."""
+        match event:
+            case events.FaultFired():
+                variation = VARIATIONS[event.type]
+                self._of(event).lost_state |= variation.loses_state
+                if not variation.must_recover:
+                    self._stop(event)
+            case events.ClientLeft(during_fault=True):
+                self._stop(event)
+            case events.ContainerChanged(on_purpose=True):
+                self._of(event).lost_state = True
 
-    def accepted(self, transcript: Transcript, conversation: str, *, whole: bool) -> dict[str, str]:
-        """Note a request, and return what its turn has issued so far."""
-        self._struck.pop(conversation, None)
-        followed_up = [answer.call["id"] for answer in transcript.answers] or transcript.open_calls
-        turn = next((self._open.pop(key) for key in followed_up if key in self._open), None)
-        if turn is None or not whole:
-            return {}  # In a thread the server holds the history, so nothing can go missing.
-        absent = turn.issued.keys() - transcript.call_ids
-        if absent:
-            absent -= {entry.block.get("signature") for entry in transcript.seen}
-        if absent:
-            names = _listing(name for key, name in turn.issued.items() if key in absent)
-            message = (
-                f"Blocks of the current turn were left out of the history: {names}. Claude loses "
-                "what they told it. Append the whole of `response.content` to `messages`."
-            )
-            self._report(Problem("missing_blocks", message, conversation))
-        return {key: name for key, name in turn.issued.items() if key not in absent}
-
-    def delivered(
-        self, content: list[Json], stop_reason: str, conversation: str, issued: dict[str, str]
-    ) -> None:
-        if stop_reason == "tool_use":
-            calls = [block for block in content if block["type"] == "tool_use"]
-            message = (
-                f"The agent never answered {_listing(map(_describe, calls))}. Send a `tool_result` "
-                "for each `tool_use` while `stop_reason` is `tool_use`. When streaming, a call "
-                "may arrive whole in `message_start`."
-            )
-            problem, key = Problem("unanswered_call", message, conversation), calls[0]["id"]
-        elif stop_reason == "pause_turn":
-            last = next(block for block in reversed(content) if block["type"] in SERVER_CALL_TYPES)
-            message = (
-                f"The turn stopped with `pause_turn` at {_describe(last)} and was never resumed, "
-                "so the answer is unfinished. Send the assistant message back as the last message."
-            )
-            problem, key = Problem("unresumed_pause", message, conversation), last["id"]
-        else:
+    def _note_error(self, error: events.ErrorSent) -> None:
+        if error.cause == "script":
+            self._report(Problem("script_miss", error.message, error.conversation))
             return
-        for block in content:
-            if block["type"] in SERVER_CALL_TYPES:
-                issued[block["id"]] = _describe(block)
-            elif block["type"] == "thinking" and block["signature"]:
-                issued[block["signature"]] = "a thinking block"
-        self._open[key] = OpenTurn(problem, issued)
-        if len(self._open) > _MAX_OPEN_TURNS:
-            self._report(self._open.pop(next(iter(self._open))).problem)
+        self._stop(error)
+        if error.cause == "test":
+            return
+        message = f"{error.path} answered {error.status}: {error.message[:1000]}"
+        if error.rule:
+            message += f" [{error.rule}] Fix: {error.hint}"
+        problem = Problem("refused_request", message, error.conversation, rule=error.rule)
+        if error.cause == "passing":
+            self._passing.keep(error.conversation, problem)
+        else:
+            self._report(problem)
 
-    def problems(self, posted: Iterable[Script]) -> list[Problem]:
-        problems = [
-            *self._found,
-            *(
-                turn.problem
-                for turn in self._open.values()
-                if turn.problem.conversation not in self._struck
-            ),
-        ]
-        scripts = {script.name: (script, set[int]()) for script in posted}
-        for script, steps in self._reached.values():
-            # Of a script that was edited or posted again, only the newest version counts.
-            newest, reached = scripts.setdefault(script.name, (script, steps))
-            if reached or newest.identity == script.identity:
-                scripts[script.name] = (script, steps)
-        excused = {each.script.name if each.script else None for each in self._struck.values()}
-        for script, steps in scripts.values():
-            if script.name not in excused and (steps or None not in excused):
-                problems += _unreached(script, steps)
-        return problems[:MAX_PROBLEMS]
-
-    def _report(self, problem: Problem) -> None:
-        if len(self._found) < MAX_PROBLEMS:
-            self._found.append(problem)
-
-
-def _unreached(script: Script, reached: set[int]) -> list[Problem]:
-    missing = [str(index + 1) for index in range(len(script.steps)) if index not in reached]
-    if not missing:
-        return []
-    if reached:
-        message = (
-            f"Script '{script.name}' never reached step {_listing(missing)} of "
-            f"{len(script.steps)}. The agent stopped early, or the script has steps to spare."
+    def _needs_answer(self, reply: ReplyDelivered) -> bool:
+        """False for a call that is itself the outcome, as in structured output through a tool."""
+        if any(map(calling_code, reply.content)):
+            return True
+        progress = self._of(reply)
+        if progress.script is None:
+            return not reply.request.forces_tool
+        answered = {block.get("tool_use_id") for block in reply.content}
+        return progress.step + 1 < len(progress.script.steps) or any(
+            block["type"] in SERVER_CALL_TYPES and block["id"] not in answered
+            for block in reply.content
         )
-    else:
-        message = (
-            f"Script '{script.name}' was posted and never used. Check its `match`, and that the "
-            "agent uses the emulator's URL and the same API key."
-        )
-    return [Problem("unreached_steps", message)]
+
+    def _of(self, event: events.Event) -> _Progress:
+        progress = self._progress.get(event.conversation) or _Progress()
+        self._progress.keep(event.conversation, progress)
+        return progress
+
+    def _stop(self, event: events.Event) -> None:
+        self._stopped.keep(event.conversation, self._of(event))
+
+    def _report(self, *problems: Problem, key: Hashable = None) -> None:
+        for problem in problems[: MAX_PROBLEMS - len(self._found)]:
+            self._found.setdefault(key or problem, problem)
 
 
-def _describe(call: Json) -> str:
-    return f"{call['name']} ({call['id']})"
-
-
-def _listing(items: Iterable[str]) -> str:
-    listed = list(items)
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")
+def _not_fired(fault: Fault, origin: str) -> Problem:
+    message = (
+        f"A `{fault.type}` fault {origin}, and never fired, so nothing tested it. It needs "
+        f"{fault.variation.chance}."
+    )
+    return Problem("fault_not_fired", message)

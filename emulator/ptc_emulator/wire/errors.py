@@ -1,4 +1,4 @@
-"""The API's error envelope, and the emulator's own complaints."""
+"""The API's error envelope, and the emulator's own errors."""
 
 from collections.abc import Mapping
 
@@ -34,6 +34,11 @@ class ApiError(Exception):
         self.details = details
         self.headers = headers or {}
         self.conversation: str | None = None  # For the journal, where the request was accepted.
+        self.on_purpose = False  # Whether the test asked for it, so that it is nobody's mistake.
+
+    @property
+    def invites_retry(self) -> bool:
+        return self.status in (409, 429) or self.status >= 500
 
     def envelope(self, request_id: str) -> Json:
         usual_type = "api_error" if self.status >= 500 else "invalid_request_error"

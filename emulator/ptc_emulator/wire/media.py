@@ -59,6 +59,15 @@ def pdf_extent(data: str) -> PdfExtent:
     return PdfExtent(pages, sum(sampled) * pages // len(sampled) if is_partial else sum(sampled))
 
 
+def pdf_text(raw: bytes) -> str:
+    """The strings that a PDF draws. Those in a font with an encoding of its own are garbled."""
+    return b"\n".join(
+        b"".join(plain for plain, _ in _PDF_STRING.findall(drawn))
+        for header, body in _pdf_streams(raw)
+        for drawn in _PDF_TEXT_OPERATOR.split(_inflated(header, body))[:-1]
+    ).decode("latin-1")
+
+
 def _read(data: str, offset: int, size: int) -> bytes:
     group, skipped = divmod(offset, 3)
     return base64.b64decode(data[group * 4 : (group + size // 3 + 2) * 4])[skipped:][:size]

@@ -1,37 +1,40 @@
-"""One response's use of a container."""
+"""One reply's use of a container."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.tools.base import ToolFailure
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
-from ptc_emulator.workspace.containers import Container, SandboxBudget
+from ptc_emulator.wire.server_tools import ToolFailure
+from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.lifecycle import Event, State
-from ptc_emulator.workspace.workspace import Workspace
+from ptc_emulator.workspace.files import Files
+from ptc_emulator.workspace.lifecycle import Change, State
 from ptc_sandbox import FileProblem, Sandbox, SandboxLost
 
 
-class ContainerLease:
+class ContainerUse:
     """Holds a container from the moment a request is accepted, and makes one if code needs it."""
 
     def __init__(
         self,
-        sandboxes: SandboxBudget,
-        workspace: Workspace,
+        containers: Containers,
+        files: Files,
         conversation: Conversation,
+        transcript: Transcript,
         named: Container | None,
     ) -> None:
-        self._sandboxes = sandboxes
-        self._workspace = workspace
+        self._containers = containers
+        self._files = files
         self._conversation = conversation
+        self._transcript = transcript
         self._locked = False
         self.current = named
         self.used = False  # Whether code ran, resumed or is pending.
         if named:
-            workspace.containers.hold(named)
+            containers.hold(named)
 
     async def open(self) -> Container:
         """The container for code to run in, once no other request is using it."""
@@ -42,57 +45,71 @@ class ContainerLease:
         if self.current and self.current.state is not State.GONE:
             return self.current
         self.close()
-        containers, conversation = self._workspace.containers, self._conversation
-        self.current = containers.create(conversation.opaque_id("container"), conversation)
-        containers.hold(self.current)
+        container_id = self._conversation.opaque_id("container")
+        self.current = self._containers.create(container_id, self._conversation)
+        self._containers.hold(self.current)
         return await self.open()
 
     @asynccontextmanager
-    async def running(
-        self, transcript: Transcript, *, resuming: bool = False
-    ) -> AsyncIterator[Sandbox]:
+    async def running(self, *, resuming: bool = False) -> AsyncIterator[Sandbox]:
         """The sandbox, for one execution. A container left with a cell is suspended."""
-        container = await self.open()
-        if container.cell and not resuming:
+        containers, container = self._containers, await self.open()
+        if container.late_outcome:
+            await asyncio.shield(container.late_outcome)
+        elif container.cell and not resuming:
             raise UsageError(
                 f"{container.id} is suspended until {', '.join(list(container.cell.waiting)[:3])} "
                 "is answered, so it can't run other code. Answer it, or leave `container` out."
             )
-        container.sandbox = container.sandbox or await self._sandboxes.lease()
-        container.on(Event.RUN)
-        container.cell = None
+        container.sandbox = container.sandbox or await containers.sandboxes.lease()
+        container.used_by = self._conversation
+        containers.change(container, Change.RUN)
         try:
             if not resuming:
-                await self._upload(container, container.sandbox, transcript)
+                container.executions += 1
+                await self._upload(container, container.sandbox)
             yield container.sandbox
         except (ToolFailure, UsageError):
             raise
         except SandboxLost:
-            self._workspace.containers.lose(container)
+            containers.lose(container, on_purpose=False)
             raise ToolFailure("unavailable", "The container was lost.") from None
         except BaseException:
-            container.on(Event.LOSE)  # Stopped halfway, so nobody knows what state it is in.
+            containers.change(container, Change.LOSE)  # Stopped halfway, in an unknown state.
             raise
         finally:
             if container.state is State.RUNNING:
-                container.on(Event.SUSPEND if container.cell else Event.FINISH)
+                containers.change(container, Change.SUSPEND if container.cell else Change.FINISH)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the code that is running is the first in its container."""
+        return self.current is not None and self.current.executions == 1
+
+    async def late_outcome(self) -> Json | None:
+        """The result of a cell whose calls timed out before this request answered them."""
+        container = await self.open()
+        if container.late_outcome is None:
+            return None
+        outcome = await asyncio.shield(container.late_outcome)
+        self._containers.change(container, Change.COLLECT)
+        return outcome
 
     def describe(self) -> Json | None:
         if self.current:
-            self._workspace.containers.touch(self.current)
+            self._containers.touch(self.current)
         return self.current.describe() if self.current and self.used else None
 
     def close(self) -> None:
         if self.current:
             if self._locked:
                 self.current.lock.release()
-            self._workspace.containers.touch(self.current)
-            self._workspace.containers.let_go(self.current)
+            self._containers.let_go(self.current)
         self.current, self._locked = None, False
 
-    async def _upload(self, container: Container, sandbox: Sandbox, transcript: Transcript) -> None:
-        for file_id in uploads_of(transcript):
-            stored = self._workspace.files.by_id.get(file_id)
+    async def _upload(self, container: Container, sandbox: Sandbox) -> None:
+        for file_id in uploads_of(self._transcript):
+            stored = self._files.by_id.get(file_id)
             if stored and file_id not in container.uploads:
                 try:
                     await sandbox.put_input(stored.filename, stored.chunks())
@@ -103,6 +120,6 @@ class ContainerLease:
 
 
 def uploads_of(transcript: Transcript) -> list[str]:
-    """As on the real service, only the current turn's uploads reach a container."""
+    """The files to put in a container. As on the real service, only the current turn's count."""
     turn = transcript.seen[transcript.turn_from :]
     return [entry.block["file_id"] for entry in turn if entry.block["type"] == "container_upload"]

@@ -4,16 +4,19 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
-from ptc_emulator.journal.store import Journal
+from ptc_emulator.journal.events import ContainerChange, ContainerChanged, Emit, LimitHit
 from ptc_emulator.lru import LruMap
+from ptc_emulator.settings import REAL_WAIT_SECONDS, Settings
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import Clock, timestamp
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.lifecycle import Event, State, after
-from ptc_sandbox import Pool, PoolFull, Sandbox, SandboxUnavailable
+from ptc_emulator.workspace.lifecycle import Change, State, after
+from ptc_emulator.workspace.sandboxes import SandboxBudget
+from ptc_sandbox import Sandbox
 
 MAX_LATE_OUTCOMES = 1024
 
@@ -30,52 +33,22 @@ class SuspendedCode(Protocol):
 @dataclass(eq=False)
 class Container:
     id: str
-    made_by: Conversation
-    owner: "Containers"
+    used_by: Conversation  # Most recently.
     expires_at: float = 0
     state: State = State.IDLE
     sandbox: Sandbox | None = None
+    executions: int = 0
     cell: SuspendedCode | None = None
     late_outcome: "asyncio.Task[Json] | None" = None
     uploads: set[str] = field(default_factory=set)
     holders: int = 0  # Requests that use it or wait to. A held container never expires.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    @property
-    def conversation(self) -> str:
-        return self.made_by.id
-
     def describe(self) -> Json:
         return {"id": self.id, "expires_at": timestamp(self.expires_at)}
 
-    def on(self, event: Event) -> None:
-        self.state = after(self.state, event)
-        if self.state in (State.GONE, State.DROPPED):
-            self.owner.retire(self)
-
-
-class SandboxBudget:
-    """The sandboxes of every workspace, and the limits on them."""
-
-    def __init__(self, pool: Pool, idle_limit: int, live_limit: int) -> None:
-        self.pool = pool
-        self.idle_limit = idle_limit
-        self.idle = LruMap[Container, None](idle_limit, lambda oldest, _: oldest.owner.drop(oldest))
-        self._live_limit = live_limit
-
-    async def lease(self) -> Sandbox:
-        try:
-            sandbox = await self.pool.lease()
-        except PoolFull:
-            raise UsageError(
-                f"all {self._live_limit} sandboxes are in use (--max-sandboxes). Answer or reset "
-                "suspended conversations, or let them expire.",
-                529,
-            ) from None
-        except SandboxUnavailable as error:
-            raise UsageError(f"no sandbox could be started: {error}", 500) from None
-        self.pool.warm()  # The next conversation then finds its interpreter already forked.
-        return sandbox
+    def waits_for(self, call_ids: set[str]) -> bool:
+        return self.cell is not None and set(self.cell.waiting) == call_ids
 
 
 class Containers:
@@ -85,23 +58,26 @@ class Containers:
         self,
         sandboxes: SandboxBudget,
         clock: Clock,
-        journal: Journal,
-        ttl: float,
+        emit: Emit,
+        settings: Settings,
         spawn: Callable[[Coroutine[Any, Any, Json]], "asyncio.Task[Json]"],
     ) -> None:
-        self._sandboxes = sandboxes
+        self.sandboxes = sandboxes
         self._clock = clock
-        self._journal = journal
-        self._ttl = ttl
+        self._emit = emit
         self._spawn = spawn
+        self._ttl = settings.container_ttl
+        self._tool_timeout = settings.tool_timeout or min(self._ttl, REAL_WAIT_SECONDS)
         self._by_deadline: OrderedDict[str, Container] = OrderedDict()
+        self._answer_by: dict[Container, float] = {}  # For those that are suspended, in order.
         self._late = LruMap[str, Container](MAX_LATE_OUTCOMES, self._forget_outcome)
+        self.ended_on_purpose = LruMap[str, None](MAX_LATE_OUTCOMES)
 
     def all(self) -> list[Container]:
         return [*self._late.values(), *self._by_deadline.values()]
 
     def create(self, container_id: str, conversation: Conversation) -> Container:
-        container = self._by_deadline[container_id] = Container(container_id, conversation, self)
+        container = self._by_deadline[container_id] = Container(container_id, conversation)
         self.touch(container)
         return container
 
@@ -111,18 +87,34 @@ class Containers:
         if container and container.state is State.DROPPED:
             raise UsageError(
                 f"{container_id} was dropped, with its files and variables, because more than "
-                f"{self._sandboxes.idle_limit} containers were idle. Raise --idle-containers."
+                f"{self.sandboxes.idle_limit} containers were idle. Raise --idle-containers."
             )
         return container
 
+    def change(self, container: Container, change: Change) -> None:
+        """Move a container to its next state, and free what it no longer needs."""
+        container.state = after(container.state, change)
+        self._answer_by.pop(container, None)
+        if container.state is State.SUSPENDED:
+            self._answer_by[container] = self._clock.now() + self._tool_timeout
+        elif container.state not in (State.TIMED_OUT, State.LATE):
+            container.cell = container.late_outcome = None
+        if container.state in (State.DROPPED, State.GONE):
+            self._release(container)
+        if container.state is State.GONE:
+            self._by_deadline.pop(container.id, None)
+            self._late.pop(container.id, None)
+
     def hold(self, container: Container) -> None:
         container.holders += 1
-        self._sandboxes.idle.pop(container, None)
+        if container.sandbox:
+            self.sandboxes.idle.pop(container.sandbox, None)
 
     def let_go(self, container: Container) -> None:
+        self.touch(container)
         container.holders -= 1
         if not container.holders and container.state is State.IDLE and container.sandbox:
-            self._sandboxes.idle.keep(container, None)
+            self.sandboxes.idle.keep(container.sandbox, partial(self._drop, container))
 
     def touch(self, container: Container) -> None:
         if container.id in self._by_deadline:
@@ -135,55 +127,66 @@ class Containers:
         for container in self._by_deadline.values():
             if container.expires_at > now:
                 break
-            due.append(container)
+            if self._answer_by.get(container, 0) <= now:  # A long --tool-timeout keeps it alive.
+                due.append(container)
         for container in due:
-            self.expire(container)
+            self.expire(container, on_purpose=self._test_hurried(self._ttl))
+        while self._answer_by:
+            container, deadline = next(iter(self._answer_by.items()))
+            if deadline > now or container.holders:
+                break
+            self._note(container, "timed_out", self._test_hurried(self._tool_timeout))
+            self._time_out(container)
 
-    def expire(self, container: Container) -> None:
+    def expire(self, container: Container, *, on_purpose: bool = True) -> None:
         if container.holders or container.state in (State.LATE, State.GONE):
             return
         if container.state is not State.DROPPED:
-            self._note(container, "expired")
-        container.on(Event.DEADLINE)
-        if container.cell:
-            container.late_outcome = self._spawn(container.cell.time_out(self._ttl))
+            self._note(container, "expired", on_purpose)
+        if container.state is State.SUSPENDED:
+            self._time_out(container)
+        self.change(container, Change.DEADLINE)
+        if container.late_outcome:
             container.late_outcome.add_done_callback(lambda _: self._release(container))
             self._late.keep(container.id, self._by_deadline.pop(container.id))
 
     async def settle(self) -> None:
         """Expire what is due, and wait until the cells that timed out have ended."""
         self.expire_due()
-        if outcomes := [late.late_outcome for late in self._late.values() if late.late_outcome]:
+        if outcomes := [each.late_outcome for each in self.all() if each.late_outcome]:
             await asyncio.wait(outcomes)
 
-    def drop(self, container: Container) -> None:
-        self._note(container, "dropped")
-        container.on(Event.DROP)
-
-    def lose(self, container: Container) -> None:
-        self._note(container, "lost")
-        container.on(Event.LOSE)
+    def lose(self, container: Container, *, on_purpose: bool) -> None:
+        self._note(container, "lost", on_purpose)
+        self.change(container, Change.LOSE)
 
     def close(self) -> None:
         for container in self.all():
-            container.on(Event.LOSE)
+            self.change(container, Change.LOSE)
 
-    def retire(self, container: Container) -> None:
-        self._sandboxes.idle.pop(container, None)
-        self._release(container)
-        container.cell = None
-        if container.state is State.GONE:
-            self._by_deadline.pop(container.id, None)
-            self._late.pop(container.id, None)
+    def _test_hurried(self, limit: float) -> bool:
+        """Whether the test has moved the clock, or made this limit shorter than the real one."""
+        return self._clock.skipped > 0 or limit < REAL_WAIT_SECONDS
+
+    def _time_out(self, container: Container) -> None:
+        self.change(container, Change.TIME_OUT)
+        if container.cell:
+            container.late_outcome = self._spawn(container.cell.time_out(self._tool_timeout))
+
+    def _drop(self, container: Container) -> None:
+        self._note(container, "dropped", on_purpose=False)
+        self.change(container, Change.DROP)
 
     def _release(self, container: Container) -> None:
         if container.sandbox:
-            self._sandboxes.pool.release(container.sandbox)
+            self.sandboxes.release(container.sandbox)
             container.sandbox = None
 
     def _forget_outcome(self, _: str, container: Container) -> None:
-        self._journal.limit_hit(f"only {MAX_LATE_OUTCOMES} timed-out executions are kept")
-        container.on(Event.LOSE)
+        self._emit(LimitHit(None, f"only {MAX_LATE_OUTCOMES} timed-out executions are kept"))
+        self.change(container, Change.LOSE)
 
-    def _note(self, container: Container, change: str) -> None:
-        self._journal.record("container", container.conversation, id=container.id, change=change)
+    def _note(self, container: Container, change: ContainerChange, on_purpose: bool) -> None:
+        if on_purpose:
+            self.ended_on_purpose.keep(container.id, None)
+        self._emit(ContainerChanged(container.used_by.id, container.id, change, on_purpose))

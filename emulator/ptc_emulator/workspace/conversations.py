@@ -9,7 +9,6 @@ from ptc_emulator.wire import ids
 from ptc_emulator.wire.blocks import block_identity
 
 MAX_CONVERSATIONS = 4096
-_KNOWN, _PARKED = Quota(MAX_CONVERSATIONS), Quota(MAX_CONVERSATIONS)
 _TITLE_LENGTH = 200
 _TOOL_ID_LENGTH = len("toolu_01") + 22
 
@@ -19,12 +18,15 @@ class Conversation:
     """Only the journal and id generation rely on this; the next step follows from the history."""
 
     key: int
+    ordinal: int  # Its place among the workspace's, from 1.
     salt: str
     title: str
     script: Script | None = None
-    is_unscripted: bool = False  # A stand-in answers it.
+    is_unscripted: bool = False  # The fallback answers it.
     # URLs that only code has seen, with where each came from: (source, tool name).
     urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
+    shuffled_execution: str | None = None  # One whose calls all come in another order.
+    points: dict[tuple[str, int], int] = field(default_factory=dict)  # Decisions, by kind and step.
     _serial: int = 0
 
     @property
@@ -42,30 +44,31 @@ class Conversation:
 
 
 class Conversations:
-    def __init__(self, salt: str) -> None:
+    def __init__(self, salt: str, quota: Quota) -> None:
         self.salt = salt
-        self.by_key = LruMap[int, Conversation](_KNOWN)
+        self.by_key = LruMap[int, Conversation](quota)
         self._ordinal = 0
-        # A history with no tool id is known by its first and last words.
-        self._by_words = LruMap[int, Conversation](_PARKED)
+        self._by_history = LruMap[int, Conversation](quota)
 
     def claim(self, transcript: Transcript) -> Conversation:
         origin, _ = newest_origin(transcript)
         if origin:
             conversation = self.by_key.get(origin.conversation)
         else:
-            conversation = self._by_words.pop(history_key(transcript), None)
+            conversation = self._by_history.pop(history_key(transcript), None)
         if conversation is None:
             # One that was forgotten comes back under its key, but must not repeat its ids.
             fresh = self._new_key()
             key, salt = origin.conversation if origin else fresh, f"{self.salt}:{fresh}"
-            conversation = Conversation(key, salt, transcript.opening[:_TITLE_LENGTH])
+            conversation = Conversation(
+                key, self._ordinal, salt, transcript.opening[:_TITLE_LENGTH]
+            )
         self.by_key.keep(conversation.key, conversation)
         return conversation
 
-    def remember(self, conversation: Conversation, words: int) -> None:
-        """Expect the conversation to go on from a history with these `history_key`."""
-        self._by_words.keep(words, conversation)
+    def remember(self, conversation: Conversation, key: int) -> None:
+        """Expect the conversation to go on from a history with this `history_key`."""
+        self._by_history.keep(key, conversation)
 
     def mentioned_in(self, raw_request: bytes) -> Conversation | None:
         """For a request that was refused, and so could not be read properly."""
@@ -76,7 +79,7 @@ class Conversations:
 
     def close(self) -> None:
         self.by_key.clear()
-        self._by_words.clear()
+        self._by_history.clear()
 
     def _new_key(self) -> int:
         while True:
@@ -87,6 +90,7 @@ class Conversations:
 
 
 def history_key(transcript: Transcript) -> int:
+    """What identifies a history that holds no tool id: its opening, and the last reply."""
     last = (
         block_identity(transcript.seen[transcript.unread_from - 1].block)
         if transcript.passes

@@ -2,22 +2,20 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
 from hashlib import blake2b
 
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.errors import UsageError
-from ptc_emulator.workspace.workspace import Workspace
+from ptc_emulator.workspace.workspace import SharedParts, Workspace
 
 MAX_WORKSPACES = 1024
 _MAX_REMEMBERED = 65_536
 
 
 class Workspaces:
-    def __init__(self, create: Callable[[str], Workspace], *, single: bool) -> None:
-        self._create = create
-        self._single = single
+    def __init__(self, shared: SharedParts) -> None:
+        self._shared = shared
         self._secret = secrets.token_bytes(16)
         self.by_label: OrderedDict[str, Workspace] = OrderedDict()
         self._evicted = LruMap[str, None](_MAX_REMEMBERED)
@@ -34,7 +32,7 @@ class Workspaces:
             )
         if label not in self.by_label:
             self._make_room()
-            self.by_label[label] = self._create(label)
+            self.by_label[label] = Workspace(label, self._shared)
         self.by_label.move_to_end(label)
         return self.by_label[label]
 
@@ -58,7 +56,7 @@ class Workspaces:
             self.by_label.popitem()[1].close()
 
     def _label(self, key: str) -> str:
-        material = b"" if self._single else key.encode()
+        material = b"" if self._shared.settings.single_workspace else key.encode()
         return blake2b(material, key=self._secret, digest_size=6).hexdigest()
 
     def _make_room(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.journal.store import Journal
+from ptc_emulator.journal.events import Emit, LimitHit
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.rules.admission import ThreadState
 from ptc_emulator.rules.catalog import RuleError, RuleSet, Violation
@@ -15,7 +15,6 @@ from ptc_emulator.workspace.conversations import Conversation
 
 THREAD_TTL = 300
 MAX_THREADS = 2048
-_OPEN, _CONTINUED = Quota(MAX_THREADS), Quota(4 * MAX_THREADS)
 
 _FIXED_FIELDS = ("tool_choice", "thinking", "context_management", "output_config", "cache_control")
 
@@ -31,12 +30,12 @@ class Thread:
 
 
 class Threads:
-    def __init__(self, clock: Clock, journal: Journal) -> None:
+    def __init__(self, clock: Clock, emit: Emit, open_quota: Quota, continued_quota: Quota) -> None:
         self._clock = clock
         self._open = LruMap[str, Thread](
-            _OPEN, lambda *_: journal.limit_hit(f"only {MAX_THREADS} threads are kept")
+            open_quota, lambda *_: emit(LimitHit(None, f"only {MAX_THREADS} threads are kept"))
         )
-        self._continued = LruMap[str, None](_CONTINUED)
+        self._continued = LruMap[str, None](continued_quota)
 
     def continued_by(self, body: Json, headers: ApiHeaders, rules: RuleSet) -> Thread | None:
         """The thread that a request continues, if it continues one and may."""

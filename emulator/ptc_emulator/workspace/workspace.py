@@ -1,68 +1,102 @@
-"""One API key's world. A reset replaces it whole."""
+"""One API key's stores. A reset replaces the whole workspace."""
 
 import asyncio
 import secrets
-from collections.abc import Coroutine, Hashable
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ptc_emulator.journal.events import ErrorCause, ErrorSent, Event, Observer
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.journal.store import JournalStore
-from ptc_emulator.lru import LruMap, Quota
+from ptc_emulator.lru import Quota
+from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.scripts.folder import ScriptFolder
+from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import NO_STEP, PointKind
 from ptc_emulator.verdict.verifier import Verifier
+from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
-from ptc_emulator.wire.reply import Reply
 from ptc_emulator.workspace.clock import Clock
-from ptc_emulator.workspace.containers import Containers, SandboxBudget
-from ptc_emulator.workspace.conversations import Conversation, Conversations
-from ptc_emulator.workspace.faults import Faults
+from ptc_emulator.workspace.containers import Container, Containers
+from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
+from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
-from ptc_emulator.workspace.threads import Threads
+from ptc_emulator.workspace.replies import Replies
+from ptc_emulator.workspace.sandboxes import SandboxBudget
+from ptc_emulator.workspace.threads import MAX_THREADS, Threads
 
 T = TypeVar("T")
 
-_KEPT_REPLIES = Quota(2048)
+_MAX_KEPT_REPLIES = 2048
+
+
+@dataclass
+class SharedParts:
+    """What the workspaces of one server have in common."""
+
+    settings: Settings
+    sandboxes: SandboxBudget
+    folder: ScriptFolder
+    journals: JournalStore = field(default_factory=JournalStore)
+    observers: list[Observer] = field(default_factory=list)
+    conversations: Quota = field(default_factory=lambda: Quota(2 * MAX_CONVERSATIONS))
+    open_threads: Quota = field(default_factory=lambda: Quota(MAX_THREADS))
+    continued_threads: Quota = field(default_factory=lambda: Quota(4 * MAX_THREADS))
+    replies: Quota = field(default_factory=lambda: Quota(_MAX_KEPT_REPLIES))
 
 
 class Workspace:
-    def __init__(
-        self,
-        label: str,
-        settings: Settings,
-        sandboxes: SandboxBudget,
-        folder: ScriptFolder,
-        journals: JournalStore,
-    ) -> None:
+    def __init__(self, label: str, shared: SharedParts) -> None:
         self.label = label
         self.clock = Clock()
-        self.journal = journals.open(label, self.clock.now)
+        self.journal = shared.journals.open(label, self.clock.now)
         self.verifier = Verifier()
-        self.library = Library(folder)
-        self.faults = Faults()
-        self.conversations = Conversations(secrets.token_hex(8))
-        self.threads = Threads(self.clock, self.journal)
+        self.library = Library(shared.folder)
+        self.decisions = Decisions(self.emit)
+        self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
+        self.threads = Threads(self.clock, self.emit, shared.open_threads, shared.continued_threads)
+        self.replies = Replies(shared.replies)
         self.files = Files(self.clock, self.new_id)
         self.prompt_cache = PromptCache(self.clock)
         self.containers = Containers(
-            sandboxes, self.clock, self.journal, settings.container_ttl, self.spawn
+            shared.sandboxes, self.clock, self.emit, shared.settings, self.spawn
         )
-        # Replies to resumes, with a digest of the results that each was given.
-        self.resumes = LruMap[Hashable, tuple[int, Reply]](_KEPT_REPLIES)
-        # Replies that were cut short, by a digest of the request that will be sent again.
-        self.interrupted = LruMap[int, tuple[Conversation, Reply]](_KEPT_REPLIES)
+        self._observers = [self.journal.observe, self.verifier.observe, *shared.observers]
         self._tasks: set[asyncio.Task[Any]] = set()
         self._serials: dict[str, int] = {}
-        if settings.seed is not None:
-            self.seed(settings.seed)
+        if shared.settings.seed is not None:
+            self.seed(shared.settings.seed)
 
     @property
     def is_busy(self) -> bool:
         return bool(self._tasks)
+
+    def emit(self, event: Event) -> None:
+        for observer in self._observers:
+            observer(self.label, event)
+
+    def report(self, error: ApiError, path: str, request_body: bytes) -> None:
+        """Emit an error that is being sent in answer to a request."""
+        mentioned = self.conversations.mentioned_in(request_body)
+        rule = error.rule if isinstance(error, RuleError) else None
+        self.emit(
+            ErrorSent(
+                error.conversation or (mentioned.id if mentioned else None),
+                path=path,
+                status=error.status,
+                message=error.message,
+                rule=rule.id if rule else None,
+                hint=rule.hint if rule else None,
+                cause=self._cause_of(error),
+                raw=None if error.conversation else request_body,
+            )
+        )
 
     def seed(self, seed: int) -> None:
         self.conversations.salt = str(seed)
@@ -72,39 +106,48 @@ class Workspace:
         return opaque_id(prefix, f"{self.conversations.salt}:{serial}")
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Run work in a task that a reset cancels."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     def inject(self, faults: list[Fault]) -> None:
-        self.faults.add(faults)
+        """Queue faults. Code that is already suspended can be struck at once."""
+        self.decisions.queued.add(faults)
         for container in reversed(self.containers.all()):
-            waits = container.state is State.SUSPENDED and not container.holders
-            if waits and self.fired(self.faults.take_queued({"container_lost"}), container.made_by):
-                self.containers.lose(container)
+            if container.state is State.SUSPENDED and not container.holders:
+                self.code_suspends(container, NO_STEP)
 
-    def fired(self, fault: Fault | None, conversation: Conversation) -> Fault | None:
-        """Note that `fault`, if there is one, strikes now."""
-        if fault:
-            self.journal.record("fault", conversation.id, type=fault.type)
-            self.verifier.struck(fault, conversation)
-        return fault
+    def code_suspends(self, container: Container, step: int) -> None:
+        """The decision point at which a container can be lost."""
+        if self.decisions.at(PointKind.CODE_SUSPENDS, container.used_by, step):
+            self.containers.lose(container, on_purpose=True)
 
     def problems(self) -> list[Problem]:
-        return self.verifier.problems(self.library.posted.values())
+        return self.verifier.problems(self.library.posted.values(), self.decisions.unfired())
 
     def expire_due(self) -> None:
         self.containers.expire_due()
         self.threads.expire_due()
 
     def close(self) -> None:
+        self._observers = []  # Cancelled work may still emit, and the label is about to be reused.
         for task in self._tasks:
             task.cancel()
         self.containers.close()
         self.threads.close()
         self.conversations.close()
-        self.resumes.clear()
-        self.interrupted.clear()
+        self.replies.close()
         self.files.close()
         self.journal.close()
+
+    def _cause_of(self, error: ApiError) -> ErrorCause:
+        code = (error.details or {}).get("error_code", "")
+        if isinstance(error, ScriptMiss):
+            return "script"
+        if error.on_purpose or (
+            self.clock.skipped and code in ("thread_not_found", "file_expired")
+        ):
+            return "test"
+        return "passing" if error.invites_retry or code.startswith("thread_") else "request"

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from ptc_emulator.cli.options import server_options
-from ptc_emulator.journal.records import Verdict
 from ptc_emulator.testkit.emulator import Emulator
 from ptc_emulator.testkit.environment import command_environment
+from ptc_emulator.testkit.expectations import checked_expectation, complaints
 from ptc_emulator.testkit.process import EmulatorError, ServerProcess
 
 _AS_TYPED = "ptc_emulator.run.as_typed"
@@ -36,15 +36,25 @@ class _KeepsArguments(click.Command):
     context_settings={"allow_interspersed_args": False, "default_map": {"port": 0}},
 )
 @server_options
+@click.option(
+    "--expect",
+    "expected",
+    metavar="KIND[:NAME]",
+    type=checked_expectation,
+    multiple=True,
+    help="A problem that must happen, and is excused. NAME is a tool or a rule. Repeatable.",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.pass_context
-def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -> None:
+def command(
+    context: click.Context, /, words: tuple[str, ...], expected: tuple[str, ...], **options: Any
+) -> None:
     """Run a command against a server of its own, and print the verdict.
 
     The command gets ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. The exit status is the command's,
     or 1 if it succeeded although the verdict is bad or no request arrived.
     """
-    typed = context.meta[_AS_TYPED][: -len(words)]
+    typed = _without_expectations(context.meta[_AS_TYPED][: -len(words)])
     try:
         arguments = ["--started-by=command", f"--port={options['port']}", *typed]
         server = ServerProcess(arguments, show_log=True)
@@ -56,8 +66,14 @@ def command(context: click.Context, /, words: tuple[str, ...], **options: Any) -
             server.stop()  # This flushes its log, so the verdict comes last.
     except EmulatorError as error:
         raise click.ClickException(str(error)) from None
-    click.echo(_describe(verdict), err=True)
-    context.exit(status or int(not (verdict.ok and verdict.requests)))
+    found = complaints(verdict, expected)
+    click.echo(_describe(verdict.requests, found), err=True)
+    context.exit(status or int(bool(found) or not verdict.requests))
+
+
+def _without_expectations(typed: list[str]) -> list[str]:
+    pairs = zip(["", *typed], typed, strict=False)
+    return [word for before, word in pairs if "--expect" not in (before, word.partition("=")[0])]
 
 
 def _run(words: tuple[str, ...], emulator: Emulator) -> int:
@@ -92,15 +108,15 @@ def _from_the_terminal(number: int) -> bool:
         return False
 
 
-def _describe(verdict: Verdict) -> str:
-    if not verdict.requests:
+def _describe(requests: int, found: list[str]) -> str:
+    if not requests:
         return (
             "ptc-emulator: no request arrived. The command may be talking to something else: "
             "check that it takes its base URL from ANTHROPIC_BASE_URL."
         )
-    problems = _counted(len(verdict.problems), "problem") if verdict.problems else "no problems"
-    summary = f"ptc-emulator: {_counted(verdict.requests, 'request')}, {problems}."
-    return "\n".join([summary, *(f"  {problem}" for problem in verdict.problems)])
+    problems = _counted(len(found), "problem") if found else "no problems"
+    summary = f"ptc-emulator: {_counted(requests, 'request')}, {problems}."
+    return "\n".join([summary, *(f"  {problem}" for problem in found)])
 
 
 def _counted(count: int, noun: str) -> str:

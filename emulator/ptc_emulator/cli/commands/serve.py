@@ -62,7 +62,7 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
         url = url_of(listener)
         click.echo(
             f"ptc-emulator is serving {url} (sandbox: {launcher.name}, "
-            f"model: {_mode(settings)}). The inspector is at {url}/"
+            f"model: {emulation.model_description}). The inspector is at {url}/"
         )
 
     server = Server(emulation, announce)
@@ -117,14 +117,3 @@ def _refuse_conflicts(settings: Settings) -> None:
     upstream = urlsplit(settings.upstream)
     if is_loopback(upstream.hostname or "") and upstream.port == settings.port:
         raise click.UsageError("--upstream is this server's own address.")
-
-
-def _mode(settings: Settings) -> str:
-    if settings.upstream:
-        stand_in = f"{settings.upstream_model or 'upstream'} at {settings.upstream}"
-    elif settings.improvise:
-        stand_in = "improviser"
-    else:
-        return "scripts only"
-    mode = f"scripts, then {stand_in}" if settings.scripts else stand_in
-    return f"{mode}, recorded in {settings.record}" if settings.record else mode

@@ -8,7 +8,7 @@ import base64
 import re
 from itertools import groupby
 
-from ptc_emulator.conversation.results import execution_outcome, result_text
+from ptc_emulator.conversation.results import execution_outcome, is_error, result_text
 from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.models.upstream.tools import ToolTranslator
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, is_server_result, text_block
@@ -67,8 +67,6 @@ class History:
                 return None  # Bookkeeping, such as an MCP server's listing.
 
     def _result(self, block: Json) -> Json:
-        content = block.get("content")
-        failed = block.get("is_error") or (isinstance(content, dict) and "error_code" in content)
         parts = [part for each in _parts(block) if (part := self.plain(each))]
         only_text = all(part.keys() == {"type", "text"} for part in parts)
         return {
@@ -76,7 +74,7 @@ class History:
             "tool_use_id": _call_id(block["tool_use_id"]),
             # A string is the one form that every server reads.
             "content": "\n\n".join(part["text"] for part in parts) if only_text else parts,
-            **({"is_error": True} if failed else {}),
+            **({"is_error": True} if is_error(block) else {}),
         }
 
     def _inlined(self, file_id: str, block_type: str) -> Json | None:

@@ -39,8 +39,7 @@ code, so do the filtering and arithmetic there, and print just what you need."""
 class ToolTranslator:
     def __init__(self, request: Request) -> None:
         self._toolbox = toolbox = request.toolbox
-        persists = (toolbox.code_version or "") >= server_tools.PERSISTENT_CODE
-        self._keeps_variables = persists and request.model.programmatic_calls
+        self._keeps_variables = server_tools.keeps_variables(toolbox.code_version, request.model)
         self._by_plain_name = {_plain(name): tool for name, tool in toolbox.by_name.items()}
 
     def definitions(self) -> list[Json]:

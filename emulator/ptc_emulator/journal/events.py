@@ -1,0 +1,166 @@
+"""The events of a workspace. The journal stores those that have a `kind`, as JSON entries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ptc_emulator.variations.faults import FaultType
+from ptc_emulator.wire.blocks import Json
+
+ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
+# The request was wrong; the test asked for the error; a retry may succeed; no script answers.
+ErrorCause = Literal["request", "test", "passing", "script"]
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: ClassVar[str | None] = None
+    unstored: ClassVar[tuple[str, ...]] = ()  # Fields that only observers see.
+
+    conversation: str | None
+
+    def fields(self) -> Json:
+        """What its journal entry holds."""
+        return {name: value for name, value in vars(self).items() if name not in self.unstored}
+
+
+Observer = Callable[[str, Event], None]  # Given a workspace's label and an event.
+Emit = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class RequestArrived(Event):
+    """A request for any part of the API, before it is checked."""
+
+    method: str
+    path: str
+    headers: dict[str, str]  # Without credentials.
+    body: bytes
+
+
+@dataclass(frozen=True)
+class RequestAccepted(Event):
+    kind = "request"
+    unstored = ("raw",)
+
+    model: str
+    stream: bool
+    thread: str | None
+    raw: bytes
+
+
+@dataclass(frozen=True)
+class PassWritten(Event):
+    kind = "pass"
+
+    script: str | None
+    step: int  # From 1.
+    saw: list[Json]
+    tools: list[str]
+    wrote: list[Json]
+    usage: Json
+
+
+@dataclass(frozen=True)
+class ToolCalled(Event):
+    kind = "call"
+
+    id: str
+    name: str
+    input: Json
+    runs_on: Literal["client", "server"]
+    execution: str | None
+
+
+@dataclass(frozen=True)
+class ToolAnswered(Event):
+    kind = "result"
+
+    id: str
+    name: str
+    content: str
+    is_error: bool
+    execution: str | None
+
+
+@dataclass(frozen=True)
+class ExecutionFinished(Event):
+    kind = "execution"
+    unstored = ("in_new_container",)
+
+    id: str
+    tool: str
+    code: str
+    stdout: str
+    stderr: str
+    return_code: int
+    files: list[Json]
+    in_new_container: bool
+
+
+@dataclass(frozen=True)
+class ResponseSent(Event):
+    kind = "response"
+    unstored = ("raw",)
+
+    id: str
+    stop_reason: str
+    container: Json | None
+    usage: Json
+    repeated: bool
+    raw: bytes
+
+
+@dataclass(frozen=True)
+class ErrorSent(Event):
+    kind = "error"
+    unstored = ("raw", "cause")
+
+    path: str
+    status: int
+    message: str
+    rule: str | None
+    hint: str | None
+    cause: ErrorCause
+    raw: bytes | None
+
+
+@dataclass(frozen=True)
+class ClientLeft(Event):
+    """The client closed the connection before its response was complete."""
+
+    kind = "left"
+    unstored = ("during_fault",)
+
+    during_fault: bool
+
+
+@dataclass(frozen=True)
+class FaultFired(Event):
+    kind = "fault"
+
+    type: FaultType
+
+
+@dataclass(frozen=True)
+class ContainerChanged(Event):
+    kind = "container"
+    unstored = ("on_purpose",)
+
+    id: str
+    change: ContainerChange
+    on_purpose: bool  # Whether the test caused it.
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    kind = "notice"
+
+    message: str
+
+
+@dataclass(frozen=True)
+class LimitHit(Event):
+    """Something was forgotten to stay within a limit. The journal notes each limit once."""
+
+    message: str

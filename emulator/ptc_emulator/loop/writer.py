@@ -1,0 +1,65 @@
+"""The one writer of a reply."""
+
+from dataclasses import replace
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.wire.server_tools import WEB_FETCH, WEB_SEARCH
+from ptc_emulator.wire.stream import Splitter, in_pieces
+from ptc_emulator.wire.usage import Usage
+from ptc_emulator.workspace.replies import Reply, ReplyChange
+
+
+class ReplyWriter:
+    """Adds blocks to a reply, and to its own copy of the transcript, which `request` holds."""
+
+    def __init__(self, reply: Reply, request: Request) -> None:
+        self.reply = reply
+        self.request = replace(request, transcript=request.transcript.copy())
+        self._stream = reply.stream
+        if self._stream.content:
+            self.request.transcript.add_reply(self._stream.content)
+
+    def start_pass(self, step: int, usage: Usage) -> None:
+        self.reply.steps[len(self._stream.events)] = step
+        self._stream.start(usage)
+        self.reply.wake_readers()
+
+    def end_pass(self, usage: Usage) -> None:
+        self._stream.usage += usage
+        self.settle()
+
+    def start_round(self) -> None:
+        self.reply.rounds += 1
+
+    def add_whole(self, block: Json) -> None:
+        self._stream.add_whole(block)
+        self._added(block)
+
+    def add_streamed(self, block: Json, split: Splitter = in_pieces) -> None:
+        self._stream.add_streamed(block, split)
+        self._added(block)
+
+    def extend(self, delta: Json) -> None:
+        self._stream.extend(delta)
+        self.reply.wake_readers()
+
+    def settle(self) -> None:
+        self._stream.settle()
+        self.reply.wake_readers()
+
+    def finish(self, stop_reason: str, stop_sequence: str | None, container: Json | None) -> None:
+        counters = {f"{name}_requests": self.reply.uses[name] for name in (WEB_SEARCH, WEB_FETCH)}
+        tool_usage = {"server_tool_use": counters} if self.reply.rounds else {}
+        self._stream.finish(stop_reason, stop_sequence, container, tool_usage)
+        self.reply.on(ReplyChange.FINISH)
+
+    def fail(self, error: ApiError, container: Json | None) -> None:
+        self.reply.error = error.with_traceback(None)
+        self.reply.container_id = container["id"] if container else None
+        self.reply.on(ReplyChange.FAIL)
+
+    def _added(self, block: Json) -> None:
+        self.request.transcript.add_reply([block])
+        self.reply.wake_readers()

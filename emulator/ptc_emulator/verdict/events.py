@@ -1,0 +1,39 @@
+"""Events that hand the verifier more than a journal entry holds. None is stored."""
+
+from dataclasses import dataclass
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.journal.events import Event
+from ptc_emulator.scripts.format import Script
+from ptc_emulator.wire.blocks import Json
+
+
+@dataclass(frozen=True)
+class HistoryRead(Event):
+    """An accepted request, which may follow up an earlier response."""
+
+    request: Request
+
+
+@dataclass(frozen=True)
+class StepStarted(Event):
+    script: Script | None
+    step: int  # From 0.
+
+
+@dataclass(frozen=True)
+class InputWritten(Event):
+    """The model, or its code, has given this input to a tool that the agent defined."""
+
+    tool: Tool
+    input: Json
+
+
+@dataclass(frozen=True)
+class ReplyDelivered(Event):
+    """A reply has reached the client whole, for the first time."""
+
+    request: Request
+    content: list[Json]
+    stop_reason: str

@@ -1,0 +1,88 @@
+"""What a script's steps came to: those left over, code that failed, and input that did not fit."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+import orjson
+
+from ptc_emulator.journal.events import ExecutionFinished
+from ptc_emulator.journal.lines import excerpt
+from ptc_emulator.journal.records import Problem
+from ptc_emulator.scripts.format import Script, Step
+from ptc_emulator.verdict.turns import listing
+
+_READS_FAILURE = re.compile(r"\b(stderr|return_code)\b")
+_EXPRESSION = re.compile(r"\{\{.*?\}\}|\{%.*?%\}")
+
+
+class ReachedSteps:
+    def __init__(self) -> None:
+        self._by_script: dict[int, tuple[Script, set[int]]] = {}
+
+    def add(self, script: Script, steps: Iterable[int]) -> None:
+        self._by_script.setdefault(script.identity, (script, set()))[1].update(steps)
+
+    def problems(
+        self, posted: Iterable[Script], excused: Collection[str | None]
+    ) -> Iterator[Problem]:
+        """`excused` names scripts that something else has stopped. None stands for unused ones."""
+        scripts = {script.name: (script, set[int]()) for script in posted}
+        for script, steps in self._by_script.values():
+            # Of a script that was edited or posted again, only the newest version counts.
+            newest, reached = scripts.setdefault(script.name, (script, steps))
+            if reached or newest.identity == script.identity:
+                scripts[script.name] = (script, steps)
+        for script, steps in scripts.values():
+            if script.name not in excused and (steps or None not in excused):
+                yield from _unreached(script, steps)
+
+
+def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
+    """The problem with an execution that failed, unless its script is ready for that."""
+    if not run.return_code or _reads_failure(script.steps[step + 1 :]):
+        return None
+    last_line = run.stderr.strip().rpartition("\n")[2]
+    message = f"The code of {script.step_name(step)} exited with {run.return_code}"
+    message += f": {excerpt(last_line, 300)}. " if last_line else ". "
+    if run.in_new_container and any(map(_uses_container, script.steps[:step])):
+        message += (
+            "It ran in a new container, without the variables and files of earlier steps, because "
+            "the request had no `container`. Send back the id in `response.container`."
+        )
+    else:
+        message += (
+            "Fix the code, or the tool's result. If it is meant to fail, read `stderr` or "
+            "`return_code` in the next step."
+        )
+    return Problem("code_failed", message, run.conversation, tool=run.tool)
+
+
+def _reads_failure(later_steps: list[Step]) -> bool:
+    """Whether a step looks at the outcome, before another execution replaces it."""
+    for step in later_steps:
+        written = orjson.dumps(step.model_dump(exclude={"code", "bash"})).decode()
+        if any(map(_READS_FAILURE.search, _EXPRESSION.findall(written))):
+            return True
+        if step.code or step.bash:
+            break
+    return False
+
+
+def _uses_container(step: Step) -> bool:
+    return bool(step.code or step.bash or step.editor)
+
+
+def _unreached(script: Script, reached: set[int]) -> Iterator[Problem]:
+    missing = [str(index + 1) for index in range(len(script.steps)) if index not in reached]
+    if not reached:
+        message = (
+            f"Script '{script.name}' was posted and never used. Check its `match`, and that the "
+            "agent uses the emulator's URL and the same API key."
+        )
+        yield Problem("unreached_steps", message)
+    elif missing:
+        message = (
+            f"Script '{script.name}' never reached step {listing(missing)} of "
+            f"{len(script.steps)}. The agent stopped early, or the script has steps to spare."
+        )
+        yield Problem("unreached_steps", message)

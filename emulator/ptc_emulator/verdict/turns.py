@@ -1,0 +1,116 @@
+"""Responses that the client has to follow up, and whether it did so with its history whole."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.journal.records import Problem
+from ptc_emulator.verdict.events import ReplyDelivered
+from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json
+
+_MAX_OPEN_TURNS = 10_000
+
+
+@dataclass
+class _OpenTurn:
+    conversation: str | None
+    if_dropped: list[Problem]  # What it comes to if no request follows it up.
+    issued: dict[str, str]  # Descriptions of the turn's blocks so far, by their identities.
+    missing: list[Problem] = field(default_factory=list)
+
+
+class OpenTurns:
+    """A turn stays open until its follow-up is delivered, so a failed attempt hides nothing."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits.
+
+    def followed_up(self, request: Request) -> None:
+        transcript = request.transcript
+        if not (turn := self._open.get(self._key_followed_by(request))):
+            return
+        turn.if_dropped = []
+        # In a thread the server holds the history, so nothing can go missing.
+        in_thread = (request.body.get("thread") or {}).get("previous_message_id")
+        absent = set() if in_thread else turn.issued.keys() - transcript.call_ids
+        if absent:
+            absent -= {_signature(entry.block) for entry in transcript.seen}
+        if absent:
+            names = listing([turn.issued.pop(key) for key in list(turn.issued) if key in absent])
+            message = (
+                f"Blocks of the current turn were left out of the history: {names}. Claude loses "
+                "what they told it. Append the whole of `response.content` to `messages`."
+            )
+            turn.missing.append(Problem("missing_blocks", message, turn.conversation))
+
+    def delivered(self, reply: ReplyDelivered, *, needs_answer: bool) -> list[Problem]:
+        """Close the turn that the reply followed, and open its own. Gives what is now certain."""
+        earlier = self._open.pop(self._key_followed_by(reply.request), None)
+        found, issued = (earlier.missing, earlier.issued) if earlier else ([], {})
+        if reply.stop_reason == "tool_use":
+            calls = [block for block in reply.content if block["type"] == "tool_use"]
+            key = calls[0]["id"]
+            if_dropped = list(_unanswered(calls, reply.conversation)) if needs_answer else []
+        elif reply.stop_reason == "pause_turn":
+            last = next(
+                each for each in reversed(reply.content) if each["type"] in SERVER_CALL_TYPES
+            )
+            key, if_dropped = last["id"], [_unresumed(last, reply.conversation)]
+        else:
+            return found
+        for block in reply.content:
+            if block["type"] in SERVER_CALL_TYPES:
+                issued[block["id"]] = _describe(block)
+            elif signature := _signature(block):
+                issued[signature] = "a thinking block"
+        self._open[key] = _OpenTurn(reply.conversation, if_dropped, issued)
+        if len(self._open) > _MAX_OPEN_TURNS:
+            oldest = self._open.pop(next(iter(self._open)))
+            found += oldest.missing + oldest.if_dropped
+        return found
+
+    def problems(self, stopped: Collection[str | None]) -> Iterator[Problem]:
+        """`stopped` holds the conversations that something else has ended."""
+        for turn in self._open.values():
+            yield from turn.missing
+            if turn.conversation not in stopped:
+                yield from turn.if_dropped
+
+    def _key_followed_by(self, request: Request) -> str:
+        transcript = request.transcript
+        waiting = [answer.call["id"] for answer in transcript.answers] or transcript.open_calls
+        return next((key for key in waiting if key in self._open), "")
+
+
+def _unanswered(calls: list[Json], conversation: str | None) -> Iterator[Problem]:
+    by_tool: dict[str, list[str]] = {}
+    for call in calls:
+        by_tool.setdefault(call["name"], []).append(_describe(call))
+    for tool, described in by_tool.items():
+        message = (
+            f"The agent never answered {listing(described)}. Send a `tool_result` for each "
+            "`tool_use` while `stop_reason` is `tool_use`. When streaming, a call may arrive "
+            "whole in `message_start`."
+        )
+        yield Problem("unanswered_call", message, conversation, tool=tool)
+
+
+def _unresumed(call: Json, conversation: str | None) -> Problem:
+    message = (
+        f"The turn stopped with `pause_turn` at {_describe(call)} and was never resumed, "
+        "so the answer is unfinished. Send the assistant message back as the last message."
+    )
+    return Problem("unresumed_pause", message, conversation, tool=call["name"])
+
+
+def _signature(block: Json) -> str | None:
+    return block["data"] if block["type"] == "redacted_thinking" else block.get("signature")
+
+
+def _describe(call: Json) -> str:
+    return f"{call['name']} ({call['id']})"
+
+
+def listing(items: Iterable[str]) -> str:
+    listed = list(items)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")

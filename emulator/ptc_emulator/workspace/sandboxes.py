@@ -1,0 +1,41 @@
+"""The sandboxes of every workspace, and the limits on them."""
+
+from collections.abc import Callable
+
+from ptc_emulator.lru import LruMap
+from ptc_emulator.wire.errors import UsageError
+from ptc_sandbox import Launcher, Pool, PoolFull, Sandbox, SandboxUnavailable
+
+
+class SandboxBudget:
+    def __init__(self, launcher: Launcher, idle_limit: int, live_limit: int) -> None:
+        self.pool = Pool(launcher, max_live=live_limit)
+        self._can_start = str(launcher.name) != "none"
+        self.idle_limit = idle_limit
+        # The sandboxes of idle containers, each with the function that drops its container.
+        self.idle = LruMap[Sandbox, Callable[[], None]](idle_limit, lambda _, drop: drop())
+        self._live_limit = live_limit
+
+    async def lease(self) -> Sandbox:
+        try:
+            sandbox = await self.pool.lease()
+        except PoolFull:
+            raise UsageError(
+                f"all {self._live_limit} sandboxes are in use (--max-sandboxes). Answer or reset "
+                "suspended conversations, or let them expire.",
+                529,
+            ) from None
+        except SandboxUnavailable as error:
+            status = 500 if self._can_start else 422  # SDKs retry a 500, and an engine may return.
+            raise UsageError(f"no sandbox could be started: {error}", status) from None
+        self.warm()
+        return sandbox
+
+    def warm(self) -> None:
+        """Have a sandbox ready for the next conversation."""
+        if self._can_start:
+            self.pool.warm()
+
+    def release(self, sandbox: Sandbox) -> None:
+        self.idle.pop(sandbox, None)
+        self.pool.release(sandbox)
