@@ -137,7 +137,8 @@ class Toolbox:
 
 def member_settings(toolset: Json, member: str) -> Json:
     """A member's `enabled` and `defer_loading`: its own, else the toolset's defaults."""
-    settings = {"enabled": True, "defer_loading": False}
+    is_off = member in client_tools.OFF_BY_DEFAULT.get(toolset.get("type", ""), ())
+    settings = {"enabled": not is_off, "defer_loading": False}
     for layer in (toolset.get("default_config"), (toolset.get("configs") or {}).get(member)):
         settings |= {key: value for key, value in (layer or {}).items() if value is not None}
     return settings

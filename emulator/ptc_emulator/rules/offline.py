@@ -5,10 +5,11 @@ from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.wire.headers import ApiHeaders
 
 # A body does not say which betas came with it.
-_NEED_BETAS = frozenset({"beta-required", "mcp-toolset"})
+_NEED_BETAS = frozenset({"beta-required", "mcp-toolset", "thinking-budget"})
 # A continuation leaves out the tools and the earlier messages, which these rules look at.
 _NEED_THE_THREAD = frozenset(
     {
+        "citation-orphaned",
         "container-without-code",
         "mcp-toolset",
         "messages-empty",

@@ -27,6 +27,9 @@ TOOLSET_MEMBERS = {
         "read_network", "read_page", "scroll_to", "switch_tab",
     ),
 }  # fmt: skip
+OFF_BY_DEFAULT = {
+    "browser_toolset_20260801": ("file_upload", "javascript_exec", "read_console", "read_network")
+}
 
 
 def toolset_name(tool_type: str) -> str:
