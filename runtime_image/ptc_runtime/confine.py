@@ -160,9 +160,7 @@ def _bind(source: Path, target: Path) -> None:
 
 
 def _make_read_only(but: set[str]) -> None:
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        escaped = line.split(b" ")[4]
-        path = os.fsdecode(re.sub(rb"\\(\d{3})", lambda match: bytes([int(match[1], 8)]), escaped))
+    for path, _ in linux.mounts():
         if path not in but:
             # The kernel refuses a remount that would lift a restriction of the host's.
             kept = os.statvfs(path).f_flag & (_NODEV | _NOEXEC)

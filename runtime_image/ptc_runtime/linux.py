@@ -3,8 +3,10 @@
 import ctypes
 import io
 import os
+import re
 import sys
 from enum import IntEnum
+from typing import NamedTuple
 
 AVAILABLE = sys.platform == "linux"
 
@@ -45,6 +47,21 @@ def read_table(path: str) -> bytes:
             return table.readall()
     except OSError:
         return b""
+
+
+class Mount(NamedTuple):
+    path: str
+    filesystem: str
+
+
+def mounts() -> list[Mount]:
+    """The mount that shows at each mount point."""
+    filesystems = {}
+    for line in read_table("/proc/self/mounts").splitlines():
+        _, escaped, filesystem, *_ = line.split(b" ")
+        path = re.sub(rb"\\(\d{3})", lambda match: bytes([int(match[1], 8)]), escaped)
+        filesystems[os.fsdecode(path)] = filesystem.decode()
+    return [Mount(*each) for each in filesystems.items() if os.access(each[0], os.F_OK)]
 
 
 class _Zeros(ctypes.Structure):

@@ -6,13 +6,16 @@ Anything that can't be removed raises. The supervisor then exits, and the sandbo
 import os
 import resource
 import stat
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ptc_runtime import linux
 
 _IPC_FOLDERS = (Path("/dev/shm"), Path("/dev/mqueue"))
 _IPC_RMID = 0
+_IN_MEMORY = ("tmpfs", "ramfs")
+_HOLDS_NO_FILES = ("proc", "sysfs", "devpts", "mqueue", "cgroup", "cgroup2")
 _RLIMITS = range(16)  # All that Linux has; `resource` does not name each.
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -26,11 +29,12 @@ class Scrubber:
         self, work_folders: Sequence[Path], fixtures: Sequence[Path], *, confined: bool
     ) -> None:
         """`fixtures` are the supervisor's own files in the work folders, which code could alter."""
-        self._fixtures = [*map(str, fixtures)]
         self._confined = confined
         folders = [*work_folders, *filter(Path.is_dir, _IPC_FOLDERS if confined else ())]
         # What is there from the start is a fixture, or a mount that shows the interpreter.
         self._folders = {folder: {entry.name for entry in folder.iterdir()} for folder in folders}
+        self._fixtures = {*map(str, fixtures), *(_alterable_paths() if confined else ())}
+        self._fixtures -= {*map(str, folders)}
         self._pristine = self._lasting_state()
 
     def scrub(self) -> None:
@@ -94,6 +98,28 @@ def _move(here: int, name: str) -> int:
     there = os.open(name, _FOLDER, dir_fd=here)
     os.close(here)
     return there
+
+
+def _alterable_paths() -> Iterator[str]:
+    """What code could change on any mount, such as one that the engine or the image has added.
+
+    In memory, such a change goes with the sandbox. Elsewhere it may not, and may be someone's data.
+    """
+    for mount in linux.mounts():
+        if mount.filesystem in _HOLDS_NO_FILES or os.statvfs(mount.path).f_flag & os.ST_RDONLY:
+            continue
+        device, pending = os.lstat(mount.path).st_dev, [mount.path]
+        while pending:
+            status = os.lstat(path := pending.pop())
+            if status.st_dev != device or stat.S_ISCHR(status.st_mode):
+                continue
+            is_writable = not stat.S_ISLNK(status.st_mode) and os.access(path, os.W_OK)
+            if is_writable or status.st_uid == os.getuid():
+                if mount.filesystem not in _IN_MEMORY:
+                    sys.exit(f"the engine mounts {path} writable, where no scrub may clear it")
+                yield path
+            if stat.S_ISDIR(status.st_mode) and os.access(path, os.R_OK | os.X_OK):
+                pending += (entry.path for entry in os.scandir(path))
 
 
 def _version(path: str) -> tuple[int, int]:

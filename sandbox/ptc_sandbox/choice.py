@@ -2,15 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from ptc_sandbox import remedies
 from ptc_sandbox.errors import SandboxUnavailable
 from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
 from ptc_sandbox.launcher import DEFAULT_LIMITS, Launcher, Limits, Link
 from ptc_sandbox.process_launchers import LocalLauncher, UnconfinedLauncher
+
+if TYPE_CHECKING:
+    from ptc_sandbox.docker_launcher import DockerLauncher
 
 Kind = Literal["auto", "docker", "local", "unconfined"]
 
@@ -27,7 +30,7 @@ class Choice:
 class NoLauncher(Launcher):
     """Stands in where no sandbox can be had, so that only running code fails."""
 
-    name = "none"  # type: ignore[assignment]
+    name = "none"
 
     def __init__(self, reason: str) -> None:
         super().__init__(DEFAULT_LIMITS)
@@ -47,41 +50,66 @@ def choose_launcher(
     progress: Callable[[str], None] = lambda line: None,
     offline: bool = False,
     how_to_ask: str = "pass `--sandbox {}`",
+    defer_trial: bool = False,
 ) -> Choice:
     """Find a sandbox that works here, or raise `SandboxUnavailable` with advice for this machine.
 
     `auto` is `docker`, or else `local`, and never `unconfined`. Unless `offline`, this blocks while
     it pulls a missing image, and `progress` hears of that line by line. `how_to_ask` is the way
     that the advice says to ask for another kind.
+
+    `auto` starts a container before it trusts an engine. With `defer_trial` nobody waits for that:
+    a pool's first sandbox is the trial, and the pool changes its launcher if that fails.
     """
     if kind not in get_args(Kind):
         raise ValueError(f"the sandbox must be one of {', '.join(get_args(Kind))}, not {kind!r}")
     automatic: tuple[str, ...] = ("docker", "local") if sys.platform == "linux" else ("docker",)
-    obstacles: dict[str, SandboxUnavailable] = {}
-    for name in automatic if kind == "auto" else (kind,):
-        try:
-            if name == "docker":
-                return _docker(image, limits, progress, offline)
-            if name == "local":
-                return _local(limits, obstacles.get("docker"))
-            return _unconfined(limits, how_to_ask)
-        except SandboxUnavailable as error:
-            obstacles[name] = error
+
+    def first_of(names: Sequence[str], obstacles: dict[str, SandboxUnavailable]) -> Choice:
+        for name in names:
+            try:
+                if name == "local":
+                    return _local(limits, obstacles.get("docker"))
+                if name == "unconfined":
+                    return _unconfined(limits, how_to_ask)
+                launcher = _docker(image, limits, progress, offline)
+                if kind == "auto" and defer_trial:
+                    launcher.fallback = fall_back
+                elif kind == "auto":
+                    launcher.probe()
+                return Choice(
+                    launcher, f"a Docker engine answers and has the image {launcher.image}"
+                )
+            except SandboxUnavailable as error:
+                obstacles[name] = error
+        raise _none_works(obstacles, kind != "auto" and automatic != (kind,), how_to_ask)
+
+    def fall_back(error: SandboxUnavailable) -> Launcher:
+        launcher = first_of(automatic[1:], {"docker": error}).launcher
+        progress(f"Using the `{launcher.name}` sandbox, because {error}.")
+        return launcher
+
+    return first_of(automatic if kind == "auto" else (kind,), {})
+
+
+def _none_works(
+    obstacles: dict[str, SandboxUnavailable], auto_may_work: bool, how_to_ask: str
+) -> SandboxUnavailable:
     sentences = [f"The `{name}` sandbox can't be used: {why}." for name, why in obstacles.items()]
     sentences += [error.remedy for error in obstacles.values() if error.remedy]
-    if kind != "auto" and automatic != (kind,):
+    if auto_may_work:
         sentences.append(f"To use whichever sandbox works here, {how_to_ask.format('auto')}.")
     if sys.platform != "win32":
         sentences.append(
             "To run code with your own rights instead, which suits a throwaway machine or scripts "
             f"that you trust, {how_to_ask.format('unconfined')}."
         )
-    raise SandboxUnavailable(" ".join(sentences))
+    return SandboxUnavailable(" ".join(sentences))
 
 
 def _docker(
     image: str | None, limits: Limits, progress: Callable[[str], None], offline: bool
-) -> Choice:
+) -> "DockerLauncher":
     if not _may_have_docker():
         raise SandboxUnavailable("no Docker engine was found", remedies.for_no_engine())
     from ptc_sandbox.docker_launcher import DockerLauncher
@@ -98,8 +126,8 @@ def _docker(
         launcher = DockerLauncher(engine, image, limits)
     except ENGINE_ERRORS as error:
         raise SandboxUnavailable(f"the Docker engine refused: {explain(error)}") from error
-    launcher.sweep()
-    return Choice(launcher, f"a Docker engine answers and has the image {image}")
+    launcher.remove_orphans()
+    return launcher
 
 
 def _local(limits: Limits, no_docker: SandboxUnavailable | None) -> Choice:

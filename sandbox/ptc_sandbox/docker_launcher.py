@@ -4,6 +4,7 @@ Nothing is mounted from the host, and the cache of libraries is a volume. So the
 remote, or the host itself a container.
 """
 
+import re
 import time
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
@@ -14,9 +15,10 @@ from docker.errors import APIError
 from docker.types import LogConfig, Mount
 
 from ptc_runtime.libraries import CACHE_MOUNT
-from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, Settings
+from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, FrameParser, Settings
 from ptc_sandbox.attach import Demultiplexer, plain_socket
 from ptc_sandbox.cache import cache_volume
+from ptc_sandbox.connection import PATIENCE_SECONDS
 from ptc_sandbox.engine import ENGINE_ERRORS, Engine, explain
 from ptc_sandbox.errors import SandboxUnavailable
 from ptc_sandbox.launcher import (
@@ -26,10 +28,20 @@ from ptc_sandbox.launcher import (
     Limits,
     Link,
     bootstrap_arguments,
+    bootstrap_payload,
 )
 
 LABEL = "ptc-emulator.sandbox"
 _CPU_PERIOD = 100_000
+
+# Limits that a sandbox can do without, and how an engine's refusal names each. Podman takes no
+# count of files, and a rootless engine may lack these cgroup controllers. It would be simpler to
+# ask first, but Podman takes half a second to answer, and the answer can be wrong.
+_REFUSALS = {
+    "files": re.compile(r"nr_inodes"),
+    "cpus": re.compile(r"\bcpu(?:\.max|\.cfs|\W+(?:is not|controller|cfs))", re.IGNORECASE),
+    "memory": re.compile(r"\bmemory(?:\.max|\.swap|\W+(?:is not|controller))", re.IGNORECASE),
+}
 
 
 class DockerLauncher(Launcher):
@@ -41,8 +53,9 @@ class DockerLauncher(Launcher):
         self.image = image
         self.cache_volume = cache_volume()
         self._api = engine.api
-        # A volume that the image declares would be writable, and no scrub would clear it.
-        self._volumes = engine.configuration(image).get("Volumes") or {}
+        # The image's volumes would be writable, and so would the /var/tmp that Podman adds.
+        self._covered = [*(engine.configuration(image).get("Volumes") or ()), "/var/tmp"]
+        self._refused: frozenset[str] = frozenset()
 
     def launch(self) -> Link:
         return self._launch(installer=False)
@@ -50,7 +63,19 @@ class DockerLauncher(Launcher):
     def launch_installer(self) -> Link:
         return self._launch(installer=True)
 
-    def sweep(self, older_than: float = 300) -> None:
+    def probe(self) -> None:
+        """Raise `SandboxUnavailable` unless a sandbox really starts."""
+        link, parser, ready = self.launch(), FrameParser(), False
+        with link.socket, suppress(OSError):
+            link.socket.settimeout(PATIENCE_SECONDS)
+            link.socket.sendall(bootstrap_payload(link.settings))
+            while not ready and (data := link.socket.recv(1 << 16)):
+                ready = any(parser.feed(link.unwrap(data)))
+        last_words = link.destroy()
+        if not ready:
+            raise SandboxUnavailable(f"a container of {self.image} did not start: {last_words}")
+
+    def remove_orphans(self, older_than: float = 300) -> None:
         """Remove containers whose owner died before starting them. Started ones remove themselves.
 
         A young one is left alone, since its owner may be alive and about to start it.
@@ -64,31 +89,40 @@ class DockerLauncher(Launcher):
     def _launch(self, *, installer: bool) -> Link:
         # The rlimit gives one greedy process a MemoryError. The cgroup stops many of them.
         settings = self._settings({"RLIMIT_DATA": self.limits.memory_bytes})
-        try:
-            return _ContainerLink(self._api, self._create(installer=installer), settings)
-        except ENGINE_ERRORS as error:
-            reason = f"could not start a container of {self.image}: {explain(error)}"
-            raise SandboxUnavailable(reason) from error
+        while True:
+            refused = self._refused
+            try:
+                return _ContainerLink(self._api, self._create(refused, installer), settings)
+            except ENGINE_ERRORS as error:
+                why = explain(error)
+                named = {limit for limit, words in _REFUSALS.items() if words.search(why)}
+                if named <= refused:
+                    reason = f"could not start a container of {self.image}: {why}"
+                    raise SandboxUnavailable(reason) from error
+                self._refused |= named
 
-    def _create(self, *, installer: bool) -> str:
+    def _create(self, refused: frozenset[str], installer: bool) -> str:
         limits = DEFAULT_LIMITS if installer else self.limits
-        tmpfs = f"exec,mode=1777,size={limits.disk_bytes},nr_inodes={MAX_FILES}"
+        tmpfs = f"exec,mode=1777,size={limits.disk_bytes}"
+        cgroup: dict[str, Any] = {"pids_limit": limits.processes}
+        if "files" not in refused:
+            tmpfs += f",nr_inodes={MAX_FILES}"
+        if "memory" not in refused:
+            cgroup.update(mem_limit=limits.memory_bytes, memswap_limit=limits.memory_bytes)
+        if "cpus" not in refused and not installer:
+            cgroup.update(cpu_period=_CPU_PERIOD, cpu_quota=int(limits.cpus * _CPU_PERIOD))
         host_config = self._api.create_host_config(
             auto_remove=True,
             init=False,  # The supervisor must be pid 1, whatever the engine's default.
             network_mode="none",
             ipc_mode="private",
             read_only=True,
-            tmpfs=dict.fromkeys(self._volumes, "ro")
+            tmpfs=dict.fromkeys(self._covered, "ro")
             | {f"/{folder}": tmpfs for folder in (*WORK_FOLDERS, "dev/shm")},
             mounts=[Mount(CACHE_MOUNT, self.cache_volume, read_only=not installer)],
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
-            mem_limit=limits.memory_bytes,
-            memswap_limit=limits.memory_bytes,
-            pids_limit=limits.processes,
-            cpu_period=_CPU_PERIOD,
-            cpu_quota=None if installer else int(limits.cpus * _CPU_PERIOD),
+            **cgroup,
             log_config=LogConfig(type="none"),  # The stream carries the user's data.
         )
         container = self._api.create_container(

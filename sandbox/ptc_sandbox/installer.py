@@ -47,7 +47,7 @@ class Installer:
         self.offline = offline
         self.present: set[str] = set()
         """Libraries that a sandbox has been seen to have."""
-        self._launcher = launcher
+        self.launcher = launcher
         self._progress = progress
         self._installs: dict[frozenset[str], asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -73,7 +73,7 @@ class Installer:
 
         def compile_all() -> None:
             with suppress(OSError, SandboxUnavailable):
-                link = self._launcher.launch_installer()
+                link = self.launcher.launch_installer()
                 with link.socket, suppress(OSError):
                     link.socket.settimeout(None)
                     link.socket.sendall(bootstrap_payload(link.settings, role="compiler"))
@@ -98,7 +98,7 @@ class Installer:
         async with self._one_at_a_time:
             with ThreadPoolExecutor(1, thread_name_prefix="ptc-installer") as thread:
                 opening = asyncio.create_task(
-                    Connection.open(self._launcher, thread, installer=True)
+                    Connection.open(self.launcher, thread, installer=True)
                 )
                 try:
                     await self._fill_cache(await asyncio.shield(opening), names)
@@ -124,7 +124,7 @@ class Installer:
             return
         started = time.monotonic()
         self._progress(f"Installing {subject}, once: downloading {', '.join(missing)}")
-        platform = found["platform"] if self._launcher.name == "docker" else None
+        platform = found["platform"] if self.launcher.name == "docker" else None
         with tempfile.TemporaryDirectory(prefix="ptc-wheels-") as folder:
             downloaded = await wheels.download(missing, platform, Path(folder))
             megabytes = sum(wheel.stat().st_size for wheel in downloaded.values()) / 1e6
@@ -137,7 +137,7 @@ class Installer:
         self._progress(f"Installed {subject} in {time.monotonic() - started:.0f} s")
 
     def _failure(self, names: Iterable[str], cause: str) -> NotInstalled:
-        command = ["ptc-emulator", "libraries", "install", "--sandbox", self._launcher.name]
+        command = ["ptc-emulator", "libraries", "install", "--sandbox", self.launcher.name]
         if self._custom_image:
             command += ["--image", self._custom_image]
         return NotInstalled(
@@ -148,7 +148,7 @@ class Installer:
     def _how_to_get(self, name: str) -> str:
         """For a program, or a library that has no wheel."""
         lack = f"the real container has {name}, which this sandbox lacks."
-        if self._launcher.name != "docker" and name in PROGRAMS:
+        if self.launcher.name != "docker" and name in PROGRAMS:
             return (
                 f"{lack} Run `sudo apt-get install {PROGRAMS[name]}`, or your system's like of it."
             )
@@ -157,12 +157,12 @@ class Installer:
             command += ["--base-image", f"{BASE_IMAGE}-bookworm"]
         elif self._custom_image:
             command += ["--base-image", self._custom_image]
-        then = " without --image" if self._launcher.name == "docker" else " with --sandbox docker"
+        then = " without --image" if self.launcher.name == "docker" else " with --sandbox docker"
         return f"{lack} Run `{shlex.join(command)}`, then start the emulator again{then}."
 
     @property
     def _custom_image(self) -> str | None:
-        image = self._launcher.image
+        image = self.launcher.image
         return None if image in (BASE_IMAGE, RUNTIME_IMAGE) else image
 
 

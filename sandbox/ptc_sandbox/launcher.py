@@ -3,6 +3,7 @@
 import marshal
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -10,9 +11,9 @@ from typing import ClassVar, Literal
 
 from ptc_runtime.libraries import CACHE_MOUNT
 from ptc_runtime.protocol import FORGETFUL_HEAP, Role, Settings
+from ptc_sandbox.errors import SandboxUnavailable
 
 _MARSHAL_VERSION = 2  # Every Python 3 reads it.
-
 ENVIRONMENT = {
     **FORGETFUL_HEAP,
     "LANG": "C.UTF-8",
@@ -62,8 +63,10 @@ class Link(ABC):
 
 
 class Launcher(ABC):
-    name: ClassVar[Literal["docker", "local", "unconfined"]]
+    name: ClassVar[Literal["docker", "local", "unconfined", "none"]]
     image: str | None = None
+    fallback: "Callable[[SandboxUnavailable], Launcher] | None" = None
+    """While it is on trial: given why its first sandbox did not start, finds another launcher."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

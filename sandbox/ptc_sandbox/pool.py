@@ -49,6 +49,7 @@ class Pool:
         self._starting = 0
         self._waiters: deque[asyncio.Future[Sandbox]] = deque()
         self._closed = False
+        self._changing_launcher = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._threads = ThreadPoolExecutor(2 * _MAX_STARTING, thread_name_prefix="ptc-sandbox")
 
@@ -122,7 +123,7 @@ class Pool:
     def _start(self) -> None:
         async def start() -> None:
             try:
-                self._offer(connection := await Connection.open(self.launcher, self._threads))
+                self._offer(connection := await self._open())
                 if connection.greeting.fields()["wants_bytecode"]:
                     self._installer.compile_standard_library()
             except Exception as error:
@@ -136,6 +137,21 @@ class Pool:
 
         self._starting += 1
         self._spawn(start())
+
+    async def _open(self) -> Connection:
+        launcher = self.launcher
+        try:
+            connection = await Connection.open(launcher, self._threads)
+        except SandboxUnavailable as error:
+            async with self._changing_launcher:
+                if self.launcher is launcher:
+                    if not launcher.fallback:
+                        raise
+                    other = await asyncio.to_thread(launcher.fallback, error)
+                    self.launcher = self._installer.launcher = other
+            return await self._open()
+        launcher.fallback = None
+        return connection
 
     def _ping_spare(self) -> None:
         # The oldest has had the most time to warm up its interpreter.

@@ -1,14 +1,21 @@
-"""A way to the real Docker engine that a test can cut, or put behind TLS."""
+"""A way to the real Docker engine that a test can cut, put behind TLS, or give other habits."""
 
 import asyncio
+import json
 import os
-from contextlib import suppress
+import re
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
+from ptc_sandbox import Pool, choose_launcher
+from tests.sandbox.support import IMAGE, Recording, docker_api, eventually
+
 
 class EngineProxy:
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, on_create=None):
+        """`on_create` may change a new container's settings, or return the words of a refusal."""
+        self._on_create = on_create
         address = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
         self._engine = address.removeprefix("unix://")
         if not os.access(self._engine, os.W_OK):
@@ -29,7 +36,37 @@ class EngineProxy:
     async def _join(self, from_client, to_client):
         from_engine, to_engine = await asyncio.open_unix_connection(self._engine)
         self._writers += (to_client, to_engine)
+        if self._on_create:
+            head = await from_client.readuntil(b"\r\n\r\n")
+            if b"/containers/create" in head:
+                size = re.search(rb"Content-Length: (\d+)\r\n", head)
+                settings = json.loads(await from_client.readexactly(int(size[1])))
+                if refusal := self._on_create(settings):
+                    to_client.write(_with_body(b"HTTP/1.1 500 No\r\n\r\n", {"message": refusal}))
+                    to_client.close()
+                    return
+                head = _with_body(head.replace(size[0], b""), settings)
+            to_engine.write(head)
         await asyncio.gather(_copy(from_client, to_engine), _copy(from_engine, to_client))
+
+
+@asynccontextmanager
+async def pool_behind(proxy, monkeypatch, kind="docker", **options):
+    docker_api()  # The tests' own client keeps the direct way.
+    await proxy.open()
+    monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{proxy.port}")
+    try:
+        choice = await asyncio.to_thread(choose_launcher, kind, image=IMAGE, **options)
+        async with Pool(launcher := Recording(choice.launcher)) as pool:
+            yield pool
+    finally:
+        proxy.cut()
+    await eventually(lambda: not launcher.survivors())
+
+
+def _with_body(head, value):
+    body = json.dumps(value).encode()
+    return head[:-2] + b"Content-Length: %d\r\n\r\n" % len(body) + body
 
 
 async def _copy(reader, writer):

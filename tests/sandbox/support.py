@@ -51,6 +51,7 @@ class Recording:
 
     def __init__(self, launcher):
         self.name, self.limits = launcher.name, launcher.limits
+        self.fallback = launcher.fallback
         self.real = launcher
         self.links = []
 

@@ -8,16 +8,13 @@ import ssl
 import subprocess
 import sys
 import uuid
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from ptc_sandbox import Pool, SandboxLost, SandboxUnavailable, choose_launcher
-from tests.sandbox.engine_proxy import EngineProxy
+from ptc_sandbox import Pool, SandboxLost, SandboxUnavailable
+from tests.sandbox.engine_proxy import EngineProxy, pool_behind
 from tests.sandbox.support import (
-    IMAGE,
-    Recording,
     container_exists,
     docker_api,
     eventually,
@@ -149,8 +146,8 @@ async def test_a_killed_owners_sandboxes_go_and_another_owners_stay(kind, sandbo
 
 
 @on("docker")
-async def test_the_sweep_removes_only_old_containers_that_never_started(launcher, monkeypatch):
-    # A label of its own keeps this sweep away from the containers of tests that run in parallel.
+async def test_only_old_containers_that_never_started_are_removed(launcher, monkeypatch):
+    # A label of its own keeps this test away from the containers of tests that run in parallel.
     label = f"ptc-emulator.test-{uuid.uuid4()}"
     monkeypatch.setattr("ptc_sandbox.docker_launcher.LABEL", label)
     orphan, stranger = (
@@ -160,29 +157,15 @@ async def test_the_sweep_removes_only_old_containers_that_never_started(launcher
     try:
         async with Pool(launcher) as pool:
             sandbox = await pool.lease()
-            launcher.real.sweep()
+            launcher.real.remove_orphans()
             assert container_exists(orphan)
 
-            launcher.real.sweep(older_than=-60)
+            launcher.real.remove_orphans(older_than=-60)
             assert (container_exists(orphan), container_exists(stranger)) == (False, True)
             assert await printed(sandbox, "print('spared')") == "spared"
     finally:
         for container in filter(container_exists, (orphan, stranger)):
             docker_api().remove_container(container)
-
-
-@asynccontextmanager
-async def pool_behind(proxy, monkeypatch):
-    docker_api()  # The tests' own client keeps the direct way.
-    await proxy.open()
-    monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{proxy.port}")
-    try:
-        choice = await asyncio.to_thread(choose_launcher, "docker", image=IMAGE)
-        async with Pool(Recording(choice.launcher)) as pool:
-            yield pool
-    finally:
-        proxy.cut()
-    await eventually(lambda: not pool.launcher.survivors())
 
 
 @on("docker")

@@ -16,7 +16,7 @@ HOW_TO_ASK = {
 """How to name a sandbox, by the way in which the user started the server."""
 
 
-def choose(settings: Settings, started_by: str = "command") -> Choice:
+def choose(settings: Settings, started_by: str = "command", *, defer_trial: bool = True) -> Choice:
     """Raises `SandboxUnavailable`, with advice that this user can follow."""
     source = click.get_current_context().get_parameter_source("sandbox")
     if started_by == "command" and source is ParameterSource.ENVIRONMENT:
@@ -28,6 +28,7 @@ def choose(settings: Settings, started_by: str = "command") -> Choice:
         progress=show_progress,
         offline=settings.offline,
         how_to_ask=HOW_TO_ASK[started_by],
+        defer_trial=defer_trial,
     )
 
 

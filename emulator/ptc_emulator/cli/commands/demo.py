@@ -35,7 +35,7 @@ def command(**options: Any) -> None:
 
 def _sandbox_for(settings: Settings) -> str:
     try:
-        return choose(settings).launcher.name
+        return choose(settings, defer_trial=False).launcher.name
     except SandboxUnavailable as error:
         if settings.sandbox != "auto" or sys.platform == "win32":
             raise click.ClickException(str(error)) from None

@@ -26,7 +26,7 @@ print("Python", platform.python_version(), "with", ", ".join(found) or "no data 
 def command(**options: Any) -> None:
     """Say which sandbox would be used, why, and how to get a better one."""
     try:
-        choice = choose(Settings(**options))
+        choice = choose(Settings(**options), defer_trial=False)
     except SandboxUnavailable as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"Sandbox: {choice.launcher.name}, because {choice.reason}.")
