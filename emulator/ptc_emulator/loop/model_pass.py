@@ -97,8 +97,9 @@ class ModelPass:
         text = self._until_stop_sequence(part.text) if self._estimating else part.text
         if self._estimating or self._cut_reason:
             text = self._fit(text)
+        transcript = self._request.transcript
         # The client could never send a blank block back, apart from between cited passages.
-        if text.strip() or (text and self._request.transcript.has_web_results):
+        if text.strip() or (text and (transcript.has_web_results or transcript.asks_for_citations)):
             self._write(
                 text_block(text) | ({"citations": part.citations} if part.citations else {})
             )

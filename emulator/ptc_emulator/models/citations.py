@@ -1,86 +1,166 @@
-"""Citations for scripted text, drawn from the web results that the model has seen."""
+"""Citations for scripted text, from the web results, documents and search results in context."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.scripts.format import Quote
+from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.seals import seal, sealed_text
 
-MAX_CITED_LENGTH = 150
-_SENTENCE = re.compile(rf"\S[^.!?\n]{{0,{MAX_CITED_LENGTH - 2}}}[.!?]?")
+MAX_CITED_LENGTH = 150  # Of a web page. A document's sentences are cited whole.
+_WEB_SENTENCE = re.compile(rf"\S[^.!?\n]{{0,{MAX_CITED_LENGTH - 2}}}[.!?]?")
+_SENTENCE = re.compile(r"\S.*?(?:[.!?]\s+|\n\n|$)", re.DOTALL)
+_UNITS = {
+    "page_location": "page_number",
+    "content_block_location": "block_index",
+    "search_result_location": "block_index",
+}
+
+
+class CitationError(Exception):
+    """The real API could not have sent the citation that a step asks for."""
 
 
 class Source(NamedTuple):
-    url: str
-    title: str | None
+    """Something that the model may cite."""
+
+    label: Json  # The fields that all its citations share.
+    names: tuple[str | int | None, ...]  # What a script may call it: URL, title or index.
+    parts: list[str]  # Its text, or each of its blocks. Empty if the emulator can't read it.
+    is_web_page: bool = False
+
+    @property
+    def unit(self) -> str:
+        """What its citations count."""
+        return _UNITS.get(self.label["type"], "char_index")
+
+
+class _Span(NamedTuple):
+    start: int  # In characters or in blocks, whichever the source is cited by.
+    end: int
     text: str
-    document_index: int | None  # None for a search result.
 
 
 def best_citation(text: str, transcript: Transcript) -> list[Json]:
-    """The passage of this turn's results that shares most words with `text`, if any does."""
-    scored = [
-        (*_best_passage(text, source), source)
-        for source in _sources(transcript, transcript.turn_from)
-    ]
-    shared, start, end, source = max(scored, key=lambda each: each[0], default=(0, 0, 0, None))
-    return [_citation(source, start, end)] if source and shared else []
-
-
-def citation_of(url: str, text: str, quote: str | None, transcript: Transcript) -> Json | None:
-    source = next((source for source in _sources(transcript, 0) if source.url == url), None)
-    if source is None:
-        return None
-    if quote is None:
-        return _citation(source, *_best_passage(text, source)[1:])
-    start = max(source.text.find(quote), 0)
-    return _citation(source, start, start + len(quote)) | {"cited_text": quote}
-
-
-def _sources(transcript: Transcript, start: int) -> Iterator[Source]:
-    if not transcript.has_web_results:
-        return
-    documents = 0
-    for index, entry in enumerate(transcript.seen):
-        match entry.block:
-            case {"type": "web_search_tool_result", "content": [*pages]} if index >= start:
-                for page in pages:
-                    text = sealed_text(page["encrypted_content"])
-                    yield Source(page["url"], page["title"], text, None)
-            case {"type": "web_fetch_tool_result", "content": {"url": url, "content": document}}:
-                if index >= start and (document.get("citations") or {}).get("enabled"):
-                    text = document["source"].get("data", "")
-                    yield Source(url, document.get("title"), text, documents)
-                documents += 1
-            case {"type": "document"}:
-                documents += 1
-
-
-def _best_passage(text: str, source: Source) -> tuple[int, int, int]:
+    """The passage that shares most words with `text`, if any does. Old web results don't count."""
+    if not (transcript.has_web_results or transcript.asks_for_citations):
+        return []
     wanted = _words(text)
-    passages = (
-        (len(wanted & _words(each[0])), *each.span()) for each in _SENTENCE.finditer(source.text)
+    scored = (
+        (len(wanted & _words(span.text)), source, span)
+        for source in _sources(transcript, web_from=transcript.turn_from)
+        for span in _spans(source)
     )
-    return max(passages, key=lambda passage: passage[0], default=(0, 0, 0))
+    best = max(scored, key=lambda each: each[0], default=None)
+    return [_citation(*best[1:])] if best and best[0] else []
+
+
+def citation_of(cited: Quote, text: str, transcript: Transcript) -> Json:
+    """The citation that a script asks for. Raises `CitationError`."""
+    name, quote, page = cited.url or cited.document, cited.quote, cited.page
+    named = [each for each in _sources(transcript) if name in each.names]
+    if not named:
+        raise CitationError(
+            f"it cites {name}, which is in no citable web result, document or search result so "
+            "far. A document or search result needs `citations: {enabled: true}`."
+        )
+    source = next((each for each in named if quote and _find(quote, each)), named[0])
+    if not source.parts:
+        if quote is None:
+            raise CitationError(f"the emulator can't read {name}, so citing it needs a `quote`.")
+        if page or source.label["type"] == "page_location":
+            paged = source._replace(label=source.label | {"type": "page_location"})
+            return _citation(paged, _Span(page or 1, (page or 1) + 1, quote))
+        return _citation(source, _Span(0, len(quote), quote))
+    if quote is None:
+        wanted = _words(text)
+        spans = _spans(source) or [_Span(0, 0, "")]
+        return _citation(source, max(spans, key=lambda span: len(wanted & _words(span.text))))
+    if span := _find(quote, source):
+        return _citation(source, span)
+    if source.is_web_page:  # An imported page has no text, since a recording has it encrypted.
+        return _citation(source, _Span(0, len(quote), quote))
+    raise CitationError(f"it quotes {quote!r}, which is not in {name}.")
+
+
+def _sources(transcript: Transcript, web_from: int = 0) -> Iterator[Source]:
+    documents, search_results = count(), count()
+    for position, entry in enumerate(transcript.seen):
+        is_result = entry.block["type"] == "tool_result"
+        for block in blocks_of(entry.block.get("content")) if is_result else [entry.block]:
+            match block:
+                case {"type": "web_search_tool_result", "content": [*pages]}:
+                    yield from map(_search_hit, pages if position >= web_from else ())
+                case {"type": "web_fetch_tool_result", "content": {"url": url, "content": page}}:
+                    source = _document(page, next(documents))
+                    if _is_citable(page) and position >= web_from:
+                        yield source._replace(names=(url, *source.names), is_web_page=True)
+                case {"type": "document"}:
+                    source = _document(block, next(documents))
+                    yield from [source] if _is_citable(block) else ()
+                case {"type": "search_result"}:
+                    source = _search_result(block, next(search_results))
+                    yield from [source] if _is_citable(block) else ()
+
+
+def _is_citable(block: Json) -> bool:
+    return bool((block.get("citations") or {}).get("enabled"))
+
+
+def _search_hit(page: Json) -> Source:
+    label = {"type": "web_search_result_location", "url": page["url"], "title": page["title"]}
+    return Source(label, (page["url"],), [sealed_text(page["encrypted_content"])], True)
+
+
+def _document(block: Json, index: int) -> Source:
+    source, title = block["source"], block.get("title")
+    kind, parts = "page_location", []
+    if source["type"] == "text":
+        kind, parts = "char_location", [source["data"]]
+    elif source["type"] == "content":
+        kind = "content_block_location"
+        parts = [part.get("text", "") for part in blocks_of(source["content"])]
+    label = {"type": kind, "document_index": index, "document_title": title}
+    if source["type"] == "file":
+        label |= {"type": "char_location", "file_id": source["file_id"]}
+    return Source(label, (index, title), parts)
+
+
+def _search_result(block: Json, index: int) -> Source:
+    names = {"source": block["source"], "title": block["title"]}
+    label = {"type": "search_result_location", **names, "search_result_index": index}
+    return Source(label, tuple(names.values()), [part["text"] for part in block["content"]])
+
+
+def _spans(source: Source) -> list[_Span]:
+    if source.unit == "block_index":
+        return [_Span(index, index + 1, part) for index, part in enumerate(source.parts)]
+    sentence = _WEB_SENTENCE if source.is_web_page else _SENTENCE
+    return [_Span(*each.span(), each[0]) for each in sentence.finditer("".join(source.parts))]
+
+
+def _find(quote: str, source: Source) -> _Span | None:
+    """Where the quote is. Blocks are cited whole."""
+    start = "".join(source.parts).find(quote)
+    if start < 0 or not quote:
+        return None
+    if source.unit != "block_index":
+        return _Span(start, start + len(quote), quote)
+    ends = list(accumulate(map(len, source.parts)))
+    first, last = bisect_right(ends, start), bisect_left(ends, start + len(quote))
+    return _Span(first, last + 1, "".join(source.parts[first : last + 1]))
 
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w{3,}|\d+", text.casefold()))
 
 
-def _citation(source: Source, start: int, end: int) -> Json:
-    cited = {"cited_text": source.text[start:end]}
-    if source.document_index is None:
-        index = seal(f"{source.url}#{start}".encode())
-        location = {"url": source.url, "title": source.title, "encrypted_index": index}
-        return {"type": "web_search_result_location", **cited, **location}
-    return {
-        "type": "char_location",
-        **cited,
-        "document_index": source.document_index,
-        "document_title": source.title,
-        "start_char_index": start,
-        "end_char_index": end,
-    }
+def _citation(source: Source, span: _Span) -> Json:
+    citation = {"type": source.label["type"], "cited_text": span.text, **source.label}
+    if "url" in citation:
+        return citation | {"encrypted_index": seal(f"{citation['url']}#{span.start}".encode())}
+    return citation | {f"start_{source.unit}": span.start, f"end_{source.unit}": span.end}

@@ -8,12 +8,14 @@ from ptc_emulator.conversation.results import newest_execution, newest_results, 
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.models import citations
-from ptc_emulator.models.base import Part, Start, Stop, Text, Thinking, ToolCallPart
-from ptc_emulator.scripts.format import Passage, Script, Step, ToolSearch
+from ptc_emulator.models.base import Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
+from ptc_emulator.models.structured import text_mismatch, value_mismatch
+from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
 from ptc_emulator.scripts.matching import ScriptMiss, next_step, offered
 from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.seals import seal
 
 SEARCH_VARIANTS = {
     "regex": (server_tools.REGEX_SEARCH, "pattern"),
@@ -35,7 +37,7 @@ class ScriptedModel:
             )
         try:
             parts = list(_Reading(script.steps[index], request).parts())
-        except (TemplateProblem, _StepProblem) as problem:
+        except (TemplateProblem, citations.CitationError, _StepProblem) as problem:
             raise ScriptMiss(f"script '{script.name}', step {index + 1}: {problem}") from None
         yield Start(index)
         for part in parts:
@@ -55,13 +57,18 @@ class _Reading:
 
     def parts(self) -> Iterator[Part]:
         step = self._step
-        if step.thinking is not None and self._request.thinking["type"] != "disabled":
-            yield Thinking(step.thinking)
-        yield from map(self._text, step.text)
+        if self._request.thinking["type"] != "disabled":
+            for thought in step.redacted_thinking:
+                yield Whole({"type": "redacted_thinking", "data": seal(thought.encode())})
+            if step.thinking is not None:
+                yield Thinking(step.thinking)
+        texts = [self._text(passage) for passage in step.text]
+        self._check_format("".join(each.text for each in texts))
+        yield from texts
         if step.actions and self._request.tool_choice["type"] == "none":
             raise _StepProblem("it calls a tool, but the request's tool_choice is `none`.")
         for action in step.actions:
-            yield from self._calls(action)
+            yield from map(self._checked_call, self._calls(action))
         if step.stop_reason:
             yield Stop(step.stop_reason)
 
@@ -78,13 +85,30 @@ class _Reading:
             return Text(
                 text, [] if self._step.actions else citations.best_citation(text, transcript)
             )
-        cited = []
-        for source in passage.cite:
-            url, quote = (source, None) if isinstance(source, str) else (source.url, source.quote)
-            if not (citation := citations.citation_of(url, text, quote, transcript)):
-                raise _StepProblem(f"it cites {url}, which is in no citable web result so far.")
-            cited.append(citation)
-        return Text(text, cited)
+        quotes = (Quote(url=each) if isinstance(each, str) else each for each in passage.cite)
+        return Text(text, [citations.citation_of(quote, text, transcript) for quote in quotes])
+
+    def _check_format(self, text: str) -> None:
+        output_format = self._request.output_format
+        is_answer = not (self._step.actions or self._step.stop_reason)
+        if output_format and is_answer and (reason := text_mismatch(text, output_format["schema"])):
+            raise _StepProblem(
+                f"its text breaks the request's output format: {reason}. The real API sends such "
+                "an answer only with a `stop_reason`, such as `refusal` or `max_tokens`."
+            )
+
+    def _checked_call(self, call: ToolCallPart) -> ToolCallPart:
+        tool = call.tool
+        is_strict = tool.type == "custom" and tool.definition.get("strict")
+        if (
+            is_strict
+            and not self._step.stop_reason
+            and (reason := value_mismatch(call.input, tool.schema))
+        ):
+            raise _StepProblem(
+                f"`{tool.name}` is strict, so the real API could not send this input: {reason}."
+            )
+        return call
 
     def _calls(self, action: str) -> list[ToolCallPart]:
         step = self._step

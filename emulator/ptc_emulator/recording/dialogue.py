@@ -14,7 +14,7 @@ from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
 from ptc_emulator.wire.ids import digest
 
-CUTTING_REASONS = ("max_tokens", "refusal")
+CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
 
 _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
@@ -105,26 +105,36 @@ def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:
     calls = [block for block in blocks if block["type"] in CALL_TYPES and not calling_code(block)]
     actions = list(filter(None, map(_action, calls)))
     fields = defaultdict[str, list[Any]](list)
+    if hidden := sum(block["type"] == "redacted_thinking" for block in blocks):
+        fields["redacted_thinking"] = ["(redacted)"] * hidden
     if thoughts := [block["thinking"] for block in blocks if block["type"] == "thinking"]:
         fields["thinking"] = ["\n\n".join(thoughts)]
+    # Left to itself, the text of a step without calls cites the best match.
+    pin = not actions and bool(citable or any(block.get("citations") for block in blocks))
     for block in blocks:
         if block["type"] == "text":
-            # Left to itself, the text of a step without calls cites the best match.
-            fields["text"].append(_passage(block, citable, pin=bool(citable) and not actions))
+            fields["text"].append(_passage(block, citable, pin=pin))
     for name, value in actions:
         fields[name].append(value)
     return {name: _one_or_many(values) for name, values in fields.items()} or {"text": ""}
 
 
 def _passage(block: Json, citable: dict[str, str | None], *, pin: bool) -> str | Json:
-    by_title = {title: url for url, title in citable.items() if title}
-    quotes = [
-        {"url": url, "quote": citation["cited_text"]}
-        for citation in block.get("citations") or ()
-        if (url := citation.get("url") or by_title.get(citation.get("document_title"))) in citable
-    ]
+    quotes = [quote for each in block.get("citations") or () if (quote := _quote(each, citable))]
     text = literal(block["text"])
     return {"text": text, "cite": _one_or_many(quotes)} if quotes or pin else text
+
+
+def _quote(citation: Json, citable: dict[str, str | None]) -> Json | None:
+    """A citation as a script gives it, unless it cites a web page that the script lacks."""
+    words = {"quote": citation["cited_text"]}
+    by_title = {title: url for url, title in citable.items() if title}
+    if url := citation.get("url") or by_title.get(citation.get("document_title", "")):
+        return {"url": url, **words} if url in citable else None
+    if "source" in citation:
+        return {"url": citation["source"], **words}
+    page = {"page": citation["start_page_number"]} if "start_page_number" in citation else {}
+    return {"document": citation["document_index"], **words, **page}
 
 
 def _one_or_many(values: list[Any]) -> Any:

@@ -80,10 +80,20 @@ class Match(_Part):
 
 
 class Quote(_Part):
-    """A citation that says which words it cites."""
+    """A citation: its source, which is a `url` or a `document`, and the words that it cites."""
 
-    url: Text
-    quote: Text
+    url: Text | None = Field(
+        default=None, description="Of a web result, or a search result's source."
+    )
+    document: int | str | None = Field(default=None, description="A document's index or title.")
+    quote: Text | None = Field(default=None, description="Unset, the best match is cited.")
+    page: int | None = Field(default=None, ge=1, description="Of a PDF. By default, the first.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.url is None) == (self.document is None):
+            raise ValueError("a citation needs either `url` or `document`")
+        return self
 
 
 class Passage(_Part):
@@ -91,7 +101,7 @@ class Passage(_Part):
 
     text: Template
     cite: Annotated[list[Quote | Text], _one_or_many(str | Quote)] | None = Field(
-        None, description="URLs of web results to cite. Unset, the best match is cited."
+        None, description="Sources to cite, by URL or title. Unset, the best match is cited."
     )
 
 
@@ -121,6 +131,7 @@ AnyToolSearch = Annotated[ToolSearch, BeforeValidator(_short_for("query"))]
 class Step(_Part):
     """One pass of the model. Its calls are one parallel group, in the order written."""
 
+    redacted_thinking: Texts = Field([], description="Thoughts that are sent only as opaque data.")
     thinking: Text | None = None
     text: Annotated[list[AnyPassage], _one_or_many(str | int | Passage)] = []
     code: Texts = Field([], description="Python to run. Never a template.")
@@ -130,7 +141,7 @@ class Step(_Part):
     web_search: Texts = []
     web_fetch: Texts = []
     call: Annotated[list[CallSpec], _one_or_many(CallSpec)] = []
-    stop_reason: Literal["max_tokens", "refusal"] | None = Field(
+    stop_reason: Literal["max_tokens", "refusal", "schema_enforcement_failed"] | None = Field(
         None, description="Ends the response with this reason once the whole step is written."
     )
     fault: Annotated[
