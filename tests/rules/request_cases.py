@@ -283,11 +283,6 @@ CASES = [
         messages=[{"role": "tool", "content": "4"}],
     ),
     case(
-        "role-unknown",
-        'messages: Unexpected role "system". Allowed roles are "user" or "assistant"',
-        messages=[{"role": "system", "content": "Be brief."}, user("Go.")],
-    ),
-    case(
         "sampling-removed",
         "top_k: not supported with anthropic-version 2026-10-21" + OURS,
         headers=NEW_VERSION,

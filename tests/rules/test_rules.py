@@ -8,6 +8,7 @@ from ptc_emulator import Emulator
 from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
 from tests.rules import (
     attachment_cases,
+    context_cases,
     history_cases,
     option_cases,
     request_cases,
@@ -35,6 +36,7 @@ MODULES = (
     structured_cases,
     history_cases,
     attachment_cases,
+    context_cases,
 )
 CASES = [case for module in MODULES for case in module.CASES]
 ACCEPTED = {
@@ -47,11 +49,21 @@ ERROR_TYPES = {
     404: "not_found_error",
     413: "request_too_large",
 }
-THREAD_CODES = {
+CODES = {
     "thread-not-found": "thread_not_found",
     "thread-already-continued": "thread_already_continued",
     "thread-in-flight": "thread_continue_in_flight",
     "thread-mismatch": "thread_fingerprint_mismatch",
+    "compaction-empty": "compaction_nothing_to_summarize",
+    "compaction-unfinished-turn": "compaction_incomplete_turn",
+    "compaction-misplaced": "compaction_block_misplaced",
+    "compaction-ambiguous": "compaction_block_ambiguous",
+    "compaction-altered": "compaction_signature_invalid",
+    "compaction-altered/content": "compaction_content_mismatch",
+    "compaction-altered/tool-changes": "compaction_tool_changes_mismatch",
+    "tool-change-unknown": "tool_reference_unresolved",
+    "tool-name-conflict": "tool_name_conflict",
+    "tool-changes-too-large": "available_tools_limit_exceeded",
 }
 
 
@@ -76,7 +88,7 @@ def test_a_violation_gets_the_real_answer_and_the_journal_gets_the_fix(emulator,
     pattern = re.escape(case.message).replace("<id>", r"\w+_01\w{22}").replace("<more>", ".+")
     message = error_of(response, case.status)
     assert message == case.message or re.fullmatch(pattern, message), message
-    details = {"details": {"error_code": code}} if (code := THREAD_CODES.get(case.rule)) else {}
+    details = {"details": {"error_code": code}} if (code := CODES.get(case.rule)) else {}
     error = {"type": ERROR_TYPES[case.status], "message": message, **details}
     assert response.json()["error"] == error
     if case.status != 401:  # Those requests belong to no workspace of ours.
@@ -140,7 +152,10 @@ NEAR_MISSES = {
         ]
     },
     "an empty result": {"messages": said(CALL, then=[result(CALL, "")])},
-    "a later system message": {"messages": [user("Go."), {"role": "system", "content": "Now."}]},
+    "a later system message": {
+        "model": "claude-opus-4-8",
+        "messages": [user("Go."), {"role": "system", "content": "Now."}],
+    },
     "a signature that is not ours": {"messages": said(history_cases.THOUGHT, text("So."))},
     "four cache markers": {"messages": [user([text("Go.", **MARKER)] * 4)]},
     "sampling under the old version": {"temperature": 1, "top_k": 5},

@@ -30,7 +30,13 @@ def bodies(params):
 
 def complaints(params, schema):
     violations = (schema_violations(body, schema.strict) for body in bodies(params))
-    return {violation.message for each in violations for violation in each}
+    return {
+        violation.message
+        for each in violations
+        for violation in each
+        # The walk fills a response's unset fields with nulls, which an SDK leaves out.
+        if not (violation.name == "field-invalid/null" and ".tool_changes." in violation.message)
+    }
 
 
 @pytest.mark.parametrize(

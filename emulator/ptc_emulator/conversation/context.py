@@ -3,37 +3,126 @@
 The transcript itself never changes, since the client goes on sending all of it.
 """
 
+from bisect import bisect_left
+
 from ptc_emulator.conversation.transcript import ContextBlock, Transcript, entry_tokens
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.model_table import ModelInfo
 from ptc_emulator.wire.tokenizers import tokenizer_of
 
+CLEAR_THINKING = "clear_thinking_20251015"
+CLEAR_TOOL_USES = "clear_tool_uses_20250919"
+COMPACT = "compact_20260112"
+
+CLEARED_RESULT = "[This result was cleared to save context.]"  # The real text is unknown.
+_DEFAULT_TRIGGER: Json = {"type": "input_tokens", "value": 100_000}
+_DEFAULT_KEEP: Json = {"type": "tool_uses", "value": 3}
+
+# For each index in `Transcript.seen`: the block that takes its place, if any, and its tokens.
+_Changes = dict[int, tuple[Json | None, int]]
+
 
 class Context:
-    def __init__(self, transcript: Transcript, model: ModelInfo, preamble_tokens: int) -> None:
-        """`preamble_tokens` is the size of the prompt without its messages."""
+    def __init__(
+        self, transcript: Transcript, model: ModelInfo, other_tokens: int, edits: list[Json]
+    ) -> None:
+        """`other_tokens` is the size of the prompt without its messages."""
         self._transcript = transcript
         self._tokenizer = tokenizer_of(model)
         self._sizes = transcript.sizes(self._tokenizer)
-        # What stands in for a block of the transcript, if anything does, and its size.
-        self._changes: dict[int, tuple[ContextBlock | None, int]] = {}
-        self.tokens = preamble_tokens + sum(self._sizes)
-        if not _keeps_thinking(model):
-            for index in transcript.thoughts:
-                if index < transcript.turn_from:
-                    self._replace(index, None)
+        self._start = transcript.summary_at or 0
+        self._changes: _Changes = {}
+        self.applied_edits: list[Json] = []
+        self.tokens = other_tokens + sum(self._sizes[self._start :])
+        self._drop([index for index in transcript.expired if index >= self._start])
+        thoughts = transcript.thoughts[bisect_left(transcript.thoughts, self._start) :]
+        keep = next((edit.get("keep") for edit in edits if edit["type"] == CLEAR_THINKING), None)
+        if keep is None and not _keeps_thinking(model):
+            self._drop(thoughts[: bisect_left(thoughts, transcript.turn_from)])
+        self.original_tokens = self.tokens
+        if isinstance(keep, dict) and "value" in keep:
+            self._clear_thinking(thoughts, keep["value"])
+        for edit in edits:
+            if edit["type"] == CLEAR_TOOL_USES:
+                self._clear_tool_uses(edit)
+
+    def blocks(self) -> list[ContextBlock]:
+        return [entry for entry, _ in self.sized_blocks()]
 
     def sized_blocks(self) -> list[tuple[ContextBlock, int]]:
         """The blocks that the model reads, each with its tokens."""
-        whole = enumerate(zip(self._transcript.seen, self._sizes, strict=False))
-        current = (self._changes.get(index, original) for index, original in whole)
-        return [(entry, size) for entry, size in current if entry]
+        whole: list[tuple[ContextBlock, int] | None]
+        whole = list(zip(self._transcript.seen, self._sizes, strict=False))
+        for index, (block, size) in self._changes.items():
+            entry = self._transcript.seen[index]
+            whole[index] = (entry._replace(block=block), size) if block else None
+        return list(filter(None, whole[self._start :]))
 
-    def _replace(self, index: int, block: Json | None) -> None:
-        entry = self._transcript.seen[index]._replace(block=block) if block else None
-        size = entry_tokens(entry, self._tokenizer) if entry else 0
-        self.tokens += size - self._sizes[index]
-        self._changes[index] = entry, size
+    def _clear_thinking(self, thoughts: list[int], keep: int) -> None:
+        starts = self._transcript.turn_starts
+        turns = [bisect_left(starts, index) for index in thoughts]
+        if cleared := set(sorted(set(turns))[:-keep]):
+            before = self.tokens
+            self._drop(
+                [each for each, turn in zip(thoughts, turns, strict=True) if turn in cleared]
+            )
+            self._report(CLEAR_THINKING, before, cleared_thinking_turns=len(cleared))
+
+    def _clear_tool_uses(self, edit: Json) -> None:
+        trigger = edit.get("trigger") or _DEFAULT_TRIGGER
+        if trigger["type"] == "input_tokens" and self.tokens <= trigger["value"]:
+            return
+        uses = self._tool_uses()
+        if trigger["type"] == "tool_uses" and len(uses) <= trigger["value"]:
+            return
+        keep = (edit.get("keep") or _DEFAULT_KEEP)["value"]
+        excluded, inputs = edit.get("exclude_tools") or (), edit.get("clear_tool_inputs") or ()
+        changes: _Changes = {}
+        cleared = 0
+        for call_index, result_index in uses[: max(len(uses) - keep, 0)]:
+            call = self._transcript.seen[call_index].block
+            if call["name"] in excluded or result_index in self._changes:
+                continue
+            cleared += 1
+            result = {"type": "tool_result", "tool_use_id": call["id"], "content": CLEARED_RESULT}
+            changes[result_index] = self._sized(result_index, result)
+            if inputs is True or call["name"] in inputs:
+                changes[call_index] = self._sized(call_index, call | {"input": {}})
+        if cleared and self._saving(changes) >= (edit.get("clear_at_least") or {}).get("value", 0):
+            before = self.tokens
+            self._change(changes)
+            self._report(CLEAR_TOOL_USES, before, cleared_tool_uses=cleared)
+
+    def _tool_uses(self) -> list[tuple[int, int]]:
+        """Where each call that has a result is, and its result, oldest first."""
+        calls, uses = {}, []
+        for index, entry in enumerate(self._transcript.seen[self._start :], self._start):
+            if entry.block["type"] in CALL_TYPES:
+                calls[entry.block["id"]] = index
+            elif entry.block.get("tool_use_id") in calls:
+                uses.append((calls[entry.block["tool_use_id"]], index))
+        return sorted(uses)
+
+    def _sized(self, index: int, block: Json) -> tuple[Json, int]:
+        """A stand-in for a block, which never costs more than the block did."""
+        role, _, message, position = self._transcript.seen[index]
+        size = entry_tokens(ContextBlock(role, block, message, position), self._tokenizer)
+        return block, min(size, self._sizes[index])
+
+    def _drop(self, indexes: list[int]) -> None:
+        if indexes:
+            self._change(dict.fromkeys(indexes, (None, 0)))
+
+    def _saving(self, changes: _Changes) -> int:
+        return sum(self._sizes[index] - size for index, (_, size) in changes.items())
+
+    def _change(self, changes: _Changes) -> None:
+        self.tokens -= self._saving(changes)
+        self._changes |= changes
+
+    def _report(self, edit_type: str, tokens_before: int, **count: int) -> None:
+        cleared = tokens_before - self.tokens
+        self.applied_edits.append({"type": edit_type, **count, "cleared_input_tokens": cleared})
 
 
 def _keeps_thinking(model: ModelInfo) -> bool:

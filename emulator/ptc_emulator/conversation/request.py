@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ptc_emulator.conversation.context import Context
+from ptc_emulator.conversation.context import COMPACT, Context
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire import tokens
@@ -20,6 +20,13 @@ class Request:
     system: list[Json]
     toolbox: Toolbox
     transcript: Transcript
+    # The request's `tools`, where tool changes in the conversation have made `toolbox` differ.
+    toolbox_before_changes: Toolbox | None = None
+
+    @property
+    def declared_toolbox(self) -> Toolbox:
+        """The tools at the start of the prompt, which later changes leave as they are."""
+        return self.toolbox_before_changes or self.toolbox
 
     @property
     def container_id(self) -> str | None:
@@ -39,6 +46,15 @@ class Request:
         return self.body.get("thinking") or {"type": None}
 
     @property
+    def edits(self) -> list[Json]:
+        management = self.body.get("context_management")
+        return management.get("edits", []) if management else []
+
+    @property
+    def compaction_edit(self) -> Json | None:
+        return next((edit for edit in self.edits if edit["type"] == COMPACT), None)
+
+    @property
     def output_format(self) -> Json | None:
         config = self.body.get("output_config") or {}
         return config.get("format") or self.body.get("output_format")
@@ -53,19 +69,27 @@ class Request:
 
     def context(self) -> Context:
         """What the model would read now."""
-        system = sum(self.tokenizer.text(block["text"]) for block in self.system)
-        preamble = self.server_prompt_tokens() + system + tokens.prompts_of(self.model).answer
-        return Context(self.transcript, self.model, preamble)
+        tokenizer = self.tokenizer
+        others = self.server_prompt_tokens() + tokens.prompts_of(self.model).answer
+        others += sum(tokenizer.text(block["text"]) for block in self.system)
+        if self.toolbox_before_changes:
+            # An added tool comes later in the prompt, and a removed one stays in it.
+            found = self.transcript.found_tools
+            first = {tool.name for tool in self.toolbox_before_changes.visible(found)}
+            added = (tool for tool in self.toolbox.visible(found) if tool.name not in first)
+            others += sum(tool.tokens(tokenizer) for tool in added)
+        return Context(self.transcript, self.model, others, self.edits)
 
     def input_tokens(self) -> int:
         return self.context().tokens
 
     def server_prompt_tokens(self) -> int:
         """The tokens of the tools, and of what the server tells the model about the options."""
-        tokenizer, prompts, toolbox = self.tokenizer, tokens.prompts_of(self.model), self.toolbox
+        tokenizer, prompts = self.tokenizer, tokens.prompts_of(self.model)
+        toolbox = self.declared_toolbox
         output = self.body.get("output_config") or {}
         total = 0
-        if toolbox.definitions or toolbox.by_name:
+        if toolbox.definitions or self.toolbox.by_name:
             total += prompts.forced_tools if self.forces_tool else prompts.tools
             total += toolbox.tokens(self.transcript.found_tools, tokenizer)
             total += prompts.deferred_tools if toolbox.deferred else 0

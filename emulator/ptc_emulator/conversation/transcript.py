@@ -18,8 +18,10 @@ from ptc_emulator.wire.blocks import (
 )
 from ptc_emulator.wire.ids import Origin, origin_of
 from ptc_emulator.wire.seals import sealed_text
+from ptc_emulator.wire.summaries import Bookmark, bookmark_in
 from ptc_emulator.wire.tokenizers import Tokenizer
 
+TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 _MUTABLE = {list, dict, set}
 
 
@@ -66,13 +68,17 @@ class Transcript:
         self.open_calls: dict[str, ContextBlock] = {}  # Server calls that have no result yet.
         self.answers: list[Answer] = []  # What the last message, if a user's, answers.
         self.found_tools: dict[str, None] = {}  # An ordered set.
-        self.turn_from = 0  # Where in `seen` the current turn began.
+        self.turn_starts = [0]  # Where in `seen` each turn began.
         self.call_ids: set[str] = set()
         self.thoughts: list[int] = []  # Where in `seen` there is thinking.
         self.has_web_results = False
         self.asks_for_citations = False
         self.has_cache_markers = False
-        self.changes_tools = False
+        self.has_system_messages = False
+        self.tool_changes: list[ContextBlock] = []
+        self.expired: list[int] = []  # Where in `seen` a system message has had its turn.
+        self.summaries: list[ContextBlock] = []  # The `compaction` blocks, failed ones included.
+        self.summary_at: int | None = None  # Where in `seen` the summary in effect is.
 
         # Of the request's own messages:
         self.findings: list[Flaw | UnusualBlock] = []  # In the order of the messages.
@@ -91,6 +97,7 @@ class Transcript:
         self._turn_server_ids: set[str] = set()
         self._found_urls: set[str] = set()
         self._has_run_code = False
+        self._turn_scoped: list[int] = []
         self._tokenizer: Tokenizer | None = None
         self._sizes: list[int] = []
 
@@ -113,8 +120,11 @@ class Transcript:
         for index, message in enumerate(messages):
             role, blocks = message["role"], blocks_of(message.get("content"))
             if role == "system":
-                self._add_system_message(blocks)
+                self._add_system_message(blocks, message.get("clear_at"))
                 continue
+            if self._turn_scoped and role == "user":
+                self.expired += self._turn_scoped
+                self._turn_scoped = []
             self._enter(role)
             if not blocks and (role == "user" or message is not final):
                 self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
@@ -141,6 +151,11 @@ class Transcript:
             self._add("assistant", block)
 
     @property
+    def turn_from(self) -> int:
+        """Where in `seen` the current turn began."""
+        return self.turn_starts[-1]
+
+    @property
     def is_prefilled(self) -> bool:
         """Whether the client ended on assistant text, which the model is to carry on."""
         ends_in_pass = self.last_role == "assistant" and self._in_pass
@@ -158,7 +173,8 @@ class Transcript:
     def _enter(self, role: str) -> None:
         if role != self.last_role:
             waits = self._in_pass or self.open_calls or self._unanswered
-            if self.last_role == "assistant" and not waits:
+            ends_in_summary = self.seen and self.seen[-1].block["type"] == "compaction"
+            if self.last_role == "assistant" and not (waits or ends_in_summary):
                 self.passes.append(None)  # The model ended its turn without a word.
             self._leave()
             self._begin(role)
@@ -185,12 +201,42 @@ class Transcript:
         if not answers_code:
             self._abandon_open_calls(before_message=self._message)
 
-    def _add_system_message(self, blocks: list[Json]) -> None:
-        if self._message < 0:
-            self._flag("role-unknown", role="system")
-        self._message += 1
-        self.seen += [ContextBlock("system", block, self._message, 0) for block in blocks]
-        self.changes_tools |= any(block["type"] != "text" for block in blocks)
+    def _add_system_message(self, blocks: list[Json], clear_at: str | None) -> None:
+        self.has_system_messages = True
+        self._message += bool(blocks)  # One that only sets the effort leaves no trace.
+        for position, block in enumerate(blocks):
+            entry = ContextBlock("system", block, self._message, position)
+            if block.get("cache_control"):
+                self.cache_markers.append((entry.path, block["cache_control"]))
+            if block["type"] in TOOL_CHANGE_TYPES:
+                self.tool_changes.append(entry)
+            if clear_at == "next_user_message":
+                self._turn_scoped.append(len(self.seen))
+            self.seen.append(entry)
+
+    # Summaries
+
+    def _add_summary(self, entry: ContextBlock) -> None:
+        """Writing a summary is no pass of the model, so a script's next step stays the same."""
+        block = entry.block
+        self.summaries.append(entry)
+        if not block.get("content"):
+            return
+        if not self.seen:
+            self.opening = block["content"]
+            if bookmark := bookmark_in(block):
+                self._restore(bookmark)
+        self.tool_changes += [
+            entry._replace(block=each) for each in block.get("tool_changes") or ()
+        ]
+        self.summary_at = len(self.seen)
+
+    def _restore(self, bookmark: Bookmark) -> None:
+        """Put back what scripts and the improviser need of the history that a client dropped."""
+        self.passes = [bookmark.call_id, *[None] * bookmark.later_passes]
+        self.found_tools = dict.fromkeys(bookmark.found_tools)
+        self.seen = [ContextBlock(role, block, -1, 1) for role, block in bookmark.turn]
+        self.unread_from = bookmark.unread_from
 
     # Blocks
 
@@ -233,7 +279,7 @@ class Transcript:
 
     def _is_orphaned(self, citation: Json) -> bool:
         """Whether it cites a search result that is gone. Code may search without leaving one."""
-        if "encrypted_index" not in citation or self._has_run_code:
+        if "encrypted_index" not in citation or self._has_run_code or self.summaries:
             return False
         is_ours = bool(sealed_text(citation["encrypted_index"]))
         return citation["url"] not in self._found_urls if is_ours else not self._found_urls
@@ -253,7 +299,10 @@ class Transcript:
     def _add(self, role: str, block: Json) -> bool:
         """Add a block, and return whether the model sees it."""
         entry = ContextBlock(role, block, self._message, self._position)
-        if role == "user":
+        if block["type"] == "compaction":
+            self._add_summary(entry)
+            hidden = False
+        elif role == "user":
             hidden = self._add_from_user(entry)
         elif is_server_result(block):
             hidden = self._add_server_result(entry)
@@ -268,7 +317,8 @@ class Transcript:
         block = entry.block
         if block["type"] != "tool_result":
             if not self._holds_more_than_results and not self.answers:
-                self.turn_from, self._turn_server_ids = len(self.seen), set()
+                self.turn_starts.append(len(self.seen))
+                self._turn_server_ids = set()
             self._holds_more_than_results = True
             if block["type"] == "text" and not self.passes:
                 self.opening += ("\n" if self.opening else "") + block["text"]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ptc_emulator.conversation.context import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT
 from ptc_emulator.http.context import ApiWorkspace, emulation_of
 from ptc_emulator.http.paging import page_by_id
 from ptc_emulator.http.responses import json_response
@@ -45,6 +46,7 @@ def _describe(model: ModelInfo) -> Json:
     """A model as the API lists it. A date that the emulator does not know is the epoch."""
     version = ".".join(map(str, model.version))
     yes, no = {"supported": True}, {"supported": False}
+    compacts = {"supported": model.compaction}
     thinking = {kind: {"supported": kind in model.thinking_types} for kind in THINKING_TYPES}
     efforts = {level: {"supported": level in model.efforts} for level in EFFORTS}
     return {
@@ -60,7 +62,10 @@ def _describe(model: ModelInfo) -> Json:
         "max_tokens": model.max_output,
         "capabilities": {
             **dict.fromkeys(("citations", "image_input", "pdf_input", "structured_outputs"), yes),
-            **dict.fromkeys(("async_tools", "batch", "context_management"), no),
+            **dict.fromkeys(("async_tools", "batch"), no),
+            "context_management": yes
+            | {CLEAR_THINKING: yes, CLEAR_TOOL_USES: yes, COMPACT: compacts},
+            "compaction": compacts | {"summarize": compacts},
             "code_execution": {"supported": model.programmatic_calls},
             "effort": {"supported": bool(model.efforts), **efforts},
             "server_tools": yes | {"code_execution": yes, "web_search": yes},

@@ -1,22 +1,24 @@
 """Every rule, applied in order: from a raw request to an accepted one, or a refusal."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import orjson
 
 from ptc_emulator.conversation.request import Request, system_blocks
+from ptc_emulator.conversation.tool_changes import ToolChanges
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.rules import shape
 from ptc_emulator.rules.attachments import attachment_violations
 from ptc_emulator.rules.caching import cache_violations
 from ptc_emulator.rules.catalog import RuleSet, Violation
+from ptc_emulator.rules.context import context_violations, on_demand_violations, window_violations
 from ptc_emulator.rules.history import history_violations, transcript_violations
 from ptc_emulator.rules.history_cache import History
 from ptc_emulator.rules.options import option_violations
 from ptc_emulator.rules.request import counting_violations, generation_violations
+from ptc_emulator.rules.system_messages import system_message_violations, tool_change_violations
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import ApiHeaders
@@ -44,12 +46,12 @@ def well_formed_message(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Well
 def admit_message(
     message: WellFormed, headers: ApiHeaders, rules: RuleSet, thread: ThreadState | None = None
 ) -> Request:
-    return _admit(message, headers, rules, thread, generation_violations)
+    return _admit(message, headers, rules, thread, counting=False)
 
 
 def admit_count(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Request:
     message = _well_formed(raw, headers, rules, COUNT_TOKENS_BODY)
-    return _admit(message, headers, rules, None, counting_violations)
+    return _admit(message, headers, rules, None, counting=True)
 
 
 def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySchema) -> WellFormed:
@@ -76,7 +78,8 @@ def _admit(
     headers: ApiHeaders,
     rules: RuleSet,
     thread: ThreadState | None,
-    endpoint_violations: Callable[[Request], Iterable[Violation]],
+    *,
+    counting: bool,
 ) -> Request:
     body = message.body
     if thread:
@@ -87,21 +90,41 @@ def _admit(
         )
         transcript.add_request(body["messages"])
     else:
-        toolbox = _checked_toolbox(body.get("tools", []), rules)
+        toolbox, violations = _checked_toolbox(body.get("tools", []), rules)
+        rules.enforce(violations)
         system, transcript = system_blocks(body), message.history.transcript()
     found = list(transcript_violations(transcript))
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     if not found and not thread:
         message.history.remember(transcript, request.tokenizer)
+    if transcript.has_system_messages:
+        rules.enforce(system_message_violations(request, thread.transcript if thread else None))
+    rules.enforce(context_violations(request))
+    if transcript.tool_changes:
+        _change_tools(request, rules)
     rules.enforce(option_violations(request))
+    if body.get("compaction") and not counting:
+        rules.enforce(on_demand_violations(request))
     rules.enforce(history_violations(request, found))
     rules.enforce(cache_violations(request))
-    rules.enforce(endpoint_violations(request))
+    rules.enforce(counting_violations(request) if counting else generation_violations(request))
     rules.enforce(attachment_violations(request))
+    if not counting:
+        rules.enforce(window_violations(request))
     return request
 
 
-def _checked_toolbox(definitions: list[Json], rules: RuleSet) -> Toolbox:
+def _change_tools(request: Request, rules: RuleSet) -> None:
+    """Give the request the toolbox that its messages' tool changes lead to."""
+    changes = ToolChanges(request.toolbox, request.transcript.tool_changes)
+    rules.enforce(tool_change_violations(changes))
+    request.toolbox_before_changes = request.toolbox
+    request.toolbox, violations = _checked_toolbox(changes.definitions(), rules)
+    # Removing tools may leave only deferred ones.
+    rules.enforce(each for each in violations if each.rule.id != "tools-all-deferred")
+
+
+def _checked_toolbox(definitions: list[Json], rules: RuleSet) -> tuple[Toolbox, list[Violation]]:
     """Build and check a toolbox, or reuse it: an agent sends the same tools every time."""
     key = orjson.dumps(definitions)
     checked = rules.toolboxes.get(key)
@@ -109,5 +132,4 @@ def _checked_toolbox(definitions: list[Json], rules: RuleSet) -> Toolbox:
         toolbox = Toolbox(definitions)
         checked = toolbox, list(toolbox_violations(toolbox))
     rules.toolboxes.keep(key, checked)
-    rules.enforce(checked[1])
-    return checked[0]
+    return checked

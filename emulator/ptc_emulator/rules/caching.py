@@ -27,7 +27,8 @@ def cache_violations(request: Request) -> Iterator[Violation]:
 
 def _markers(request: Request) -> Iterator[tuple[str, Json]]:
     """Each marker, after the start of its path."""
-    tools = request.toolbox.definitions if request.toolbox.cache_markers else []
+    toolbox = request.declared_toolbox
+    tools = toolbox.definitions if toolbox.cache_markers else []
     for field, parts in (("tools", tools), ("system", request.system)):
         for index, part in enumerate(parts):
             if part.get("cache_control"):

@@ -35,7 +35,8 @@ def history_violations(request: Request, found: list[Violation]) -> Iterator[Vio
             yield Violation("result-status/running", path=path, reason=reason)
     yield from thinking_violations(request)
     servers = tuple(f"{entry['mcp_server_name']}_" for entry in toolbox.mcp_toolsets)
-    for name in transcript.found_tools:
+    # A tool that was found may since have been removed.
+    for name in () if transcript.tool_changes else transcript.found_tools:
         if not (name.startswith(servers) or toolbox.named(name)):
             yield Violation("reference-unknown", name=name)
 

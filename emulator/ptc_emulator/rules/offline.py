@@ -16,8 +16,9 @@ _NEED_THE_THREAD = frozenset(
         "reference-unknown",
         "result-orphaned",
         "result-status",
-        "role-unknown",
         "server-result-orphaned",
+        "system-misplaced",
+        "tool-change-unknown",
         "tool-choice-unknown",
         "tool-choice-without-tools",
     }

@@ -61,7 +61,9 @@ def thinking_violations(request: Request) -> Iterator[Violation]:
         if has_shifted or thought != f"{digest(entry.block['thinking'], 128):x}":
             yield Violation("thinking-edited", path=entry.path)
     on_mismatch = (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior")
-    if request.model.binds_thinking and on_mismatch != "drop_block":
+    # A summary replaces the prefix, and the thoughts that are kept after it stay valid.
+    has_prefix = request.transcript.summary_at is None
+    if request.model.binds_thinking and has_prefix and on_mismatch != "drop_block":
         prefix = _Prefix(request)
         for index, entry in enumerate(seen):
             if index in signed and signed[index].binding not in ("", prefix.hexdigest()):
@@ -84,7 +86,7 @@ class _Prefix:
     """A digest of what came before a thought, blind to how a client splits or marks it up."""
 
     def __init__(self, request: Request) -> None:
-        loaded = (tool for tool in request.toolbox.declared if not tool.deferred)
+        loaded = (tool for tool in request.declared_toolbox.declared if not tool.deferred)
         tools = [(tool.name, tool.description, tool.schema) for tool in loaded]
         start = orjson.dumps([text_of(request.system), tools], option=orjson.OPT_SORT_KEYS)
         self._hash = blake2b(start, digest_size=16)

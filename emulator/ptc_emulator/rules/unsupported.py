@@ -19,5 +19,3 @@ def refuse_what_is_not_emulated(request: Request) -> None:
         raise NotEmulated("compaction on demand")
     if (body.get("resumption") or {}).get("type") == "enabled":
         raise NotEmulated("`resumption`")
-    if transcript.changes_tools:
-        raise NotEmulated("changing tools in mid-conversation")

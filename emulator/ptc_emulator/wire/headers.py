@@ -10,6 +10,9 @@ OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
 
 OLD_FILES_BETA = "files-api-2025-04-14"
+COMPACTION_BETA = "compact-"  # The start of both of these.
+THRESHOLD_BETA = "compact-2026-01-12"
+ON_DEMAND_BETA = "compact-2026-09-04"
 
 _UNLISTED_SINCE, _BETAS_LISTED_ON = "2026-01-01", "2026-12-01"
 _KNOWN_BETAS = frozenset(
@@ -61,6 +64,19 @@ class ApiHeaders:
 
     def has_beta(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self.betas)
+
+    @property
+    def compacts_on_demand(self) -> bool:
+        return any(name.startswith(COMPACTION_BETA) for name in self.betas - {THRESHOLD_BETA})
+
+    @property
+    def compacts_at_threshold(self) -> bool:
+        """Whether the beta is there, or one that is newer than we know."""
+        return any(name.startswith(COMPACTION_BETA) for name in self.betas - {ON_DEMAND_BETA})
+
+    @property
+    def manages_context(self) -> bool:
+        return self.has_beta("context-management-") or self.compacts_at_threshold
 
 
 def beta_may_exist(name: str) -> bool:

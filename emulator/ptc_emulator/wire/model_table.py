@@ -27,6 +27,8 @@ class ModelInfo:
     efforts: tuple[str, ...] = EFFORTS
     high_efforts_need_thinking: bool = False
     task_budgets: bool = True
+    compaction: bool = True
+    system_messages: bool = True  # Whether `messages` may hold them.
     sampling: bool = True  # Whether `temperature`, `top_p` and `top_k` may leave their defaults.
     fast_mode: bool = True
     fallbacks: bool = True
@@ -85,6 +87,8 @@ def _describe(name: str) -> ModelInfo:
         efforts=_efforts(name, version),
         high_efforts_need_thinking=name in ("opus-5", "haiku-5-5", "sonnet-5-5"),
         task_budgets=since_4_7,
+        compaction=since_4_6,
+        system_messages=version >= (4, 8),
         sampling=not since_4_7,
         fast_mode=version >= (5, 1) or name in _FAST_MODE_BEFORE_5_1,
         fallbacks=name not in ("sonnet-5", "haiku-5-5"),

@@ -123,7 +123,7 @@ def _server_block_tokens(block: Json, tokenizer: Tokenizer) -> int:
             summary = block.get("content")
             return _SUMMARY_PROMPT + tokenizer.text(summary) if summary else 0
         case {"type": "tool_addition" | "tool_removal"}:
-            return _PER_TOOL_CHANGE  # A definition counts among the tools.
+            return _PER_TOOL_CHANGE  # The tool itself counts among the tools.
     return tokenizer.json(block.get("content", block))
 
 

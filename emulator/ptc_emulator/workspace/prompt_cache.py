@@ -56,13 +56,15 @@ class PromptCache:
 def _has_markers(request: Request) -> bool:
     in_preamble = any(part.get("cache_control") for part in (request.body, *request.system))
     return (
-        in_preamble or bool(request.toolbox.cache_markers) or request.transcript.has_cache_markers
+        in_preamble
+        or bool(request.declared_toolbox.cache_markers)
+        or request.transcript.has_cache_markers
     )
 
 
 def _prefixes(request: Request, context: Context) -> Iterator[tuple[bytes, int, str | None]]:
     """For each block: a digest of the prompt up to it, its tokens, and its marker's lifetime."""
-    toolbox = request.toolbox
+    toolbox = request.declared_toolbox
     tools = [(tool.name, tool.description, tool.schema) for tool in toolbox.visible(())]
     running = blake2b(orjson.dumps([request.model.id, tools]), digest_size=16)
     size = request.server_prompt_tokens()

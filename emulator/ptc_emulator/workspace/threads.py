@@ -67,7 +67,7 @@ class Threads:
         if previous:
             self._open.pop(previous.message_id, None)
             self._continued.keep(previous.message_id, None)
-        earlier = ThreadState(request.system, request.toolbox, request.transcript)
+        earlier = ThreadState(request.system, request.declared_toolbox, request.transcript)
         fingerprint = _fingerprint(request.body, request.headers)
         expires_at = self._clock.now() + THREAD_TTL
         self._open.keep(

@@ -7,6 +7,7 @@ from pydantic_core import SchemaValidator
 from pydantic_core import core_schema as core
 
 from ptc_emulator.wire.model_table import EFFORTS
+from ptc_emulator.wire.schema.context import COMPACTION, CONTEXT_MANAGEMENT
 from ptc_emulator.wire.schema.messages import MESSAGE
 from ptc_emulator.wire.schema.parts import (
     ANYTHING,
@@ -140,15 +141,10 @@ BODY_FIELDS: Fields = {
     "diagnostics": nullable(shape({}, {"previous_message_id": MAYBE_STRING})),
     "safeguards": ANYTHING,  # Claude Code sends it, and no SDK describes it.
     "fallback_credit_token": ANYTHING,
-    **dict.fromkeys(
-        (
-            "billing_policy",
-            "compaction",
-            "context_management",
-            "resumption",
-        ),
-        MAYBE_OBJECT,
-    ),
+    "context_management": CONTEXT_MANAGEMENT,
+    "compaction": COMPACTION,
+    "billing_policy": MAYBE_OBJECT,
+    "resumption": MAYBE_OBJECT,
 }
 
 

@@ -4,13 +4,14 @@ from pydantic_core import CoreSchema
 from pydantic_core import core_schema as core
 
 from ptc_emulator.wire import server_tools
+from ptc_emulator.wire.model_table import EFFORTS
+from ptc_emulator.wire.schema.context import TOOL_CHANGES
 from ptc_emulator.wire.schema.parts import (
     ANYTHING,
     BOOLEAN,
     CITATIONS,
     INTEGER,
     MAYBE_INTEGER,
-    MAYBE_OBJECT,
     MAYBE_STRING,
     MCP_TOOL,
     OBJECT,
@@ -23,6 +24,7 @@ from ptc_emulator.wire.schema.parts import (
     matching,
     nullable,
     one_of,
+    record,
     shape,
     string_or,
     text,
@@ -197,10 +199,10 @@ BLOCK = by_type(
         content=MAYBE_STRING,
         encrypted_content=MAYBE_STRING,
         signature=MAYBE_STRING,
-        tool_changes=nullable(array(OBJECT)),
+        tool_changes=nullable(array(by_type(**TOOL_CHANGES))),
     ),
     fallback=typed({"from": OBJECT, "to": OBJECT}, trigger=ANYTHING),
-    **dict.fromkeys(("tool_addition", "tool_removal"), cacheable({"tool": OBJECT})),
+    **TOOL_CHANGES,
 )
 MESSAGE = core.tagged_union_schema(
     {
@@ -209,7 +211,11 @@ MESSAGE = core.tagged_union_schema(
         ),
         "system": shape(
             {"role": ANYTHING},
-            {"content": string_or(BLOCK), "clear_at": MAYBE_STRING, "output_config": MAYBE_OBJECT},
+            {
+                "content": string_or(BLOCK),
+                "clear_at": nullable(one_of("next_user_message", "never")),
+                "output_config": nullable(record({}, {"effort": nullable(one_of(*EFFORTS))})),
+            },
         ),
     },
     discriminator="role",

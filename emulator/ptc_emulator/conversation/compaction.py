@@ -1,0 +1,67 @@
+"""When the server compacts a conversation, and the block that it writes then."""
+
+from textwrap import shorten
+
+import orjson
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.tool_changes import ToolChanges
+from ptc_emulator.conversation.transcript import Transcript, newest_origin
+from ptc_emulator.wire.blocks import CALL_TYPES, Json
+from ptc_emulator.wire.ids import origin_of
+from ptc_emulator.wire.summaries import Bookmark
+
+DEFAULT_TRIGGER = 150_000
+_MAX_TURN_BYTES = 64 << 10
+_QUOTED_LENGTH = 300
+
+
+def can_compact(request: Request) -> bool:
+    """Whether the request asks for compaction at a threshold, and has anything new to summarise."""
+    transcript = request.transcript
+    is_fresh_summary = transcript.summary_at == len(transcript.seen) - 1
+    return request.compaction_edit is not None and not is_fresh_summary
+
+
+def trigger_tokens(edit: Json) -> int:
+    return int((edit.get("trigger") or {}).get("value", DEFAULT_TRIGGER))
+
+
+def compaction_block(request: Request, summary: str | None, opening_id: str) -> Json:
+    """The block for a summary, or for a synthetic one if the model has none to give.
+
+    `opening_id` marks the start of the conversation, for one that has had no call yet.
+    """
+    transcript = request.transcript
+    bookmark = _bookmark(transcript, opening_id)
+    block: Json = {"type": "compaction", "content": summary or _synthetic(transcript, bookmark)}
+    if not request.body.get("compaction"):
+        return block | {"encrypted_content": bookmark.sealed_for(block)}
+    changes = ToolChanges(request.declared_toolbox, transcript.tool_changes).net()
+    if changes:
+        block["tool_changes"] = changes
+    return block | {"signature": bookmark.sealed_for(block)}
+
+
+def _synthetic(transcript: Transcript, bookmark: Bookmark) -> str:
+    opening = shorten(transcript.opening[: 2 * _QUOTED_LENGTH], _QUOTED_LENGTH, placeholder=" ...")
+    return (
+        "[synthetic] ptc-emulator wrote this summary. No model has read the conversation, "
+        f"which began: {opening}\n{bookmark.place}"
+    )
+
+
+def _bookmark(transcript: Transcript, opening_id: str) -> Bookmark:
+    _, later_passes = newest_origin(transcript)
+    issued = (call_id for call_id in reversed(transcript.passes) if call_id and origin_of(call_id))
+    turn, read, room = [], 0, _MAX_TURN_BYTES
+    for index in reversed(range(transcript.turn_from, len(transcript.seen))):
+        role, block, *_ = transcript.seen[index]
+        if block["type"] == "text" or block["type"] in CALL_TYPES or "tool_use_id" in block:
+            size = len(orjson.dumps(block))
+            if size <= room:
+                room -= size
+                read += index < transcript.unread_from
+                turn.append((role, block))
+    call_id = next(issued, opening_id)
+    return Bookmark(call_id, len(later_passes), list(transcript.found_tools), turn[::-1], read)
