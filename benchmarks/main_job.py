@@ -5,7 +5,7 @@ from functools import partial
 
 import orjson
 
-from benchmarks import peers
+from benchmarks import peers, pytest_run
 from benchmarks.client import Client, Conversation, request_body
 from benchmarks.timing import Times, figure, repeat, table
 from ptc_emulator import Emulator
@@ -152,6 +152,7 @@ def report(sandboxes):
             slower(Times(thread[-100:]), Times(thread[:100])),
             f"{Times(history[-100:])}: **{figure(growth)}x**",
             slower(start_up(sandbox), bare_start),
+            slower(*pytest_run.with_and_without(sandbox)),
         ]
 
     work = [
@@ -169,6 +170,7 @@ def report(sandboxes):
         ("The last 100 of 1,000 calls in a thread", "1.5x the first 100"),
         ("The same with full history", "a byte costs 1x what it did in the first half"),
         ("Start until the first answer", "1.5x bare FastAPI"),
+        ("A pytest run of one test", "1.15x the same run without the fixture"),
     ]
     columns = [cells(sandbox) for sandbox in sandboxes]
     rows = ((*names, *figures) for names, *figures in zip(work, *columns, strict=True))

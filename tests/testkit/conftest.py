@@ -47,6 +47,7 @@ def production(monkeypatch):
 def project(pytester, monkeypatch, production):
     """Runs these tests in a pytest process of their own."""
     monkeypatch.setenv("PTC_EMULATOR_SANDBOX", "unconfined")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     pytester.makepyfile(agent=AGENT)
 
     def run(tests, *arguments, settings=""):

@@ -124,6 +124,24 @@ def test_early_env_serves_a_client_built_in_the_root_conftest(project, pytester,
     assert len({note.read_text() for note in pytester.path.glob("*.url")}) == max(workers, 1)
 
 
+def test_early_env_leaves_no_script_to_a_test_without_the_fixture(project):
+    tests = """
+        import anthropic, pytest
+        from agent import ask
+
+        CLIENT = anthropic.AnthropicFoundry(resource="mine")
+
+        def test_with(ptc):
+            ptc.script({"text": "Hi."})
+            assert ask(CLIENT).text == "Hi."
+
+        def test_without():
+            with pytest.raises(anthropic.UnprocessableEntityError):
+                ask(CLIENT)
+    """
+    project(tests, settings="ptc_early_env = true").assert_outcomes(passed=2)
+
+
 def test_settings_reach_the_server_from_any_folder(project, pytester, monkeypatch):
     (pytester.mkdir("my scripts") / "hi.yaml").write_text("steps: [code: print(1), text: Hi.]")
     tests = """
