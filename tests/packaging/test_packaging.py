@@ -11,6 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.commands import DEMO_ANSWER, ROOT, copy_of_the_source, execute, program
+from tests.support.production import listening
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -101,22 +102,34 @@ def test_it_installs_and_runs_the_demo(request, environment, tmp_path, version, 
     assert DEMO_ANSWER in execute(programs / "ptc-emulator", "demo", cwd=tmp_path).stdout
 
 
-def test_an_old_sdk_stays_and_works_with_the_fixture(environment, wheel, tmp_path):
-    programs = environment(sys.executable, [f"anthropic=={OLD_SDK}", "pytest"], [wheel])
+@pytest.mark.parametrize("old_pytest", ["6.2.5", "7.4.4"])
+def test_an_old_sdk_and_an_old_pytest_work_with_the_fixture(
+    environment, wheel, tmp_path, old_pytest
+):
+    old = [f"anthropic=={OLD_SDK}", f"pytest=={old_pytest}", "pluggy==1.0.0"]
+    programs = environment(sys.executable, old, [wheel])
     (tmp_path / "test_old.py").write_text(f"""
 import anthropic
 import pytest
 from ptc_emulator.demo import SCRIPT, agent
 
-@pytest.mark.parametrize("own_client", [True, False])
-def test_it(ptc, own_client):
+AT_IMPORT = anthropic.Anthropic()
+
+def test_without_the_fixture():
+    assert AT_IMPORT.base_url.host == "api.anthropic.com"
+
+@pytest.mark.parametrize("client", [anthropic.Anthropic, lambda: AT_IMPORT, None])
+def test_it(ptc, client):
     assert anthropic.__version__ == {OLD_SDK!r}
     ptc.load(SCRIPT)
-    *_, last = agent.converse(anthropic.Anthropic() if own_client else ptc.client())
+    *_, last = agent.converse((client or ptc.client)())
     assert last["content"][-1]["text"] == {DEMO_ANSWER!r}
     assert isinstance(ptc.async_client(), anthropic.AsyncAnthropic)
 """)
-    assert "2 passed" in execute(programs / "pytest", cwd=tmp_path).stdout
+    # Without anyio's plugin, which needs pytest 7.
+    command = [programs / "pytest", "-p", "no:anyio"]
+    with listening() as production:
+        assert "4 passed" in execute(*command, cwd=tmp_path, env=production.env).stdout
 
 
 def test_make_sets_up_before_each_target_and_only_once(tmp_path):

@@ -182,6 +182,19 @@ def test_a_server_that_does_not_answer_is_named(connected):
     )
 
 
+@pytest.mark.parametrize("server", ["locked", "locked_older"])
+@pytest.mark.parametrize(
+    "pinned", [{}, {"tools": [{"name": "add", "input_schema": {"type": "object"}}]}]
+)
+def test_a_401_is_a_400(connected, server, pinned):
+    connected.script({"call": ADD["call"] | {"server": server}})
+    chat = chat_with(connected, "maths", server, toolset=pinned, beta="mcp-client-2026-09-15")
+    assert error_of(chat.post(stream=False), 400) == (
+        f"mcp_servers[1] '{server}': Authentication error while communicating with MCP server. "
+        "Please check your authorization token."
+    )
+
+
 def test_a_requests_url_is_never_dialled(emulator):
     emulator.script(ADD)
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -45,7 +45,7 @@ async def post_scripts(request: Request) -> Response:
         scripts = parse_scripts(await _json(request))
     except ScriptError as error:
         raise UsageError(str(error)) from None
-    workspace.library.post(scripts)
+    workspace.library.post(scripts, optional=_flag(request, "optional"))
     return json_response(request, {"scripts": [script.name for script in scripts]})
 
 

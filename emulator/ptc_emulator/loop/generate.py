@@ -54,7 +54,12 @@ class Generation:
         self._writer = ReplyWriter(reply, request)
         self._request = request = self._writer.request
         self._container = ContainerUse(
-            workspace.containers, workspace.files, reply.conversation, request.transcript, container
+            workspace.containers,
+            workspace.files,
+            reply.conversation,
+            request.transcript,
+            container,
+            workspace.emit,
         )
         self._container.used = reply.container_id is not None
         self._model_is_writing = False

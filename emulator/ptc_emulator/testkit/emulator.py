@@ -113,8 +113,8 @@ class Emulator:
         """Post a script of these steps. Its other `fields` are such as `name` and `match`."""
         self._send("POST", "scripts", {**fields, "steps": steps})
 
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Post the scripts in a YAML or JSON file, or in a folder of them."""
+    def load(self, path: str | os.PathLike[str], *, optional: bool = False) -> None:
+        """Post the scripts in a file or a folder. `optional` ones rank last, and may go unused."""
         from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
 
         try:
@@ -124,7 +124,7 @@ class Emulator:
             raise EmulatorError(str(error)) from None
         if not scripts:
             raise EmulatorError(f"{path}: holds no script")
-        self._send("POST", "scripts", [script.as_json() for script in scripts])
+        self._send("POST", f"scripts?optional={optional}", [script.as_json() for script in scripts])
 
     def fault(self, type: "FaultType", **options: Any) -> None:  # noqa: A002 - the field's name
         """Make something go wrong at the next chance."""

@@ -1,5 +1,7 @@
 """Whether a test file is sure to use the fixture, told without importing it."""
 
+from __future__ import annotations
+
 import ast
 import os
 import re

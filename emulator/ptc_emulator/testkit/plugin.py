@@ -87,7 +87,7 @@ def _start_if_needed(config: pytest.Config, file: Path) -> None:
     """Let the server start while the file's imports run, which take about as long."""
     if config.pluginmanager.has_plugin(_SESSION) or file.suffix != ".py":
         return
-    with suppress(OSError, SyntaxError, ValueError):  # pytest will report what is wrong.
+    with suppress(Exception):  # Whatever is wrong will be reported by what really needs it.
         if _MAY_USE_FIXTURE.search(file.read_bytes()):
             from ptc_emulator.testkit.forecast import will_use_fixture
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
@@ -14,13 +15,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ptc_emulator.testkit.control import NoAnswer, send
 from ptc_emulator.testkit.emulator import ELSEWHERE, Emulator
 from ptc_emulator.testkit.environment import addresses_in, redirection_to
 from ptc_emulator.testkit.network_guard import NetworkGuard
 from ptc_emulator.testkit.patches import Patches
 from ptc_emulator.testkit.process import EmulatorError
 from ptc_emulator.testkit.sdk_redirect import SdkRedirect, allow_foundry_resource, is_nearby
+from ptc_emulator.testkit.shared_server import SharedServer
 
 _SERVER_VARIABLES = ("PTC_EMULATOR_", "DOCKER_", "CONTAINER_", "PATH", "TMPDIR")
 
@@ -36,14 +37,14 @@ class Session:
         self._run_patches, self._test_patches = Patches(), Patches()
         self._guard: NetworkGuard | None = None
         self._was_reset = self._went_wrong = False
-        config.add_cleanup(self._run_patches.close)
-        config.add_cleanup(self._test_patches.close)
+        config.add_cleanup(self.pytest_unconfigure)  # For a run that never gets as far.
 
     @property
     def emulator(self) -> Emulator:
         """The workspace of this process's tests. The first use waits for the server."""
         if self._emulator is None:
-            self._emulator = self._join(url) if (url := self._url()) else self._started()
+            url = self._url()
+            self._emulator = SharedServer(url, self._scripts()) if url else self._started()
         return self._emulator
 
     def launch(self) -> None:
@@ -106,12 +107,17 @@ class Session:
                 with suppress(EmulatorError):  # The next test to need the server will say so.
                     self.emulator.reset()  # Tests without the fixture may reach it too.
 
+    def pytest_unconfigure(self) -> None:
+        self._test_patches.close()
+        self._run_patches.close()
+        for emulator in filter(None, [self._emulator, self._launched and self._launched[0]]):
+            # The sandboxes are removed while pytest finishes. Python waits for this before it ends.
+            threading.Thread(target=emulator.close).start()
+        self._emulator = self._launched = None
+
     def _emulator_of_test(self) -> Emulator:
         if not self._was_reset:
             self.emulator.reset()
-            if self._url():
-                for path in self._scripts():
-                    self.emulator.load(path)
             self._was_reset = True
         return self.emulator
 
@@ -138,7 +144,6 @@ class Session:
     def _new_server(self) -> Emulator:
         arguments = ["--started-by=pytest", *_split(self._config.getini("ptc_options"))]
         emulator = Emulator(args=arguments, scripts=self._scripts(), single_workspace=True)
-        self._run_patches.callback(emulator.close)
         capture: Any = self._config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             emulator.launch()  # Downloads report to where standard error points now.
@@ -153,18 +158,6 @@ class Session:
                     return emulator.__enter__()
             emulator.close()
         return self._new_server().__enter__()
-
-    def _join(self, url: str) -> Emulator:
-        """A workspace of this process's own, on a server that others share."""
-        required_key = os.environ.get("PTC_EMULATOR_CLIENT_KEY", "").strip()
-        emulator = Emulator(url, api_key=required_key)
-        self._run_patches.callback(emulator.close)
-        if "PYTEST_XDIST_WORKER" in os.environ and (required_key or _needs_no_key(emulator.url)):
-            raise EmulatorError(
-                f"the server at {url} has one workspace, so xdist's workers would reset each "
-                "other's tests. Start it without --single-workspace and --client-key."
-            )
-        return emulator
 
 
 @contextmanager
@@ -182,13 +175,6 @@ def _split(options: str) -> list[str]:
     if sys.platform == "win32":
         words.escape = ""
     return list(words)
-
-
-def _needs_no_key(url: str) -> bool:
-    """Which is so only with --single-workspace."""
-    with suppress(EmulatorError, NoAnswer):
-        return bool(send("GET", f"{url}/_emulator/verify", "", None))
-    return False
 
 
 def _sdk_is_installed() -> bool:

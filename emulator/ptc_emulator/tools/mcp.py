@@ -10,7 +10,7 @@ from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.scripts.templates import TemplateProblem, render_text
 from ptc_emulator.tools.base import Done, ToolContext
 from ptc_emulator.wire.blocks import Json, text_block
-from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.server_tools import ToolFailure
 
 _LISTING_BETA, _IMAGES_BETA = "mcp-client-2026-09-15", "mcp-client-2026-11-21"
@@ -57,6 +57,8 @@ class McpServers:
             is_error, content = await self._client.call_tool(
                 self._urls[name], server.get("authorization_token"), call["name"], call["input"]
             )
+        except self._client.Unauthorized:
+            raise _unauthorized(server, context.request) from None
         except ConnectionError as error:
             raise ToolFailure("unavailable", f"MCP server '{name}' failed: {error}") from None
         if _IMAGES_BETA not in context.request.headers.betas:
@@ -87,8 +89,19 @@ class McpServers:
         try:
             token = server.get("authorization_token")
             return await self._client.list_tools(self._urls[name], token), True
+        except self._client.Unauthorized:
+            raise _unauthorized(server, request) from None
         except ConnectionError as error:
             raise UsageError(f"MCP server '{name}' did not list its tools: {error}") from None
+
+
+def _unauthorized(server: Json, request: Request) -> ApiError:
+    return ApiError(
+        400,
+        f"mcp_servers[{request.body['mcp_servers'].index(server)}] '{server['name']}': "
+        "Authentication error while communicating with MCP server. Please check your "
+        "authorization token.",
+    )
 
 
 def _toolset(server: Json, toolbox: Toolbox) -> Json:

@@ -1,10 +1,12 @@
 """One reply's use of a container."""
 
 import asyncio
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.journal.events import Emit, Notice
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.server_tools import ToolFailure
@@ -25,11 +27,13 @@ class ContainerUse:
         conversation: Conversation,
         transcript: Transcript,
         named: Container | None,
+        emit: Emit,
     ) -> None:
         self._containers = containers
         self._files = files
         self._conversation = conversation
         self._transcript = transcript
+        self._emit = emit
         self._locked = False
         self.current = named
         self.used = False  # Whether code ran, resumed or is pending.
@@ -111,12 +115,26 @@ class ContainerUse:
         for file_id in uploads_of(self._transcript):
             stored = self._files.by_id.get(file_id)
             if stored and file_id not in container.uploads:
+                await self._free_name(stored.filename, container, sandbox)
                 try:
                     await sandbox.put_input(stored.filename, stored.chunks())
                 except FileProblem as problem:
                     message = f"{stored.filename} could not be put in the container: {problem}"
                     raise UsageError(message) from None
-                container.uploads.add(file_id)
+                container.uploads[file_id] = stored.filename
+
+    async def _free_name(self, name: str, container: Container, sandbox: Sandbox) -> None:
+        """Rename an earlier upload that has this name, so that neither is lost."""
+        earlier = next((each for each, taken in container.uploads.items() if taken == name), None)
+        if earlier is None:
+            return
+        new_name = container.uploads[earlier] = f"{earlier}_{name[-50:]}"  # Within 255 bytes.
+        await sandbox.run_bash(f'(cd "$INPUT_DIR" && mv -- {shlex.join([name, new_name])})')
+        message = (
+            f"two uploads are named {name}. The later has that name in $INPUT_DIR, and the earlier "
+            f"is {new_name}. What the real service does is not known, so name them differently."
+        )
+        self._emit(Notice(self._conversation.id, message))
 
 
 def uploads_of(transcript: Transcript) -> list[str]:

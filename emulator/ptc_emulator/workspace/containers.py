@@ -40,7 +40,7 @@ class Container:
     executions: int = 0
     cell: SuspendedCode | None = None
     late_outcome: "asyncio.Task[Json] | None" = None
-    uploads: set[str] = field(default_factory=set)
+    uploads: dict[str, str] = field(default_factory=dict)  # Names in $INPUT_DIR, by file id.
     holders: int = 0  # Requests that use it or wait to. A held container never expires.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
