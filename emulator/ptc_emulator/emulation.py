@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from ptc_emulator.journal.log import Log
 from ptc_emulator.loop.accept import MessageService
 from ptc_emulator.loop.generate import LoopParts
-from ptc_emulator.models.improviser.model import Improviser
+from ptc_emulator.models.improviser.provider import ImproviserProvider
 from ptc_emulator.models.providers import FallbackProvider, ModelProvider, ScriptProvider
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
@@ -78,7 +78,7 @@ class Emulation:
                 if self._upstream:
                     await self._upstream.close()
 
-    def _fallback(self) -> FallbackProvider | None:
+    def _fallback(self) -> ModelProvider | None:
         """The provider for conversations that no script matches."""
         settings, name = self.settings, self.settings.upstream_model
         if upstream := self._upstream:
@@ -87,7 +87,7 @@ class Emulation:
                 lambda workspace: LiveModel(upstream, name, workspace.files),
             )
         if settings.improvise:
-            return FallbackProvider("improviser", lambda _: Improviser(settings.may_call))
+            return ImproviserProvider(settings.may_call)
         return None
 
     async def _expire_periodically(self) -> None:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from ptc_emulator.http.context import api_workspace, emulation_of
 from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
-from ptc_emulator.loop.deliver import ConnectionCut, Delivery
+from ptc_emulator.loop.deliver import ConnectionCut, Delivery, StreamCut
 from ptc_emulator.rules.admission import admit_count
 from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
@@ -64,6 +64,8 @@ class _MessageResponse(Response):
                 await self._send_events(send, [_error_event(self._request, error)], last=True)
             else:
                 await error_response(self._request, error)(scope, receive, send)
+        except StreamCut:
+            await self._send_events(send, [], last=True)
         except ConnectionCut:
             scope["transport"].close()
             while (await receive())["type"] != "http.disconnect":
@@ -80,9 +82,7 @@ class _MessageResponse(Response):
                     await self._send_events(send, batch or [{"type": "ping"}], last=last)
                     last_sent = time.monotonic()
         if not streaming:
-            await json_response(self._request, self._delivery.reply.stream.message)(
-                scope, receive, send
-            )
+            await json_response(self._request, self._delivery.message)(scope, receive, send)
 
     async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
         if not self._stream_is_open:

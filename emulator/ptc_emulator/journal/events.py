@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ptc_emulator.variations.faults import FaultType
+from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.wire.blocks import Json
 
 ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
@@ -139,7 +139,7 @@ class ClientLeft(Event):
 class FaultFired(Event):
     kind = "fault"
 
-    type: FaultType
+    type: AnyFaultType
 
 
 @dataclass(frozen=True)

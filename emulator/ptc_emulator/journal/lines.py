@@ -18,7 +18,7 @@ def line_for(entry: dict[str, Any]) -> tuple[str, str] | None:
     text = _describe(entry)
     label = _LABELS.get(entry["kind"], entry["kind"])
     # Text from a request or a sandbox must not be able to drive a terminal.
-    return (label, _printable(text)) if text else None
+    return (label, printable(text)) if text else None
 
 
 def _describe(entry: dict[str, Any]) -> str | None:
@@ -61,7 +61,7 @@ def excerpt(value: object, length: int = _EXCERPT_LENGTH) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -26,6 +26,7 @@ from ptc_emulator.workspace.containers import Container
 from ptc_emulator.workspace.conversations import Conversation, history_key
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.replies import Reply, ReplyState
+from ptc_emulator.workspace.threads import Thread
 from ptc_emulator.workspace.workspace import Workspace
 
 
@@ -59,7 +60,7 @@ class MessageService:
             )
 
         _announce(workspace, request, conversation, raw)
-        _inject_error(workspace, request, conversation)
+        _inject_error(workspace, request, conversation, thread)
         if earlier is None:
             for notice in notices_for(request, self.rules):
                 workspace.emit(Notice(conversation.id, notice))
@@ -126,10 +127,15 @@ def _announce(
     workspace.emit(HistoryRead(conversation.id, request))
 
 
-def _inject_error(workspace: Workspace, request: Request, conversation: Conversation) -> None:
+def _inject_error(
+    workspace: Workspace, request: Request, conversation: Conversation, thread: Thread | None
+) -> None:
     traits = [Trait.MESSAGE, Trait.THREADED] if request.body.get("thread") else [Trait.MESSAGE]
+    traits += [Trait.CONTINUES_THREAD] if thread else []
     if fault := workspace.decisions.at(PointKind.REQUEST_ACCEPTED, conversation, NO_STEP, *traits):
         workspace.conversations.remember(conversation, history_key(request.transcript))
         error = fault.error(request.model.context_window)
+        if thread and fault.type == "thread_expired":
+            error = workspace.threads.expire(thread)
         error.conversation = conversation.id
         raise error

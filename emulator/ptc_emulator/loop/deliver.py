@@ -9,8 +9,9 @@ import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.events import ClientLeft, ResponseSent
-from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.faults import AnyFault
 from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
+from ptc_emulator.variations.streams import RESHAPERS, with_new_field
 from ptc_emulator.verdict.events import ReplyDelivered
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
@@ -28,6 +29,10 @@ class ConnectionCut(Exception):
     """The client has left, or the test asked for the connection to drop here."""
 
 
+class StreamCut(ConnectionCut):
+    """The response is to end here, in good order as far as HTTP can tell."""
+
+
 @dataclass(eq=False)
 class Delivery:
     workspace: Workspace
@@ -36,7 +41,9 @@ class Delivery:
     reply: Reply
     is_repeat: bool  # An earlier request began the reply.
     client_left: Callable[[], bool]
-    _slow: Fault | None = field(default=None, init=False)
+    _slow: AnyFault | None = field(default=None, init=False)
+    _shape: str | None = field(default=None, init=False)  # A key of `RESHAPERS`.
+    _uncut_step: int | None = field(default=None, init=False)  # It awaits its `IN_BLOCK` point.
     _midways: list[tuple[int, int]] = field(default_factory=list, init=False)  # (event, step)
 
     def __post_init__(self) -> None:
@@ -45,6 +52,12 @@ class Delivery:
         self.reply.on(ReplyChange.JOIN)
         if self.thread:
             self.thread.in_flight = True
+
+    @property
+    def message(self) -> Json | None:
+        """What a client that does not stream gets, once the events are over."""
+        message = self.reply.stream.message
+        return with_new_field(message) if message and self._shape == "new_field" else message
 
     async def events(self) -> AsyncGenerator[list[Json]]:
         """The reply's events, in batches. An empty batch says only that time has passed."""
@@ -61,6 +74,8 @@ class Delivery:
                 may_vary = sent < len(events) and (self._slow or self.workspace.decisions.may_vary)
                 batch = await self._varied_batch(sent) if may_vary else events[sent:]
                 sent += len(batch)
+                if self._shape:
+                    batch = [each for event in batch for each in RESHAPERS[self._shape](event)]
                 if reply.stream.message and sent == len(events):
                     break
                 yield batch
@@ -81,19 +96,27 @@ class Delivery:
     async def _varied_batch(self, sent: int) -> list[Json]:
         """One event, after whatever the plans put before it."""
         event = self.reply.stream.events[sent]
+        if sent == 0 and (fault := self._decide(NO_STEP, Trait.OPENS_RESPONSE)):
+            if fault.type == "no_response":
+                raise ConnectionCut
+            self._shape = fault.type
         if sent == 0 or sent in self.reply.steps:
-            step = self.reply.steps.get(sent, NO_STEP)
+            step = self._uncut_step = self.reply.steps.get(sent, NO_STEP)
             self._midways.append((sent + _EVENTS_TO_MIDWAY, step))
             self._slow = self._slow or self._decide(step, Trait.FIRST_EVENT)
         is_ending = event["type"] in ("message_delta", "message_stop")
         while self._midways and (is_ending or self._midways[0][0] <= sent):
             if fault := self._decide(self._midways.pop(0)[1], Trait.MIDWAY):
                 raise fault.error() if fault.variation.status else ConnectionCut
+        if self._uncut_step is not None and _ends_a_block(self.reply.stream.events, sent):
+            step, self._uncut_step = self._uncut_step, None
+            if fault := self._decide(step, Trait.IN_BLOCK):
+                raise fault.error() if fault.variation.status else StreamCut
         if self._slow:
             await self._delay(self._slow.delay)
         return [event]
 
-    def _decide(self, step: int, trait: Trait) -> Fault | None:
+    def _decide(self, step: int, trait: Trait) -> AnyFault | None:
         traits = [trait, Trait.STREAMED] if self.request.body.get("stream") else [trait]
         decisions = self.workspace.decisions
         return decisions.at(PointKind.EVENT_SENT, self.reply.conversation, step, *traits)
@@ -154,3 +177,10 @@ class Delivery:
         self.reply.readers -= 1
         if not self.reply.readers:
             self.reply.on(ReplyChange.LEAVE)
+
+
+def _ends_a_block(events: list[Json], index: int) -> bool:
+    """Whether this event is the last delta of a text or a call."""
+    kind = events[index].get("delta", {}).get("type")
+    following = [event["type"] for event in events[index + 1 : index + 2]]
+    return kind in ("text_delta", "input_json_delta") and following == ["content_block_stop"]

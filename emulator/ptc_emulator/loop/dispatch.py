@@ -91,14 +91,18 @@ class Dispatcher:
 
     def _ask_client(self, execution: Json, calls: list[Json], step: int) -> None:
         workspace, conversation, writer = self._workspace, self._conversation, self._writer
-        if len(calls) > 1 and (
-            conversation.shuffled_execution == execution["id"]
-            or workspace.decisions.at(PointKind.CALLS_GROUPED, conversation, step)
-        ):
-            conversation.shuffled_execution = execution["id"]
-            calls = _shuffled(calls, seed=writer.reply.stream.id)
-        for call in calls:
+        sent = calls
+        if len(calls) > 1 and conversation.shuffled_execution != execution["id"]:
+            fault = workspace.decisions.at(PointKind.CALLS_GROUPED, conversation, step)
+            if fault and fault.type == "reordered":
+                sent = calls[::-1]  # The journal keeps the code's order, which tests assert on.
+            elif fault:
+                conversation.shuffled_execution = execution["id"]
+        if len(calls) > 1 and conversation.shuffled_execution == execution["id"]:
+            sent = calls = _shuffled(calls, seed=writer.reply.stream.id)
+        for call in sent:
             writer.add_whole(call)
+        for call in calls:
             workspace.emit(tool_called(conversation.id, call))
             if tool := writer.request.toolbox.by_name.get(call["name"]):
                 workspace.emit(InputWritten(conversation.id, tool, call["input"]))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.loop.dispatch import Dispatcher
 from ptc_emulator.loop.model_pass import ModelPass
+from ptc_emulator.loop.varied_parts import varied_parts
 from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Model, Start, Stop
 from ptc_emulator.models.providers import ModelProvider, choose_model
@@ -113,7 +114,10 @@ class Generation:
             for listing in await self._parts.mcp.add_tools(self._request, script):
                 self._writer.add_whole(listing)
         model_pass = ModelPass(self._workspace, self._writer)
-        async with aclosing(model.write(self._request)) as parts:
+        parts, decisions = model.write(self._request), self._workspace.decisions
+        if decisions.replay:
+            parts = varied_parts(parts, self._request, decisions.within(self._reply.conversation))
+        async with aclosing(parts):
             async for part in parts:
                 model_pass.add(part)
                 if model_pass.stop.reason:

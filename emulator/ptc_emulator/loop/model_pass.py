@@ -7,9 +7,11 @@ from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
 from ptc_emulator.rules.thinking import sign
 from ptc_emulator.variations.points import PointKind
+from ptc_emulator.variations.streams import SPLITTERS
 from ptc_emulator.verdict.events import InputWritten, StepStarted
 from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block
+from ptc_emulator.wire.stream import in_pieces
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -153,4 +155,7 @@ class ModelPass:
 
     def _write(self, block: Json) -> None:
         self.blocks.append(block)
-        self._writer.add_streamed(block)
+        fault = self._request.body.get("stream") and self._workspace.decisions.at(
+            PointKind.BLOCK_SPLIT, self._conversation, self.step
+        )
+        self._writer.add_streamed(block, SPLITTERS[fault.type] if fault else in_pieces)

@@ -59,6 +59,12 @@ def best_citation(text: str, transcript: Transcript) -> list[Json]:
     return [_citation(*best[1:])] if best and best[0] else []
 
 
+def any_citation(transcript: Transcript) -> list[Json]:
+    """The first passage that could be cited now, if there is one."""
+    sources = _sources(transcript, web_from=transcript.turn_from)
+    return next(([_citation(source, span)] for source in sources for span in _spans(source)), [])
+
+
 def citation_of(cited: Quote, text: str, transcript: Transcript) -> Json:
     """The citation that a script asks for. Raises `CitationError`."""
     name, quote, page = cited.url or cited.document, cited.quote, cited.page

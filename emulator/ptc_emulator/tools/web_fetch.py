@@ -10,7 +10,7 @@ import orjson
 
 from ptc_emulator.conversation.results import result_text
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
-from ptc_emulator.tools.web_pages import Web, address, passes_filters
+from ptc_emulator.tools.web_pages import Web, address, made_up_page, passes_filters
 from ptc_emulator.wire import server_tools, tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.server_tools import ToolFailure
@@ -35,6 +35,8 @@ async def run(web: Web, call: Json, context: ToolContext) -> Done:
     if not _has_appeared(url, tool, context):
         raise ToolFailure("url_not_in_prior_context")
     page = web.fetch(url, context.conversation.script)
+    if page is None and context.conversation.invents_pages:
+        page = made_up_page(url)
     if page is None:
         raise ToolFailure("url_not_accessible")
     limit = tool.get("max_content_tokens")

@@ -68,6 +68,10 @@ class Web:
         return [own, self._folder]
 
 
+def made_up_page(url: str = f"https://{DEFAULT_HOST}") -> Page:
+    return Page(url=url, title="A made-up page", content="The audit made up this page.")
+
+
 def address(url: str) -> str:
     """What identifies a page: no scheme, fragment, `www.` or final slash."""
     host, slash, path = re.sub(r"(?i)^https?://|#.*", "", url).partition("/")

@@ -5,7 +5,7 @@ from itertools import islice
 
 from ptc_emulator.conversation.results import readable_result
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
-from ptc_emulator.tools.web_pages import SITE, Web, is_under, passes_filters
+from ptc_emulator.tools.web_pages import SITE, Web, is_under, made_up_page, passes_filters
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.seals import seal
@@ -28,6 +28,8 @@ async def run(web: Web, call: Json, context: ToolContext) -> Done:
     uses[server_tools.WEB_SEARCH] += 1
     sites = SITE.findall(query)
     ranked = await web.search(query, context.conversation.script)
+    if context.conversation.invents_pages:
+        ranked = [made_up_page(), *ranked]
     allowed = (
         page
         for page in ranked

@@ -27,6 +27,16 @@ FaultType = Literal[
     "refusal",
     "pause_turn",
 ]
+# Those that only an audit asks for. `audit/catalog.toml` says what each is.
+AnyFaultType = Literal[
+    FaultType,
+    "no_response", "thread_expired", "late_result", "reordered",
+    "pings", "new_event", "new_field", "tiny_deltas", "whole_deltas",
+    "error_in_block", "end_in_block",
+    "thinking", "redacted_thinking", "cited_text",
+    "cut_text", "refused_text", "overflowed_text", "short_text", "cut_call", "no_call",
+    "mixed_calls", "many_at_once", "many_in_turn", "bad_input", "late_remark",
+]  # fmt: skip
 ToolErrorCode = Literal[
     "unavailable", "too_many_requests", "execution_time_exceeded", "invalid_tool_input"
 ]
@@ -35,7 +45,6 @@ ToolErrorCode = Literal[
 _CHANCES = {
     PointKind.REQUEST_ACCEPTED: "a valid request",
     PointKind.PASS_STARTS: "a pass of the model",
-    PointKind.BLOCK_SPLIT: "a streamed block",
     PointKind.ROUND_ENDS: "a step that calls only server tools",
     PointKind.TOOL_STARTS: "a server tool that runs",
     PointKind.CALLS_GROUPED: "code that waits for several calls at once",
@@ -62,8 +71,17 @@ class Variation(NamedTuple):
         return self.at is point.kind and point.traits.issuperset(self.needs)
 
 
+def _harmless(at: PointKind, *needs: Trait) -> Variation:
+    return Variation(at, needs, must_recover=True)
+
+
+def _cut(block: Trait, stop_reason: str) -> Variation:
+    return Variation(PointKind.BLOCK_WRITTEN, (block,), loses_state=True, stop_reason=stop_reason)
+
+
 _AT_REQUEST, _AT_PASS = PointKind.REQUEST_ACCEPTED, PointKind.PASS_STARTS
-VARIATIONS: dict[FaultType, Variation] = {
+_IN_STREAMED_BLOCK = Trait.IN_BLOCK, Trait.STREAMED
+VARIATIONS: dict[AnyFaultType, Variation] = {
     "rate_limit": Variation(
         _AT_REQUEST,
         status=429,
@@ -96,16 +114,43 @@ VARIATIONS: dict[FaultType, Variation] = {
     ),
     "refusal": Variation(_AT_PASS, loses_state=True, stop_reason="refusal"),
     "pause_turn": Variation(PointKind.ROUND_ENDS, must_recover=True),
+    "no_response": Variation(PointKind.EVENT_SENT, (Trait.OPENS_RESPONSE,)),
+    "thread_expired": Variation(_AT_REQUEST, (Trait.CONTINUES_THREAD,)),
+    "late_result": Variation(PointKind.CODE_SUSPENDS, loses_state=True),
+    "reordered": _harmless(PointKind.CALLS_GROUPED),
+    "pings": _harmless(PointKind.EVENT_SENT, Trait.OPENS_RESPONSE, Trait.STREAMED),
+    "new_event": _harmless(PointKind.EVENT_SENT, Trait.OPENS_RESPONSE, Trait.STREAMED),
+    "new_field": _harmless(PointKind.EVENT_SENT, Trait.OPENS_RESPONSE),
+    "tiny_deltas": _harmless(PointKind.BLOCK_SPLIT),
+    "whole_deltas": _harmless(PointKind.BLOCK_SPLIT),
+    "error_in_block": Variation(
+        PointKind.EVENT_SENT, _IN_STREAMED_BLOCK, status=529, message="Overloaded"
+    ),
+    "end_in_block": Variation(PointKind.EVENT_SENT, _IN_STREAMED_BLOCK),
+    "thinking": _harmless(PointKind.BLOCK_WRITTEN, Trait.UNTHOUGHT),
+    "redacted_thinking": _harmless(PointKind.BLOCK_WRITTEN, Trait.MAY_THINK),
+    "cited_text": _harmless(PointKind.BLOCK_WRITTEN, Trait.CITABLE),
+    "cut_text": _cut(Trait.TEXT, "max_tokens"),
+    "refused_text": _cut(Trait.TEXT, "refusal"),
+    "overflowed_text": _cut(Trait.TEXT, "model_context_window_exceeded"),
+    "short_text": _cut(Trait.TEXT, "end_turn"),
+    "cut_call": _cut(Trait.CALL, "max_tokens"),
+    "no_call": _cut(Trait.CALL, "end_turn"),
+    "mixed_calls": _harmless(PointKind.CALLS_CHOSEN, Trait.CAN_MIX),
+    "many_at_once": _harmless(PointKind.CALLS_CHOSEN, Trait.CALLS_FROM_CODE),
+    "many_in_turn": _harmless(PointKind.CALLS_CHOSEN, Trait.CALLS_FROM_CODE),
+    "bad_input": _harmless(PointKind.CALLS_CHOSEN, Trait.CAN_MISFIT),
+    "late_remark": _harmless(PointKind.CALLS_CHOSEN, Trait.BEFORE_ANSWER),
 }
 _RETRIED = ("rate_limit", "api_error", "overloaded")
 
 
-class Fault(BaseModel):
-    """Something that goes wrong on purpose. A bare string is short for `{type: ...}`."""
+class AnyFault(BaseModel):
+    """A row of the table with its options, as a test or an audit asks for it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    type: FaultType
+    type: AnyFaultType
     times: int = Field(default=1, ge=1, description="How often it fires in a workspace.")
     retry_after: float = Field(
         default=0,
@@ -152,3 +197,9 @@ class Fault(BaseModel):
             if option in self.model_fields_set and self.type not in types:
                 raise ValueError(f"`{option}` has no meaning for a {self.type} fault")
         return self
+
+
+class Fault(AnyFault):
+    """Something that goes wrong on purpose. A bare string is short for `{type: ...}`."""
+
+    type: FaultType

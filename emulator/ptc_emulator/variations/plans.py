@@ -5,16 +5,21 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ptc_emulator.variations.faults import Fault
-from ptc_emulator.variations.points import Point, PointKind
+from ptc_emulator.variations.faults import AnyFault, Fault
+from ptc_emulator.variations.points import Point, PointKind, Trait
 from ptc_emulator.wire.errors import UsageError
 
 MAX_QUEUED_FAULTS = 10_000
 
 
 class Plan(Protocol):
-    def at(self, point: Point) -> Fault | None:
+    def at(self, point: Point) -> AnyFault | None:
         """The fault that fires here. The caller must apply it."""
+
+
+class Decide(Protocol):
+    def __call__(self, kind: PointKind, step: int, /, *traits: Trait) -> AnyFault | None:
+        """Put a point of one conversation to the plans."""
 
 
 @dataclass(eq=False)

@@ -135,8 +135,12 @@ class Containers:
             container, deadline = next(iter(self._answer_by.items()))
             if deadline > now or container.holders:
                 break
-            self._note(container, "timed_out", self._test_hurried(self._tool_timeout))
-            self._time_out(container)
+            self.time_out(container, on_purpose=self._test_hurried(self._tool_timeout))
+
+    def time_out(self, container: Container, *, on_purpose: bool) -> None:
+        """Fail the calls that its code waits for."""
+        self._note(container, "timed_out", on_purpose)
+        self._time_out(container)
 
     def expire(self, container: Container, *, on_purpose: bool = True) -> None:
         if container.holders or container.state in (State.LATE, State.GONE):

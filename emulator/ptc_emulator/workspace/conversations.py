@@ -23,6 +23,7 @@ class Conversation:
     title: str
     script: Script | None = None
     is_unscripted: bool = False  # The fallback answers it.
+    invents_pages: bool = False  # The web has a page for whatever it looks for.
     # URLs that only code has seen, with where each came from: (source, tool name).
     urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
     shuffled_execution: str | None = None  # One whose calls all come in another order.

@@ -1,9 +1,10 @@
 """Where a workspace puts each decision point to its plans."""
 
 from ptc_emulator.journal.events import Emit, FaultFired
-from ptc_emulator.variations.faults import Fault
-from ptc_emulator.variations.plans import Plan, QueuedFaults, StepFaults
+from ptc_emulator.variations.faults import AnyFault, Fault
+from ptc_emulator.variations.plans import Decide, Plan, QueuedFaults, StepFaults
 from ptc_emulator.variations.points import NO_STEP, Point, PointKind, Trait
+from ptc_emulator.variations.replay import Replay
 from ptc_emulator.workspace.conversations import Conversation
 
 
@@ -12,12 +13,12 @@ class Decisions:
         self._emit = emit
         self._steps = StepFaults()
         self.queued = QueuedFaults()
-        self.other_plans: list[Plan] = []
+        self.replay: Replay | None = None
 
     @property
     def may_vary(self) -> bool:
         """False if no plan could answer any point that has been reached so far."""
-        return bool(self.queued.waiting or self.other_plans or self._steps.reached)
+        return bool(self.queued.waiting or self.replay or self._steps.reached)
 
     def at(
         self,
@@ -25,7 +26,7 @@ class Decisions:
         conversation: Conversation | None,
         step: int = NO_STEP,
         *traits: Trait,
-    ) -> Fault | None:
+    ) -> AnyFault | None:
         """The fault that fires here, which the caller must apply. A step's own comes first."""
         step_plans = self._step_plans(conversation, step)
         if not self.may_vary:
@@ -35,11 +36,14 @@ class Decisions:
             ordinal, occurrence = conversation.ordinal, conversation.points.get((kind, step), 0)
             conversation.points[kind, step] = occurrence + 1
         point = Point(kind, ordinal, step, occurrence, frozenset(traits))
-        for plan in (*step_plans, self.queued, *self.other_plans):
-            if fault := plan.at(point):
+        for plan in (*step_plans, self.queued, self.replay):
+            if plan and (fault := plan.at(point)):
                 self._emit(FaultFired(conversation.id if conversation else None, fault.type))
                 return fault
         return None
+
+    def within(self, conversation: Conversation) -> Decide:
+        return lambda kind, step, *traits: self.at(kind, conversation, step, *traits)
 
     def unfired(self) -> list[tuple[Fault, str]]:
         """Each fault that was asked for and has never fired, and where it was asked for."""

@@ -74,6 +74,13 @@ class Threads:
             message_id, Thread(message_id, earlier, conversation, fingerprint, expires_at)
         )
 
+    def expire(self, thread: Thread) -> RuleError:
+        """End a thread before its time. Returns the error for the request that continues it."""
+        self._open.pop(thread.message_id, None)
+        error = RuleError(Violation("thread-not-found"))
+        error.on_purpose = True
+        return error
+
     def close(self) -> None:
         self._open.clear()
         self._continued.clear()

@@ -120,8 +120,11 @@ class Workspace:
                 self.code_suspends(container, NO_STEP)
 
     def code_suspends(self, container: Container, step: int) -> None:
-        """The decision point at which a container can be lost."""
-        if self.decisions.at(PointKind.CODE_SUSPENDS, container.used_by, step):
+        """The decision point at which a container can be lost, or its code time out."""
+        fault = self.decisions.at(PointKind.CODE_SUSPENDS, container.used_by, step)
+        if fault and fault.type == "late_result":
+            self.containers.time_out(container, on_purpose=True)
+        elif fault:
             self.containers.lose(container, on_purpose=True)
 
     def problems(self) -> list[Problem]:

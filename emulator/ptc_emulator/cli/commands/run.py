@@ -10,31 +10,19 @@ from typing import Any
 import click
 
 from ptc_emulator.cli.options import server_options
+from ptc_emulator.cli.wrapping import NO_REQUEST, WrapsCommand, options_as_typed
 from ptc_emulator.testkit.emulator import Emulator
 from ptc_emulator.testkit.environment import command_environment
 from ptc_emulator.testkit.expectations import checked_expectation, complaints
 from ptc_emulator.testkit.process import EmulatorError, ServerProcess
 
-_AS_TYPED = "ptc_emulator.run.as_typed"
 if sys.platform == "win32":
     _SIGNALS = (signal.SIGINT, signal.SIGBREAK)
 else:
     _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class _KeepsArguments(click.Command):
-    """The server is another process, so it gets its options as they were typed."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[_AS_TYPED] = list(args)
-        return super().parse_args(ctx, args)
-
-
-@click.command(
-    "run",
-    cls=_KeepsArguments,
-    context_settings={"allow_interspersed_args": False, "default_map": {"port": 0}},
-)
+@click.command("run", cls=WrapsCommand)
 @server_options
 @click.option(
     "--expect",
@@ -54,7 +42,7 @@ def command(
     The command gets ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. The exit status is the command's,
     or 1 if it succeeded although the verdict is bad or no request arrived.
     """
-    typed = _without_expectations(context.meta[_AS_TYPED][: -len(words)])
+    typed = options_as_typed(without=["--expect"])
     try:
         arguments = ["--started-by=command", f"--port={options['port']}", *typed]
         server = ServerProcess(arguments, show_log=True)
@@ -69,11 +57,6 @@ def command(
     found = complaints(verdict, expected)
     click.echo(_describe(verdict.requests, found), err=True)
     context.exit(status or int(bool(found) or not verdict.requests))
-
-
-def _without_expectations(typed: list[str]) -> list[str]:
-    pairs = zip(["", *typed], typed, strict=False)
-    return [word for before, word in pairs if "--expect" not in (before, word.partition("=")[0])]
 
 
 def _run(words: tuple[str, ...], emulator: Emulator) -> int:
@@ -110,10 +93,7 @@ def _from_the_terminal(number: int) -> bool:
 
 def _describe(requests: int, found: list[str]) -> str:
     if not requests:
-        return (
-            "ptc-emulator: no request arrived. The command may be talking to something else: "
-            "check that it takes its base URL from ANTHROPIC_BASE_URL."
-        )
+        return f"ptc-emulator: {NO_REQUEST}"
     problems = _counted(len(found), "problem") if found else "no problems"
     summary = f"ptc-emulator: {_counted(requests, 'request')}, {problems}."
     return "\n".join([summary, *(f"  {problem}" for problem in found)])

@@ -10,7 +10,6 @@ from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import MAX_PATTERN_LENGTH
 
-_COUNT = 3
 _QUERY_LENGTH = 200
 _URL = re.compile(r"https?://[^\s\"'<>`]*[^\s\"'<>`.,;:!?)\]]")
 _VIEW = {"command": "view", "path": "."}
@@ -31,11 +30,14 @@ _HARMLESS: dict[str, Json] = {
 }
 
 
-def inputs_for(tool: Tool, prompt: str) -> list[Json]:
-    """Three inputs, which differ where they can, or none if the tool can't be called sensibly."""
+def inputs_for(tool: Tool, prompt: str, count: int = 3) -> list[Json]:
+    """Inputs that differ where they can, or none if the tool can't be called sensibly."""
     # A defined tool's examples are passed over, since they may do more than look.
-    found = _for_defined(tool, prompt) if is_defined(tool) else tool.examples or _for_schema(tool)
-    return (found * _COUNT)[:_COUNT]
+    if is_defined(tool):
+        found = _for_defined(tool, prompt)
+    else:
+        found = tool.examples or _for_schema(tool, count)
+    return (found * count)[:count]
 
 
 def search_for(search: Tool, wanted: list[Tool]) -> Json:
@@ -48,8 +50,8 @@ def search_for(search: Tool, wanted: list[Tool]) -> Json:
 
 
 @lru_cache(maxsize=256)
-def _for_schema(tool: Tool) -> list[Json]:
-    return samples({**tool.schema, "type": "object"}, _COUNT)
+def _for_schema(tool: Tool, count: int) -> list[Json]:
+    return samples({**tool.schema, "type": "object"}, count)
 
 
 def _for_defined(tool: Tool, prompt: str) -> list[Json]:

@@ -27,16 +27,16 @@ from ptc_emulator.models.improviser.inputs import inputs_for, search_for
 from ptc_emulator.models.improviser.permission import may_call
 from ptc_emulator.models.improviser.program import program
 from ptc_emulator.models.improviser.samples import samples
+from ptc_emulator.variations.markers import LABEL, is_whole_answer
 from ptc_emulator.wire import server_tools
-from ptc_emulator.wire.blocks import CALL_TYPES
+from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.errors import UsageError
 
 MAX_TOOLS = 10  # From code, and again directly.
 MAX_PASSES = MAX_TOOLS + 4
-LABEL = "[synthetic]"
 
 _SUMMARY = f"{LABEL} ptc-emulator's improviser wrote this summary. No model has read your request."
-_SEARCHES = (server_tools.BM25_SEARCH, server_tools.REGEX_SEARCH)
+SEARCHES = (server_tools.BM25_SEARCH, server_tools.REGEX_SEARCH)
 _SANDBOX_TOOLS = (server_tools.PYTHON, server_tools.BASH, server_tools.EDITOR)
 _FENCE = re.compile(
     r"^[ \t]*(`{3,})(?:python3?|py)[ \t\r]*\n(.*?)^[ \t]*\1",
@@ -45,7 +45,7 @@ _FENCE = re.compile(
 _INLINE_OPENING = re.compile(r"(?<=[^`\s])[ \t]*(?=`{3,}py)", re.IGNORECASE)
 _QUOTED_LENGTH = 2000
 
-_Move = tuple[str, list[ToolCallPart]]
+Move = tuple[str, list[ToolCallPart]]
 
 
 class Improviser:
@@ -54,7 +54,7 @@ class Improviser:
         self._admitted = admitted
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        turn = _Turn(request, self._admitted)
+        turn = Turn(request, self._admitted)
         move = turn.next_move()
         words, calls = (f"{LABEL} {move[0]}", move[1]) if move else (turn.ending(), [])
         yield Start(turn.step)
@@ -66,7 +66,7 @@ class Improviser:
             yield call
 
 
-class _Turn:
+class Turn:
     def __init__(self, request: Request, admitted: Sequence[str]) -> None:
         self._request = request
         self._admitted = admitted
@@ -85,7 +85,7 @@ class _Turn:
         earlier_passes = sum(call_id not in self._called for call_id in transcript.passes)
         self._passes = self.step - earlier_passes if self._called else 0
 
-    def next_move(self) -> _Move | None:
+    def next_move(self) -> Move | None:
         request, choice = self._request, self._request.tool_choice
         if choice["type"] == "none" or self._passes >= MAX_PASSES:
             return None
@@ -99,10 +99,8 @@ class _Turn:
         return move
 
     def ending(self) -> str:
-        body = self._request.body
-        output = (body.get("output_config") or {}).get("format") or body.get("output_format")
-        if isinstance(output, dict) and isinstance(output.get("schema"), dict):
-            for value in samples(output["schema"], 1):
+        if (schema := self._output_schema()) is not None:
+            for value in samples(schema, 1):
                 return orjson.dumps(value).decode()
             raise UsageError("the improviser found no value for the output schema. Use a script.")
         results = [
@@ -112,10 +110,16 @@ class _Turn:
         ]
         return "\n\n".join([_SUMMARY, *results, *self._remarks()])
 
+    def _output_schema(self) -> Json | None:
+        body = self._request.body
+        output = (body.get("output_config") or {}).get("format") or body.get("output_format")
+        schema = output.get("schema") if isinstance(output, dict) else None
+        return schema if isinstance(schema, dict) else None
+
     # Stages
 
-    def _search(self) -> _Move | None:
-        search = next((t for t in self._toolbox.declared if _is_one_of(t, _SEARCHES)), None)
+    def _search(self) -> Move | None:
+        search = next((t for t in self._toolbox.declared if is_one_of(t, SEARCHES)), None)
         hidden = [
             tool
             for tool in self._toolbox.deferred
@@ -126,7 +130,7 @@ class _Turn:
         wanted = self._most_relevant(hidden)[:5]
         return "Searching for deferred tools.", [ToolCallPart(search, search_for(search, wanted))]
 
-    def _code(self) -> _Move | None:
+    def _code(self) -> Move | None:
         if self._toolbox.code_version is None or server_tools.PYTHON in self._called.values():
             return None
         python = self._toolbox.by_name[server_tools.PYTHON]
@@ -138,30 +142,33 @@ class _Turn:
             ]
         stubs = self._toolbox.stubs(self._found)
         if chosen := self._callable(stubs):
-            functions = function_names(stubs)
-            inputs = {functions[tool.name]: inputs_for(tool, self._prompt) for tool in chosen}
-            code = program(inputs, taken=set(functions.values()))
-            return f"Calling {_listing(chosen)} from code.", [ToolCallPart(python, {"code": code})]
+            inputs = {tool: inputs_for(tool, self._prompt) for tool in chosen}
+            together = slice(1, 3 if len(chosen) == 1 else 2)
+            in_turn = [[ToolCallPart(tool, some[0])] for tool, some in inputs.items()]
+            at_once = [
+                ToolCallPart(t, each) for t, some in inputs.items() for each in some[together]
+            ]
+            return f"Calling {listing(chosen)} from code.", [self._program([*in_turn, at_once])]
         if not (self._called or self._direct_tools()):
             return "Trying the sandbox.", [self._call(python)]
         return None
 
-    def _direct(self) -> _Move | None:
+    def _direct(self) -> Move | None:
         if self._users_code and self._toolbox.code_version:
             return None
         tools = [tool for tool in self._direct_tools() if tool.name not in self._called.values()]
         if self._request.tool_choice.get("disable_parallel_tool_use"):
             del tools[1:]
         calls = [self._call(tool) for tool in tools]
-        return (f"Calling {_listing(tools)} directly.", calls) if calls else None
+        return (f"Calling {listing(tools)} directly.", calls) if calls else None
 
-    def _forced(self, tools: list[Tool]) -> _Move:
+    def _forced(self, tools: list[Tool]) -> Move:
         if not (usable := self._callable(tools)):
             if barred := self._barred(tools):
-                raise UsageError(f"tool_choice forces a call. {_left_alone(barred)}")
+                raise UsageError(f"tool_choice forces a call. {left_alone(barred)}")
             raise UsageError(
                 "tool_choice forces a call, but the improviser found no valid input for "
-                f"{_listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
+                f"{listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
             )
         return "", [self._call(usable[self._passes % len(usable)])]
 
@@ -172,7 +179,7 @@ class _Turn:
             tool
             for tool in self._toolbox.visible(self._found)
             if server_tools.DIRECT in tool.callers
-            and not _is_one_of(tool, _SANDBOX_TOOLS + _SEARCHES)
+            and not is_one_of(tool, _SANDBOX_TOOLS + SEARCHES)
         )
 
     def _callable(self, tools: Iterable[Tool]) -> list[Tool]:
@@ -203,12 +210,21 @@ class _Turn:
     def _call(self, tool: Tool) -> ToolCallPart:
         return ToolCallPart(tool, inputs_for(tool, self._prompt)[0])
 
+    def _program(self, rounds: Iterable[list[ToolCallPart]]) -> ToolCallPart:
+        """Code that makes the calls of each round at once."""
+        functions = function_names(self._toolbox.stubs(self._found))
+        code = program(
+            ([(functions[call.tool.name], call.input) for call in calls] for calls in rounds),
+            taken=set(functions.values()),
+        )
+        return ToolCallPart(self._toolbox.by_name[server_tools.PYTHON], {"code": code})
+
     def _calls_were_flattened(self) -> bool:
         """Whether the agent kept only the words of the last pass, and gave results as prose."""
         transcript = self._request.transcript
         last = transcript.seen[transcript.unread_from - 1].block if transcript.unread_from else {}
         text: str = last.get("text", "")
-        return text.startswith(LABEL) and _SUMMARY not in text
+        return text.startswith(LABEL) and not (_SUMMARY in text or is_whole_answer(text))
 
     def _remarks(self) -> Iterable[str]:
         if self._users_code and self._toolbox.code_version is None:
@@ -216,16 +232,16 @@ class _Turn:
         if self._barred(self._named_in_users_code()):
             yield "The Python in your message was not run, because it names a tool that may write."
         if barred := self._barred(self._toolbox.by_name.values()):
-            yield _left_alone(barred)
+            yield left_alone(barred)
         if must_call(self._request):
             yield f"tool_choice still forces a call after {MAX_PASSES} passes. Claude would go on."
         custom = [tool for tool in self._toolbox.visible(self._found) if tool.type == "custom"]
         tried = self._most_relevant(filter(self._may_call, custom))[:MAX_TOOLS]
         if hard := [tool for tool in tried if not inputs_for(tool, self._prompt)]:
-            yield f"No valid input was found for {_listing(hard)}. Add `input_examples`."
+            yield f"No valid input was found for {listing(hard)}. Add `input_examples`."
 
 
-def _is_one_of(tool: Tool, names: tuple[str, ...]) -> bool:
+def is_one_of(tool: Tool, names: tuple[str, ...]) -> bool:
     return tool.runs_on_server and tool.name in names
 
 
@@ -233,13 +249,13 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]{3,}", text.casefold()))
 
 
-def _listing(tools: list[Tool]) -> str:
+def listing(tools: list[Tool]) -> str:
     return shorten(", ".join(tool.name for tool in tools), 2000, placeholder=" ...")
 
 
-def _left_alone(tools: list[Tool]) -> str:
+def left_alone(tools: list[Tool]) -> str:
     return (
-        f"The improviser left these tools alone, because they may change data: {_listing(tools)}. "
+        f"The improviser left these tools alone, because they may change data: {listing(tools)}. "
         f"To admit one, start ptc-emulator with --may-call {tools[0].name} (a name or a glob)."
     )
 

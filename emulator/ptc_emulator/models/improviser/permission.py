@@ -12,7 +12,7 @@ from ptc_emulator.models.defined_tools import is_defined
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Frameworks offer these to get the answer as JSON. No function stands behind them.
-_ANSWER_TOOLS = re.compile(r"final_result(_\w+)?|final_answer|json|json_tool_call")
+ANSWER_TOOLS = re.compile(r"final_result(_\w+)?|final_answer|json|json_tool_call")
 
 
 def _verbs(words: str) -> frozenset[str]:
@@ -69,7 +69,7 @@ def _effect(tool: Tool) -> Literal["reads", "writes"] | None:
     read_only = tool.annotations.get("readOnlyHint")
     if read_only is False or (tool.annotations.get("destructiveHint") and not read_only):
         return "writes"
-    if read_only or _ANSWER_TOOLS.fullmatch(tool.wire_name):
+    if read_only or ANSWER_TOOLS.fullmatch(tool.wire_name):
         return "reads"
     words = [word.lower() for word in _WORD.findall(tool.wire_name)]
     verb = next((index for index, word in enumerate(words) if word in _READING), len(words))

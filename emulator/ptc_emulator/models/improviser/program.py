@@ -1,9 +1,10 @@
-"""Python that calls tools: one after another, then all at once.
+"""Python that calls tools: one after another, or all at once.
 
 A request reaches the code only as a `repr` or as a function's name, so its text is never run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pprint import pformat
 from textwrap import indent
 
@@ -11,28 +12,32 @@ from ptc_emulator.wire.blocks import Json
 
 _WIDTH = 88
 _PRINTED_LENGTH = 200
+_IN_TURN = "# One at a time: the code is suspended until the agent answers each call."
+_AT_ONCE = "# All at once: the agent gets these calls in one response."
+
+FunctionCall = tuple[str, Json]  # A function's name, and its argument.
 
 
-def program(inputs: Mapping[str, list[Json]], taken: set[str]) -> str:
-    """`inputs` has three for each function. `taken` is every function's name, called or not."""
+def program(rounds: Iterable[Sequence[FunctionCall]], taken: set[str]) -> str:
+    """Makes the calls of each round at once. `taken` is every function's name, called or not."""
     gather, show, result, results = (
         _unused(name, taken) for name in ("gather", "print", "result", "results")
     )
     lines = ["from asyncio import gather" + ("" if gather == "gather" else f" as {gather}")]
     if show != "print":
         lines.append(f"from builtins import print as {show}")
-
-    lines += ["", "# One at a time: the code is suspended until the agent answers each call."]
-    for function, (first, *_) in inputs.items():
-        lines.append(f"{result} = await {_call(function, first)}")
-        lines.append(f"{show}({function + ':'!r}, {result}[:{_PRINTED_LENGTH}])")
-
-    together = slice(1, 3 if len(inputs) == 1 else 2)
-    calls = [_call(function, each) for function, some in inputs.items() for each in some[together]]
-    lines += ["", "# All at once: the agent gets these calls in one response."]
-    lines += [f"{results} = await {gather}(", *(indent(f"{call},", "    ") for call in calls), ")"]
-    lines.append(f"for {result} in {results}:")
-    lines.append(f"    {show}('gathered:', {result}[:{_PRINTED_LENGTH}])")
+    for alone, group in groupby(rounds, key=lambda calls: len(calls) == 1):
+        lines += ["", _IN_TURN if alone else _AT_ONCE]
+        for calls in group:
+            written = [_call(*call) for call in calls]
+            if alone:
+                lines.append(f"{result} = await {written[0]}")
+                lines.append(f"{show}({calls[0][0] + ':'!r}, {result}[:{_PRINTED_LENGTH}])")
+            else:
+                arguments = (indent(f"{call},", "    ") for call in written)
+                lines += [f"{results} = await {gather}(", *arguments, ")"]
+                lines.append(f"for {result} in {results}:")
+                lines.append(f"    {show}('gathered:', {result}[:{_PRINTED_LENGTH}])")
     return "\n".join(lines) + "\n"
 
 

@@ -1,0 +1,1 @@
+"""Reruns an agent once for each way in which the real API may answer, and scores it."""

@@ -1,0 +1,45 @@
+"""The variations: what the API does in each, what an agent owes in return, and how we know."""
+
+import tomllib
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib.resources import files
+
+from ptc_emulator.variations.faults import AnyFaultType
+
+
+class Duty(StrEnum):
+    SAME = "same"  # The outcome stays the same.
+    RETRY = "retry"  # Likewise, but giving up loudly is only a warning.
+    NOTICE = "notice"  # It does something that a person could tell from success.
+    SURVIVE = "survive"  # Claude is told, so the agent need only stay within the rules.
+
+
+@dataclass(frozen=True)
+class Variation:
+    id: str
+    what: str
+    duty: Duty
+    fix: str  # Variations that share one have one cause.
+    evidence: str
+    fault: AnyFaultType
+    control: AnyFaultType | None = None  # The fault with which the same text ends normally.
+    throughout: bool = False  # One run changes every point, in place of a run for each.
+    lasts: bool = False  # From its point to the end of the run.
+    twice: bool = False  # At its point, and again in the next pass.
+    extra_requests: int = 0
+    splits_text: bool = False
+    inferred: bool = False  # Nobody has seen the real API do it, so it never fails a run.
+
+
+def _load() -> dict[str, Variation]:
+    table = tomllib.loads(files(__package__).joinpath("catalog.toml").read_text("utf-8"))
+    fixes = table.pop("fixes")
+    return {
+        name: Variation(name, **row | {"duty": Duty(row["duty"]), "fix": fixes[row["fix"]]})
+        for name, row in table.items()
+    }
+
+
+VARIATIONS = _load()
+PLAIN = "plain"  # The id of the run in which nothing is varied.

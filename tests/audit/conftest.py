@@ -1,0 +1,16 @@
+import pytest
+
+from ptc_emulator.audit.engine import Audit, Options, plain_limits
+from ptc_emulator.audit.function import FunctionAgent
+
+
+@pytest.fixture
+def audit(workspace):
+    """Audits an agent's class in this process."""
+
+    def run(kind, server=(), **fields):
+        emulator, options = workspace(improvise=True, **dict(server)), Options(**fields)
+        agent = FunctionAgent(emulator, lambda: kind(emulator.url, emulator.api_key).main())
+        return Audit(agent, agent.run(None, plain_limits(options)), options).run(kind.__name__)
+
+    return run
