@@ -20,6 +20,7 @@ test: $(with_extras)
 lint: $(with_extras)
 	$(python) -m ruff check
 	$(python) -m ruff format --check
+	.venv/bin/lint-imports --no-cache
 	$(python) -m mypy
 	$(python) -m mypy --platform darwin --cache-dir .mypy_cache/darwin $(host_packages)
 	$(python) -m mypy --platform win32 --cache-dir .mypy_cache/win32 $(host_packages)

@@ -31,7 +31,7 @@ def ask(prompt, **options):
 """
 SCRIPTS = """
 - {match: {user: hello}, steps: [text: Hello yourself.]}
-- {match: {user: look}, steps: [call: {name: lookup}]}
+- {match: {user: look}, steps: [call: {name: lookup}, text: Found.]}
 """
 
 
@@ -58,12 +58,24 @@ print(os.environ["ANTHROPIC_BASE_URL"])
 
 def test_the_commands_own_failure_comes_first(arguments):
     finished = cli(*arguments("ask('look'); sys.exit(7)", "--log", "none"), status=7)
-    assert finished.stderr.startswith("ptc-emulator: 1 request, 1 problem.\n")
+    assert finished.stderr.startswith("ptc-emulator: 1 request, 2 problems.\n")
 
 
 def test_a_problem_in_any_workspace_fails_a_command_that_succeeded(arguments):
     finished = cli(*arguments("ask('hello'); ask('look', key='another')"), status=1)
-    assert "2 requests, 1 problem.\n  unanswered_call: The agent never" in finished.stderr
+    assert "2 requests, 2 problems.\n  unanswered_call: The agent never" in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("expect", "status", "said"),
+    [
+        (["--expect", "unanswered_call:lookup"], 0, "no problems"),
+        (["--expect=unanswered_call:other"], 1, "unanswered_call:other was expected"),
+        (["--expect", "typo"], 2, "'typo' is no kind of problem"),
+    ],
+)
+def test_an_expected_problem_is_excused(arguments, expect, status, said):
+    assert said in cli(*arguments("ask('look')", *expect), status=status).stderr
 
 
 def test_a_command_that_sends_nothing_fails(arguments):

@@ -226,3 +226,29 @@ def test_a_seed_repeats_whole_responses(workspace):
     emulator = workspace()
     assert snapshot(emulator, 7) == snapshot(emulator, 7) == snapshot(workspace(seed=7), None)
     assert len({snapshot(emulator, seed) for seed in (7, 8, None, None)}) == 4
+
+
+@pytest.mark.parametrize("in_step", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "raised", "message"),
+    [
+        ("bad_request", anthropic.BadRequestError, "invalid_request_error"),
+        ("unauthorized", anthropic.AuthenticationError, "invalid x-api-key"),
+        ("prompt_too_long", anthropic.BadRequestError, r"too long: \d+ tokens > 1000000 maximum"),
+    ],
+)
+def test_errors_that_no_retry_mends(emulator, fault, raised, message, in_step):
+    emulator.script({"text": "Hello.", **({"fault": fault} if in_step else {})})
+    if not in_step:
+        emulator.fault(fault)
+    with pytest.raises(raised, match=message):
+        run_agent(emulator)
+    assert emulator.verify().requests == 1
+    emulator.check()
+
+
+def test_a_context_window_that_fills(emulator):
+    emulator.script({"text": "abcde" * 4, "fault": "context_window"})
+    message = Chat(emulator).send()
+    assert message["stop_reason"] == "model_context_window_exceeded"
+    assert 0 < len(text_in(message)) < 20

@@ -1,0 +1,83 @@
+"""The loop, with no HTTP server and no sandbox."""
+
+import json
+
+import pytest
+
+from ptc_emulator.emulation import Emulation
+from ptc_emulator.journal.events import PassWritten, ResponseSent
+from ptc_emulator.loop.deliver import ConnectionCut
+from ptc_emulator.scripts.loading import parse_scripts
+from ptc_emulator.settings import Settings
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import PointKind
+from ptc_emulator.wire.headers import ApiHeaders
+from ptc_emulator.workspace.replies import ReplyState
+from ptc_sandbox.choice import NoLauncher
+from tests.support.agents import MODEL, THREADS, user
+
+pytestmark = pytest.mark.anyio
+
+HEADERS = ApiHeaders.read({"anthropic-version": "2023-06-01", "anthropic-beta": THREADS})
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+class Loop:
+    def __init__(self, emulation):
+        self.events = []
+        emulation.shared.observers.append(lambda _, event: self.events.append(event))
+        self.workspace = emulation.workspaces.get("key")
+        steps = [{"web_search": "tides"}, {"text": "One."}, {"text": "Two."}]
+        self.workspace.library.post(parse_scripts({"steps": steps}))
+        self._messages = emulation.messages
+
+    def accept(self, **fields):
+        body = {"model": MODEL, "max_tokens": 99, "messages": [user("Go.")], **fields}
+        return self._messages.accept(self.workspace, HEADERS, json.dumps(body).encode())
+
+    def count(self, event_type):
+        return sum(isinstance(event, event_type) for event in self.events)
+
+
+async def delivered(delivery):
+    async for _ in delivery.events():
+        pass
+    return delivery.reply.stream.message
+
+
+@pytest.fixture
+async def loop():
+    emulation = Emulation(Settings(log="none"), NoLauncher("none is needed"))
+    async with emulation.running():
+        yield Loop(emulation)
+
+
+async def test_a_failed_attempt_commits_nothing_and_its_retry_gets_its_reply(loop):
+    first = await delivered(loop.accept(tools=[SEARCH], thread={"type": "create"}))
+    thread = {"type": "continue", "previous_message_id": first["id"]}
+    loop.workspace.inject([Fault(type="disconnect")])
+    attempt = loop.accept(thread=thread)
+    with pytest.raises(ConnectionCut):
+        await delivered(attempt)
+    assert (attempt.reply.state, loop.count(ResponseSent)) == (ReplyState.COMPLETE, 1)
+
+    retry = loop.accept(thread=thread)
+    assert (await delivered(retry))["content"] == [{"type": "text", "text": "Two."}]
+    assert retry.reply is attempt.reply
+    assert (retry.reply.state, loop.count(PassWritten)) == (ReplyState.DELIVERED, 3)
+    assert loop.workspace.problems() == []
+
+
+async def test_a_plan_sees_each_point_once_and_can_change_one(loop):
+    points = []
+
+    class PauseOnce:
+        def at(self, point):
+            points.append(point[:4])
+            return Fault(type="pause_turn") if point.kind is PointKind.ROUND_ENDS else None
+
+    loop.workspace.decisions.other_plans.append(PauseOnce())
+    assert (await delivered(loop.accept(tools=[SEARCH])))["stop_reason"] == "pause_turn"
+    assert len(set(points)) == len(points)
+    assert (PointKind.PASS_STARTS, 1, 0, 0) in points
+    assert loop.workspace.problems()[0].kind == "unresumed_pause"

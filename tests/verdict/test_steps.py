@@ -1,0 +1,143 @@
+"""Scripts whose code fails, whose input has gone stale, or whose faults never fire."""
+
+import pytest
+
+from tests.support.agents import CODE, Chat, direct_tool, post, send, tool, user
+from tests.support.verdicts import kinds, only_problem
+
+DONE = {"text": "Done."}
+WEATHER = {
+    "type": "object",
+    "properties": {"location": {"type": "string"}, "days": {"type": "integer"}},
+}
+
+
+@pytest.mark.parametrize(
+    ("step", "named"),
+    [
+        ({"code": "prnit(1)"}, "NameError"),
+        ({"code": "int(await lookup({}))"}, "invalid literal for int()"),
+        ({"bash": "cat missing"}, "No such file"),
+    ],
+)
+def test_code_that_fails(emulator, step, named):
+    emulator.script(step, {"text": "stderr: {{ stdout }}"}, name="shop")
+    Chat(emulator, tools=[tool()]).finish()
+    problem = only_problem(emulator)
+    assert problem.kind == "code_failed"
+    assert "step 1 of 'shop'" in problem.message
+    assert named in problem.message
+
+
+@pytest.mark.parametrize(
+    ("later", "found"),
+    [
+        ([{"text": "{{ stderr }}"}], []),
+        ([{"text": "{% if return_code %}\nNo.{% endif %}"}], []),
+        ([{"call": {"name": "ask", "input": {"key": "{{ results[0].stderr }}"}}}, DONE], []),
+        ([{"call": {"name": "ask"}}, {"text": "{{ stderr }}"}], []),
+        ([{"code": "1"}, {"text": "Errors: {{ stderr }}"}], ["code_failed"]),
+    ],
+)
+def test_a_script_may_go_on_to_read_the_failure(emulator, later, found):
+    emulator.script({"code": "1 / 0"}, *later)
+    Chat(emulator, tools=[CODE, direct_tool()]).finish()
+    assert kinds(emulator) == found
+
+
+def test_an_agent_that_drops_its_container_is_told_so(emulator):
+    emulator.script({"code": "total = 1"}, DONE, {"code": "print(total)"}, DONE)
+    chat = Chat(emulator, tools=[CODE])
+    chat.send()
+    chat.send(user("More."), container=...)
+    assert "the request had no `container`" in only_problem(emulator).message
+
+
+def test_code_that_the_test_broke_is_no_problem(emulator):
+    emulator.script(
+        {"code": "total = 1", "fault": "tool_error"}, {"code": "total += await lookup({})"}, DONE
+    )
+    Chat(emulator, tools=[tool()]).finish()
+    emulator.script(
+        {"code": "try: await lookup({})\nexcept TimeoutError: 1 / 0"},
+        DONE,
+        match={"user": "slowly"},
+    )
+    chat = Chat(emulator, "Slowly.", tools=[tool()])
+    chat.send()
+    emulator.advance(271)
+    chat.finish()
+    assert [each.return_code for each in emulator.executions] == [1, 1]
+    assert kinds(emulator) == []
+
+
+@pytest.mark.parametrize("from_code", [False, True])
+@pytest.mark.parametrize(
+    ("schema", "arguments", "reason"),
+    [
+        (WEATHER, {"city": "Oslo"}, "no argument `city`, only location, days"),
+        (WEATHER, {"days": "2"}, "integer"),
+        ({**WEATHER, "required": ["location"]}, {}, "required"),
+        (WEATHER, {"location": "Oslo"}, None),
+        ({**WEATHER, "additionalProperties": True}, {"city": "Oslo"}, None),
+        ({"type": "object"}, {"city": "Oslo"}, None),
+    ],
+)
+def test_input_that_does_not_fit(emulator, from_code, schema, arguments, reason):
+    in_code = {"code": f"for _ in range(2): await weather({arguments})"}
+    emulator.script(
+        in_code if from_code else {"call": {"name": "weather", "input": arguments}}, DONE
+    )
+    make = tool if from_code else direct_tool
+    Chat(emulator, tools=[make("weather", input_schema=schema)]).finish()
+    found = [(each.kind, each.tool, reason in each.message) for each in emulator.verify().problems]
+    assert found == ([("input_mismatch", "weather", True)] if reason else [])
+
+
+def test_a_fault_that_never_fires(emulator):
+    emulator.script({"code": "await lookup({})", "fault": "shuffle"}, DONE, name="one-call")
+    Chat(emulator, tools=[tool()]).finish()
+    assert "`shuffle` fault is in step 1 of 'one-call'" in only_problem(emulator).message
+    emulator.fault("rate_limit", times=9)
+    assert kinds(emulator) == ["fault_not_fired"] * 2
+    post(emulator)
+    assert kinds(emulator) == ["fault_not_fired"]
+
+
+def test_a_status_fault_strikes_the_files_api(emulator):
+    emulator.fault("overloaded")
+    emulator.fault("prompt_too_long")
+    assert send(emulator, "GET", "/v1/models").status_code == 200
+    assert emulator.client().files.upload(file=("a.txt", b"a")).size_bytes == 1
+    assert [each["status"] for each in emulator.journal() if each["kind"] == "error"] == [529]
+    assert "`prompt_too_long`" in only_problem(emulator).message
+
+
+def test_a_direct_call_that_ends_the_script_needs_no_answer(emulator):
+    emulator.script({"call": {"name": "ask"}})
+    Chat(emulator, tools=[direct_tool()]).send()
+    assert kinds(emulator) == []
+
+
+@pytest.mark.parametrize(
+    "last", [{"code": "await lookup({})"}, {"call": {"name": "ask"}, "bash": "true"}]
+)
+def test_a_last_call_that_work_waits_for_does(emulator, last):
+    emulator.script(last)
+    Chat(emulator, tools=[tool(), direct_tool()]).send()
+    assert kinds(emulator) == ["unanswered_call"]
+
+
+def test_a_forced_call_needs_no_answer_without_a_script(improviser):
+    post(improviser, tools=[direct_tool()], tool_choice={"type": "tool", "name": "ask"})
+    assert kinds(improviser) == []
+
+
+def test_an_expectation_can_name_one_tool(emulator):
+    emulator.script({"call": [{"name": "ask"}, {"name": "other"}]}, DONE)
+    Chat(emulator, tools=[direct_tool(), direct_tool("other")]).send()
+    emulator.expect("unanswered_call", tool="ask")
+    with pytest.raises(AssertionError, match=r"^unanswered_call: The agent never answered other"):
+        emulator.check()
+    emulator.expect("unanswered_call", tool="other")
+    emulator.check()
