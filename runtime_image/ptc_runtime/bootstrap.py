@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 OLDEST_PYTHON = (3, 11)
+_MARSHAL_VERSION = 2  # Every Python 3 reads it.
 
 
 class SourceImporter:
@@ -28,15 +29,24 @@ class SourceImporter:
             return None
         return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
 
-    def get_source(self, name: str) -> str:
-        return self.sources[name]
-
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         exec(compile(self.sources[name], f"<{name}>", "exec", dont_inherit=True), vars(module))
+
+
+def encode(sources: dict[str, str], settings: object, role: str) -> bytes:
+    """What this program expects on its standard input."""
+    payload = {"sources": sources, "settings": settings, "role": role}
+    data = marshal.dumps(payload, _MARSHAL_VERSION)
+    return len(data).to_bytes(8, "big") + data
+
+
+def own_sources() -> dict[str, str]:
+    """The runtime's sources, in a process that this program started."""
+    return dict(vars(__spec__.loader)["sources"])
 
 
 def read_exactly(size: int) -> bytes:

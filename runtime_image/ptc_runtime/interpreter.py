@@ -8,7 +8,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -25,8 +25,8 @@ _CHANNEL = 3
 _REHEARSAL = Cell(code="await __import__('asyncio').sleep(0)", filename="<rehearsal>", stubs={})
 
 
-def serve() -> NoReturn:
-    """Take over a fork of the supervisor whose descriptor 3 is its channel."""
+def serve(when_ready: Callable[[], None] = lambda: None) -> NoReturn:
+    """Take over a fork of the supervisor, or of a template, whose descriptor 3 is its channel."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     pid = os.getpid()
     channel = InterpreterEnd(_CHANNEL)
@@ -34,6 +34,7 @@ def serve() -> NoReturn:
     if not channel.has_request():
         # A fork pays for each page that it first touches. Better now than during the first cell.
         interpreter.rehearse()
+    when_ready()
     while True:
         request = channel.receive()
         return_code = interpreter.run(json.loads(request.body), **request.fields())

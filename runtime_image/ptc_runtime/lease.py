@@ -27,6 +27,7 @@ from ptc_runtime.files import Files, list_outputs
 from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
 from ptc_runtime.protocol import Frame, Op, ProtocolError, Settings
+from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
 
 _KILLED = 128 + signal.SIGKILL
@@ -63,12 +64,14 @@ class Lease:
         processes: Processes,
         files: Files,
         virtualenv: Virtualenv,
+        templates: Templates,
         send: Callable[..., None],
     ) -> None:
         self._settings = settings
         self._processes = processes
         self._files = files
         self._virtualenv = virtualenv
+        self._templates = templates
         self._send = send
         self._needs = virtualenv.open_pipe()
         self._null = os.open(os.devnull, os.O_RDONLY)
@@ -91,10 +94,13 @@ class Lease:
     def run_python(self, request: Frame) -> None:
         self._abandon()
         self._processes.reap()
-        fresh = request.fields()["fresh"]
-        if (fresh and self._interpreter.used) or self._interpreter.process.exit_code is not None:
+        fields, current = request.fields(), self._interpreter
+        fresh = fields["fresh"]
+        stale = (fresh and current.used) or current.process.exit_code is not None
+        preloaded = self._preloaded(fields["preload"]) if stale or not current.used else None
+        if stale or preloaded:
             self._retire_interpreter()
-            self._interpreter = self._fork_interpreter()
+            self._interpreter = preloaded or self._fork_interpreter()
         self._interpreter.used, self._interpreter.last = True, fresh
         process, channel = self._interpreter.process, self._interpreter.channel
         folder = self._files.new_output_folder()
@@ -280,6 +286,15 @@ class Lease:
         process = self._fork(interpreter.serve, output, theirs)
         os.close(theirs)
         return _Interpreter(process, SupervisorEnd(ours), output)
+
+    def _preloaded(self, modules: list[str]) -> _Interpreter | None:
+        if not modules:
+            return None
+        if taken := self._templates.take(modules, self._needs):
+            process, (channel, output) = taken
+            return _Interpreter(process, SupervisorEnd(channel.detach()), output)
+        self._virtualenv.read_needs(self._needs)  # The template's. The cell may get by without.
+        return None
 
     def _retire_interpreter(self) -> None:
         self._processes.kill(self._interpreter.process)

@@ -1,4 +1,4 @@
-"""From a bare Python process to a supervisor that serves, or an installer."""
+"""From a bare Python process to a supervisor that serves, or to another role."""
 
 import gc
 import os
@@ -26,6 +26,11 @@ def main(settings: Settings, role: Role) -> None:
 
         job = installer.serve if role == "installer" else installer.compile_standard_library
         job(settings["cache"])
+    elif role == "template":
+        from ptc_runtime import template
+
+        _preload()
+        template.serve(modules=sys.argv[1:])
     else:
         _supervise(settings, probe=role == "probe")
 
@@ -45,10 +50,14 @@ def _supervise(settings: Settings, *, probe: bool) -> None:
     # Imported late: confinement needs none of it, and a probe should be quick.
     from ptc_runtime.supervisor import Supervisor
 
-    for name in _PRELOADED:
-        import_module(name)
+    _preload()
     supervisor = Supervisor(settings)
     gc.collect()
     gc.freeze()  # A collection in a fork would otherwise copy every page it inherited.
     supervisor.serve()
     os._exit(0)
+
+
+def _preload() -> None:
+    for name in _PRELOADED:
+        import_module(name)

@@ -27,6 +27,7 @@ class Processes(ABC):
     def __init__(self, rlimits: Mapping[str, int]) -> None:
         self._rlimits = [_permitted(name, value) for name, value in rlimits.items()]
         self._children: dict[int, Child] = {}
+        self._spared: list[Child] = []
 
     def fork(self, main: Callable[[], NoReturn], descriptors: Sequence[int]) -> Child:
         """Run `main` in a child whose only descriptors are these, numbered from 0."""
@@ -40,8 +41,24 @@ class Processes(ABC):
                 traceback.print_exc()
             finally:
                 os._exit(1)
+        return self.adopt(pid)
+
+    def adopt(self, pid: int) -> Child:
+        """Keep track of a child that leads a process group, or is about to."""
         child = self._children[pid] = Child(pid)
         return child
+
+    def spare(self, leader: Child) -> None:
+        """Have `kill_all` leave a child's process group alone, for as long as that child lives."""
+        self._spared.append(leader)
+
+    def thaw_spared(self, leader: Child) -> None:
+        self._signal_spared(leader, signal.SIGCONT)
+
+    def kill_spared(self, leader: Child) -> None:
+        self._signal_spared(leader, signal.SIGKILL)
+        self.kill(leader)
+        self._spared.remove(leader)
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -68,6 +85,16 @@ class Processes(ABC):
     @abstractmethod
     def _detach(self) -> None:
         """Leave the supervisor's process group, so that `kill 0` does not reach it."""
+
+    def _signal_spared(self, leader: Child, number: int) -> None:
+        if leader.exit_code is None:  # Otherwise its number may have been given to a stranger.
+            with suppress(ProcessLookupError):  # It is so new that it has no group yet.
+                os.killpg(leader.pid, number)
+
+    def _without_spared(self, pids: set[int]) -> set[int]:
+        if not (groups := {leader.pid for leader in self._spared if leader.exit_code is None}):
+            return pids
+        return {pid for pid in pids - groups if _group_of(pid) not in groups}
 
     def _wait(self, pid: int, options: int = 0) -> bool:
         try:
@@ -103,18 +130,20 @@ class Namespace(Processes):
         super().__init__(rlimits)
 
     def kill_all(self, but: Child | None = None) -> None:
-        if but is None:
+        if but is None and not self._spared:
             self._signal(signal.SIGKILL)
             while self._wait(-1):
                 pass
             return
         self.freeze()
-        doomed = {int(entry.name) for entry in Path("/proc").glob("[0-9]*")} - {1, but.pid}
-        for pid in doomed:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        for pid in doomed:
-            self._wait(pid)
+        while doomed := self._without_spared(_pids() - {1, but.pid if but else 1}):
+            for pid in doomed:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            for pid in doomed:
+                self._wait(pid)
+            if but:  # Its dead children stay listed until it runs again.
+                return
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
@@ -133,12 +162,15 @@ class Groups(Processes):
         if linux.AVAILABLE:
             linux.prctl(linux.Option.SET_CHILD_SUBREAPER, 1)
 
-    def fork(self, main: Callable[[], NoReturn], descriptors: Sequence[int]) -> Child:
-        child = super().fork(main, descriptors)
+    def adopt(self, pid: int) -> Child:
         with suppress(OSError):  # Both sides do it, so that it holds whichever runs first.
-            os.setpgid(child.pid, child.pid)
-        self._groups.add(child.pid)
-        return child
+            os.setpgid(pid, pid)
+        self._groups.add(pid)
+        return super().adopt(pid)
+
+    def spare(self, leader: Child) -> None:
+        self._groups.remove(leader.pid)
+        super().spare(leader)
 
     def kill_all(self, but: Child | None = None) -> None:
         spared = {but.pid} if but else set()
@@ -147,7 +179,7 @@ class Groups(Processes):
             while self._wait(-group):
                 pass
         self._groups &= spared
-        while strays := {*self._children, *self._adopted()} - spared:
+        while strays := self._without_spared({*self._children, *self._adopted()} - spared):
             for pid in strays:
                 os.kill(pid, signal.SIGKILL)
                 self._wait(pid)
@@ -171,6 +203,17 @@ class Groups(Processes):
 
     def _detach(self) -> None:
         os.setpgid(0, 0)
+
+
+def _pids() -> set[int]:
+    return {*map(int, filter(str.isdigit, os.listdir("/proc")))}  # noqa: PTH208 - it is quicker
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return None
 
 
 def _permitted(name: str, value: int) -> tuple[int, int]:

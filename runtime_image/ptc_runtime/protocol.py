@@ -6,7 +6,7 @@ the host may abandon a request at any time and ignore what comes of it.
     request      fields                  body              answer
     (the payload that `bootstrap` reads, as request 0)     READY (wants_bytecode)
     PING, SCRUB                                            READY
-    RUN_PYTHON   fresh, live             a `Cell`          SUSPENDED or FINISHED
+    RUN_PYTHON   fresh, live, preload    a `Cell`          SUSPENDED or FINISHED
     RESUME       sizes                   the results       SUSPENDED or FINISHED
     TIME_OUT     seconds                                   FINISHED
     CONTINUE                                               as the request that got NEEDS
@@ -74,8 +74,8 @@ class Op(IntEnum):
     FILE_PROBLEM = auto()
 
 
-Role = Literal["supervisor", "probe", "installer", "compiler"]
-"""What a process that the host has started is to be."""
+Role = Literal["supervisor", "probe", "template", "installer", "compiler"]
+"""What a process that `bootstrap` starts is to be."""
 
 
 class Settings(TypedDict):

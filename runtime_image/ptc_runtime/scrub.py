@@ -48,17 +48,23 @@ class Scrubber:
     def _lasting_state(self) -> dict[str, object]:
         """What code of the same user can change, and the next interpreter would inherit."""
         state: dict[str, object] = {
-            "niceness": os.getpriority(os.PRIO_PROCESS, 0),
+            **process_state(),
             "folder modes": [folder.stat().st_mode for folder in self._folders],
             "fixtures": [*map(_version, self._fixtures)],
         }
-        if linux.AVAILABLE:
-            state["rlimits"] = [resource.getrlimit(limit) for limit in _RLIMITS]
-            state["scheduling"] = os.sched_getaffinity(0), os.sched_getscheduler(0)
         if self._confined:
             state["folder attributes"] = [_attributes(folder) for folder in self._folders]
             state["lingering connections"] = _lingering_connections()
         return state
+
+
+def process_state() -> dict[str, object]:
+    """What another process of the same user can change about this one."""
+    state: dict[str, object] = {"niceness": os.getpriority(os.PRIO_PROCESS, 0)}
+    if linux.AVAILABLE:
+        state["rlimits"] = [resource.getrlimit(limit) for limit in _RLIMITS]
+        state["scheduling"] = os.sched_getaffinity(0), os.sched_getscheduler(0)
+    return state
 
 
 def wipe(folder: Path, keep: Collection[str] = ()) -> None:

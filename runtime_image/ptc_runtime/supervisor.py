@@ -16,6 +16,7 @@ from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
 from ptc_runtime.protocol import FORGETFUL_HEAP, Frame, FrameParser, Op, ProtocolError, Settings
 from ptc_runtime.scrub import Scrubber, wipe
+from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
 
 _FROM_HOST, _TO_HOST = 0, 1
@@ -32,6 +33,7 @@ class Supervisor:
         fixtures = self._virtualenv.create()
         self._virtualenv.enter()
         self._scrubber = Scrubber(files.work_folders, fixtures, confined=settings["confined"])
+        self._templates = Templates(settings, self._processes, files.home, _FROM_HOST)
         self._parser = FrameParser()
         for name in FORGETFUL_HEAP:  # It would only slow down the programs that code starts.
             del os.environ[name]
@@ -53,6 +55,7 @@ class Supervisor:
                 while self._step():
                     pass
         finally:
+            self._templates.close()
             self._processes.kill_all()
             if not self._settings["confined"]:
                 wipe(root := Path(self._settings["root"]))
@@ -109,7 +112,10 @@ class Supervisor:
     def _begin_lease(self, request_id: int, **fields: object) -> None:
         self._files.lay_out()
         _send(Frame.of(Op.READY, request_id, **fields))  # First: the fork overlaps the host's work.
-        self._lease = Lease(self._settings, self._processes, self._files, self._virtualenv, _send)
+        self._templates.replenish()
+        self._lease = Lease(
+            self._settings, self._processes, self._files, self._virtualenv, self._templates, _send
+        )
 
     def _transfer(self, request: Frame) -> Frame:
         fields = request.fields()

@@ -12,9 +12,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
-from types import ModuleType
 
-from ptc_runtime import bytecode, finder, libraries
+from ptc_runtime import bootstrap, bytecode, finder, libraries
 from ptc_runtime.libraries import MODULES, PROGRAM_ALIASES, PROGRAMS
 from ptc_runtime.protocol import Settings
 
@@ -92,9 +91,10 @@ class Virtualenv:
 
     def _start_up_lines(self) -> str:
         """`site` runs the lines of a .pth file that start with `import`, in some versions twice."""
+        sources = bootstrap.own_sources()
         hooks = [
-            f"{_source(bytecode)}\nread_from({self._settings['cache']!r})",
-            f"{_source(finder)}\n"
+            f"{sources[bytecode.__name__]}\nread_from({self._settings['cache']!r})",
+            f"{sources[finder.__name__]}\n"
             f"sys.meta_path.insert(0, LibraryFinder(*{self._finder_arguments!r}))",
         ]
         if self._settings["site_packages"]:
@@ -106,12 +106,8 @@ class Virtualenv:
         aliases = "".join(f'{old}) exec {new} "$@";; ' for old, new in PROGRAM_ALIASES.items())
         return (
             f"#!/bin/sh\ncase ${{0##*/}} in {aliases}esac\n"
-            f"echo ${{0##*/}} >{quote(str(self._pipe))}\nkill -STOP $$\n"
+            f"while echo ${{0##*/}} >{quote(str(self._pipe))}; do kill -STOP $$; done\nexit 127\n"
         )
-
-
-def _source(module: ModuleType) -> str:
-    return str(module.__loader__.get_source(module.__name__))  # type: ignore[union-attr]
 
 
 def _is_ours_or_pythons(meta_finder: object) -> bool:

@@ -1,7 +1,6 @@
 """Installing the real container's libraries into the cache, when code first needs them."""
 
 import asyncio
-import re
 import shlex
 import tempfile
 import threading
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from ptc_runtime.libraries import MODULES, PROGRAMS, with_dependencies
+from ptc_runtime.libraries import PROGRAMS, with_dependencies
 from ptc_runtime.pins import PINS
 from ptc_runtime.protocol import CHUNK_BYTES, Op
 from ptc_sandbox import wheels
@@ -21,17 +20,10 @@ from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
 from ptc_sandbox.launcher import Launcher, bootstrap_payload
 
 _INSTALL_SECONDS = 3600
-_IMPORT = re.compile(r"(?:^|[;\"'])[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 
 
 class NotInstalled(Exception):
     """Code needs something that the real container has, and it can't be had here."""
-
-
-def libraries_in(text: str) -> set[str]:
-    """The libraries that code appears to import."""
-    modules = _IMPORT.findall(text) if "import" in text else []
-    return {MODULES[module] for module in modules if module in MODULES} & PINS.keys()
 
 
 class Installer:

@@ -1,6 +1,5 @@
 """A launcher has one job: start Python on the bootstrap program and hand back a byte stream."""
 
-import marshal
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,11 +8,11 @@ from functools import cache
 from importlib import resources
 from typing import ClassVar, Literal
 
+from ptc_runtime import bootstrap
 from ptc_runtime.libraries import CACHE_MOUNT
 from ptc_runtime.protocol import FORGETFUL_HEAP, Role, Settings
 from ptc_sandbox.errors import SandboxUnavailable
 
-_MARSHAL_VERSION = 2  # Every Python 3 reads it.
 ENVIRONMENT = {
     **FORGETFUL_HEAP,
     "LANG": "C.UTF-8",
@@ -107,9 +106,7 @@ def bootstrap_arguments() -> list[str]:
 
 def bootstrap_payload(settings: Settings, *, role: Role = "supervisor") -> bytes:
     """The first thing to write to a link: the runtime itself, as the bootstrap expects it."""
-    payload = {"sources": _runtime_sources(), "settings": settings, "role": role}
-    data = marshal.dumps(payload, _MARSHAL_VERSION)
-    return len(data).to_bytes(8, "big") + data
+    return bootstrap.encode(_runtime_sources(), settings, role)
 
 
 @cache

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
 from ptc_sandbox.errors import FileProblem, SandboxLost
-from ptc_sandbox.installer import Installer, NotInstalled, libraries_in
+from ptc_sandbox.imports import libraries_in, modules_to_preload
+from ptc_sandbox.installer import Installer, NotInstalled
 from ptc_sandbox.live_output import LiveOutput, OutputCallback
 from ptc_sandbox.outcomes import (
     Finished,
@@ -57,7 +58,13 @@ class Sandbox:
         cell = Cell(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
         body = json.dumps(cell).encode()
         await self._install_ahead(code)
-        answer = await self._start(Op.RUN_PYTHON, body, on_output, fresh=not keep_variables)
+        answer = await self._start(
+            Op.RUN_PYTHON,
+            body,
+            on_output,
+            fresh=not keep_variables,
+            preload=modules_to_preload(code),
+        )
         return await self._outcome(answer)
 
     async def resume(self, results: Mapping[int, str]) -> Suspended | Finished:

@@ -117,7 +117,7 @@ def test_the_docker_sdk_is_imported_only_when_it_is_needed():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert "docker" not in modules
-    shared = {f"ptc_runtime.{name}" for name in ("protocol", "libraries", "pins")}
+    shared = {f"ptc_runtime.{name}" for name in ("bootstrap", "protocol", "libraries", "pins")}
     assert {name for name in modules if "ptc_runtime." in name} == shared
 
 

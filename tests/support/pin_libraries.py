@@ -14,7 +14,12 @@ import ptc_runtime
 from ptc_runtime.libraries import DOCUMENTED
 
 # Optional to the library, which imports them all the same. Fetching them with it saves a round.
-ALSO_IMPORTED = {"pandas": ["pyarrow", "pytz"], "openpyxl": ["lxml", "numpy", "pillow"]}
+ALSO_IMPORTED = {
+    "openpyxl": ["lxml", "numpy", "pillow"],
+    "pandas": ["pyarrow", "pytz"],
+    "pyarrow": ["cloudpickle", "numpy"],
+    "pypdf": ["cryptography", "pillow"],
+}
 
 HEADER = '''\
 """The version of each library that sandboxes get. `make pins` writes this file."""
