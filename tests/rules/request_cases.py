@@ -89,6 +89,12 @@ CASES = [
     case("key-required", "x-api-key header is required", status=401, headers={"x-api-key": None}),
     case("key-invalid", "invalid x-api-key", status=401, headers={"x-api-key": "invalid-key"}),
     case(
+        "key-invalid/well-formed",
+        "API key is invalid.",
+        status=401,
+        headers={"x-api-key": "sk-ant-invalid"},
+    ),
+    case(
         "version-required",
         "anthropic-version: header is required",
         headers={"anthropic-version": None},

@@ -71,14 +71,15 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids=[case.rule for case in cases])
 
 
-def agreeable(emulator):
-    emulator.script(*[{"text": "Fine."}] * 4, mcp={"shop": []})
+def agreeable(emulator, **step):
+    emulator.script(*[{"text": "Fine.", **step}] * 4, mcp={"shop": []})
     return emulator
 
 
 def test_every_cause_of_a_refusal_has_a_case():
     refusals = {name for name, rule in CATALOG.items() if not rule.notice}
-    assert {case.rule for case in CASES} == refusals
+    needs_its_own_server = {"key-invalid/not-the-clients"}
+    assert {case.rule for case in CASES} == refusals - needs_its_own_server
 
 
 @each(CASES)
@@ -101,7 +102,8 @@ def test_a_violation_gets_the_real_answer_and_the_journal_gets_the_fix(emulator,
 @each([case for case in CASES if CATALOG[case.rule].id in OPTIONAL_RULES])
 def test_with_the_rule_off_the_request_is_served(workspace, case):
     emulator = workspace(allow=",".join(OPTIONAL_RULES), single_workspace=True)
-    response = case.send(agreeable(emulator))
+    # An answer that is cut short need not fit an output format.
+    response = case.send(agreeable(emulator, stop_reason="max_tokens"))
     assert response.status_code == case.when_allowed, response.text
 
 

@@ -5,6 +5,7 @@ as it writes. It pairs calls with results, and lists what does not pair up in `f
 Like the real API, it joins neighbouring messages of one role before it counts positions.
 """
 
+from itertools import count, groupby, repeat
 from typing import NamedTuple
 
 from ptc_emulator.conversation.attachments import ATTACHMENT_TYPES, Attachment
@@ -23,6 +24,7 @@ from ptc_emulator.wire.tokenizers import Tokenizer
 
 TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 _MUTABLE = {list, dict, set}
+_EDGE_OF_CHAT = 3  # A whole turn, and the message that ends it.
 
 
 class ContextBlock(NamedTuple):
@@ -116,29 +118,14 @@ class Transcript:
         return twin
 
     def add_request(self, messages: list[Json]) -> None:
-        final = messages[-1] if messages else None
-        for index, message in enumerate(messages):
-            role, blocks = message["role"], blocks_of(message.get("content"))
-            if role == "system":
-                self._add_system_message(blocks, message.get("clear_at"))
-                continue
-            if self._turn_scoped and role == "user":
-                self.expired += self._turn_scoped
-                self._turn_scoped = []
-            self._enter(role)
-            if not blocks and (role == "user" or message is not final):
-                self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
-            for sent in blocks:
-                is_under_code = self.open_calls and sent["type"] == "tool_use"
-                block = self._with_caller(sent) if is_under_code else sent
-                if self._is_plain(role, block):
-                    self._add(role, block)
-                else:
-                    self._note_unusual(role, block, blocks)
-                    if self._add(role, block):
-                        self.notable.append(len(self.seen) - 1)
-            if blocks and blocks[-1]["type"] == "thinking" and role == "assistant":
-                self._note_last_thought(blocks, messages[index + 1 : index + 2])
+        start = 0
+        for kind, run in groupby(map(type, map(dict.get, messages, repeat("content")))):
+            end = start + len(list(run))
+            if kind is str and end - start > 4 * _EDGE_OF_CHAT:
+                self._add_messages(messages, start, start + _EDGE_OF_CHAT)
+                start += _EDGE_OF_CHAT + self._add_chat(messages[start:end])
+            self._add_messages(messages, start, end)
+            start = end
         self._leave()
         self.has_cache_markers |= bool(self.cache_markers)
         if self._unanswered:
@@ -165,19 +152,74 @@ class Transcript:
         """The tokens of each block in `seen`. Each is counted only once."""
         if tokenizer is not self._tokenizer:
             self._tokenizer, self._sizes = tokenizer, []
-        self._sizes += [entry_tokens(entry, tokenizer) for entry in self.seen[len(self._sizes) :]]
+        new = self.seen[len(self._sizes) :]
+        texts = iter(tokenizer.texts([each[1]["text"] for each in new if "text" in each[1]]))
+        self._sizes += [
+            (next(texts) if "text" in block else tokens.block_tokens(block, tokenizer))
+            + (0 if position else tokens.PER_MESSAGE)
+            for _, block, _, position in new
+        ]
         return self._sizes
 
     # Messages
 
+    def _add_messages(self, messages: list[Json], start: int, end: int) -> None:
+        for index in range(start, end):
+            message = messages[index]
+            role, blocks = message["role"], blocks_of(message.get("content"))
+            if role == "system":
+                self._add_system_message(blocks, message.get("clear_at"))
+                continue
+            if self._turn_scoped and role == "user":
+                self.expired += self._turn_scoped
+                self._turn_scoped = []
+            if role != self.last_role:
+                self._enter(role)
+            if not blocks and (role == "user" or index + 1 < len(messages)):
+                self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
+            self._add_content(role, blocks)
+            if blocks and blocks[-1]["type"] == "thinking" and role == "assistant":
+                self._note_last_thought(blocks, messages[index + 1 : index + 2])
+
+    def _add_content(self, role: str, blocks: list[Json]) -> None:
+        for sent in blocks:
+            is_under_code = self.open_calls and sent["type"] == "tool_use"
+            block = self._with_caller(sent) if is_under_code else sent
+            if self._is_plain(role, block):
+                self._add(role, block)
+            else:
+                self._note_unusual(role, block, blocks)
+                if self._add(role, block):
+                    self.notable.append(len(self.seen) - 1)
+
+    def _add_chat(self, run: list[Json]) -> int:
+        """Add the middle of a run of string contents at once, and return how many that was.
+
+        It takes only an ordinary chat. The messages at each end go through `_add_messages`, and so
+        settle what came before and leave the state of the latest turn.
+        """
+        roles, texts = [each["role"] for each in run], [each["content"] for each in run]
+        pair = ["user", "assistant"] if roles[0] == "user" else ["assistant", "user"]
+        alternates = roles == (pair * len(run))[: len(run)]
+        if not alternates or not all(texts) or any(map(str.isspace, texts)):
+            return 0
+        turns, first = len(run) // 2 - _EDGE_OF_CHAT, len(self.seen)
+        middle = slice(_EDGE_OF_CHAT, _EDGE_OF_CHAT + 2 * turns)
+        blocks = [{"type": "text", "text": text} for text in texts[middle]]
+        fields = zip(roles[middle], blocks, count(self._message + 1), repeat(0))
+        self.seen += map(tuple.__new__, repeat(ContextBlock), fields)
+        self.passes += [None] * turns
+        self.turn_starts += range(first + roles[middle].index("user"), len(self.seen), 2)
+        self._message += 2 * turns
+        return 2 * turns
+
     def _enter(self, role: str) -> None:
-        if role != self.last_role:
-            waits = self._in_pass or self.open_calls or self._unanswered
-            ends_in_summary = self.seen and self.seen[-1].block["type"] == "compaction"
-            if self.last_role == "assistant" and not (waits or ends_in_summary):
-                self.passes.append(None)  # The model ended its turn without a word.
+        waits = self._in_pass or self.open_calls or self._unanswered
+        if self.last_role != "assistant":
             self._leave()
-            self._begin(role)
+        elif not (waits or (self.seen and self.seen[-1].block["type"] == "compaction")):
+            self.passes.append(None)  # The model ended its turn without a word.
+        self._begin(role)
 
     def _begin(self, role: str) -> None:
         self.last_role = role

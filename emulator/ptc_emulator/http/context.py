@@ -20,6 +20,8 @@ _CREDENTIAL = re.compile(
     "auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature"
 )
 
+_INVALID_KEYS = ("invalid", "sk-ant-invalid")
+
 
 def emulation_of(request: Request) -> Emulation:
     emulation: Emulation = request.app.state.emulation
@@ -32,7 +34,7 @@ def key_of(request: Request) -> str:
     key = headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else "")
     required = emulation_of(request).settings.client_key
     if required and not secrets.compare_digest(key.encode(), required.encode()):
-        raise RuleError(Violation("key-invalid" if key else "key-required"))
+        raise RuleError(Violation("key-invalid/not-the-clients" if key else "key-required"))
     return key
 
 
@@ -61,8 +63,9 @@ async def api_workspace(request: Request, *, with_body: bool = False) -> Workspa
         workspace.emit(_arrival(request))
     if not key:
         emulation.rules.refuse("key-required")
-    if key.startswith("invalid") and "key-invalid" not in emulation.rules.allowed:
-        error = RuleError(Violation("key-invalid"))
+    if key.startswith(_INVALID_KEYS) and "key-invalid" not in emulation.rules.allowed:
+        cause = "/well-formed" if key.startswith("sk-") else ""
+        error = RuleError(Violation(f"key-invalid{cause}"))
         error.on_purpose = True
         raise error
     return workspace

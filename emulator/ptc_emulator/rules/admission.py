@@ -63,7 +63,9 @@ def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySc
     validator = schema.lenient if "field-unknown" in rules.allowed else schema.strict
     violations_in = partial(shape.schema_violations, validator=validator)
     # An error's path counts from the first message, so it takes the whole body to word one.
-    if not history.is_partly_known or violations_in(body | {"messages": history.unread}):
+    if not isinstance(body.get("messages"), list) or violations_in(
+        body | {"messages": shape.worth_validating(history.unread)}
+    ):
         rules.enforce(violations_in(body))
     rules.enforce(shape.beta_violations(body, headers))
     if not model_exists(name := body["model"]):

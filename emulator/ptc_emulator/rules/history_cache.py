@@ -44,10 +44,6 @@ class History:
                 self._prefix = known if known and text.startswith(known.text) else None
 
     @property
-    def is_partly_known(self) -> bool:
-        return self._prefix is not None
-
-    @property
     def unread(self) -> list[Json]:
         messages: list[Json] = self._messages
         return messages[self._prefix.length :] if self._prefix else messages

@@ -19,13 +19,14 @@ SIGNATURE_RULES = frozenset(
     {"thinking-signature", "thinking-data", "thinking-edited", "thinking-rebound"}
 )
 
-_SIGNED = re.compile(r"\w+:\w*:[0-9]{1,9}")
+_SIGNED = re.compile(r"\w+:\w*(:[0-9]{1,9}){1,2}")
 
 
 class _Signed(NamedTuple):
     thought: str
     binding: str
     gap: str
+    redacted: str = "0"  # How many redacted thoughts came directly before it.
 
 
 def sign(request: Request, thought: str) -> str:
@@ -37,7 +38,8 @@ def sign(request: Request, thought: str) -> str:
             prefix.add(entry)
         binding = prefix.hexdigest()
     seen = request.transcript.seen
-    return seal(f"{digest(thought, 128):x}:{binding}:{_gap(seen, len(seen)) or 0}".encode())
+    place = f"{_gap(seen, len(seen)) or 0}:{_redacted_before(seen, len(seen))}"
+    return seal(f"{digest(thought, 128):x}:{binding}:{place}".encode())
 
 
 def thinking_violations(request: Request) -> Iterator[Violation]:
@@ -52,12 +54,13 @@ def thinking_violations(request: Request) -> Iterator[Violation]:
     if not signed:
         return
     latest = next((entry.message for entry in reversed(seen) if entry.role == "assistant"), None)
-    for index, (thought, _, gap_then) in signed.items():
+    for index, (thought, _, gap_then, redacted) in signed.items():
         entry = seen[index]
         if entry.message != latest:
             continue
         gap_now = _gap(seen, index)
         has_shifted = gap_now is not None and gap_now < int(gap_then)
+        has_shifted |= _redacted_before(seen, index) < int(redacted)
         if has_shifted or thought != f"{digest(entry.block['thinking'], 128):x}":
             yield Violation("thinking-edited", path=entry.path)
     on_mismatch = (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior")
@@ -80,6 +83,13 @@ def _gap(seen: list[ContextBlock], index: int) -> int | None:
         if seen[earlier].block["type"] == "thinking":
             return index - earlier - 1
     return None
+
+
+def _redacted_before(seen: list[ContextBlock], index: int) -> int:
+    start = index
+    while start and seen[start - 1].block["type"] == "redacted_thinking":
+        start -= 1
+    return index - start
 
 
 class _Prefix:

@@ -4,6 +4,7 @@ import math
 import string
 import zlib
 from bisect import bisect
+from itertools import repeat
 
 import orjson
 
@@ -45,16 +46,29 @@ class Tokenizer:
     def text(self, text: str) -> int:
         return self.encoded(text.encode())
 
+    def texts(self, texts: list[str]) -> list[int]:
+        """What `text` gives for each, at half the cost for a long list of short texts."""
+        encoded = list(map(str.encode, texts))
+        weighed = map(bytes.translate, encoded, repeat(self._weights))
+        sums = [total & 0xFFFF for total in map(zlib.adler32, weighed, repeat(0))]
+        extra, least = self._space + _UNIT // 2, _UNIT / _MAX_BYTES_PER_TOKEN
+        return [
+            (weight + extra) // _UNIT
+            if 0 < size <= _CHUNK_BYTES and weight >= size * least and "  " not in text
+            else self.text(text)
+            for text, size, weight in zip(texts, map(len, encoded), sums, strict=True)
+        ]
+
     def json(self, value: object) -> int:
         return self.encoded(orjson.dumps(value))
 
     def encoded(self, data: bytes) -> int:
         """The tokens of UTF-8 text. A long text is judged by evenly spaced parts of it."""
         if len(data) <= _CHUNK_BYTES:
-            return round(self._weigh(data) + self._space / _UNIT) if data else 0
+            return int(self._weigh(data) + self._space + _UNIT // 2) // _UNIT if data else 0
         step = max(len(data) // _SAMPLED_CHUNKS, _CHUNK_BYTES)
         chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), step)]
-        return round(sum(map(self._weigh, chunks)) * len(data) / sum(map(len, chunks)))
+        return round(sum(map(self._weigh, chunks)) / _UNIT * len(data) / sum(map(len, chunks)))
 
     def prompt(self, tokens: int) -> int:
         """The cost of one of the server's own prompts, given its cost on the older tokenizer."""
@@ -80,11 +94,12 @@ class Tokenizer:
         return text if total <= tokens else text[: len(text) * tokens // total]
 
     def _weigh(self, chunk: bytes) -> float:
+        """In twentieths of a token."""
         # The low half of an Adler-32 checksum is the sum of the bytes, ten times faster than `sum`.
         weight = zlib.adler32(chunk.translate(self._weights), 0) & 0xFFFF
         indentation = 2 * chunk.count(b"  ")
         least = (len(chunk) - indentation) / _MAX_BYTES_PER_TOKEN  # For text without words.
-        return max((weight - indentation * self._space) / _UNIT, least)
+        return max(weight - indentation * self._space, least * _UNIT)
 
 
 def _patches(width: int, height: int) -> int:

@@ -1,0 +1,49 @@
+"""The quick ways of reading a history give what the plain way does."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ptc_emulator.conversation.transcript import Transcript, entry_tokens
+from ptc_emulator.wire.blocks import blocks_of
+from ptc_emulator.wire.tokenizers import NEWER, OLDER
+from tests.rules.cases import CALL, CODE_CALL, text
+from tests.support.agents import assistant, result, user
+
+TEXTS = st.text("ab Z9.é字\n", max_size=40) | st.sampled_from(["a" * 90, "Word. " * 500])
+INTERRUPTIONS = [
+    assistant([CALL]),
+    assistant([CODE_CALL]),
+    user([result(CALL)]),
+    user("Twice."),
+    user(" "),
+    assistant(""),
+    {"role": "system", "content": "Now.", "clear_at": "next_user_message"},
+]
+
+
+@st.composite
+def histories(draw):
+    speakers = draw(st.permutations([user, assistant]))
+    messages = [speakers[n % 2](f"Turn {n}.") for n in range(draw(st.integers(0, 30)))]
+    for message in draw(st.lists(st.sampled_from(INTERRUPTIONS), max_size=3)):
+        messages.insert(draw(st.integers(0, len(messages))), message)
+    return messages
+
+
+def read(messages):
+    transcript = Transcript()
+    transcript.add_request(messages)
+    return transcript
+
+
+@given(histories())
+def test_strings_are_read_as_their_blocks_would_be(messages):
+    as_blocks = [each | {"content": blocks_of(each["content"])} for each in messages]
+    assert vars(read(messages)) == vars(read(as_blocks))
+
+
+@given(st.lists(TEXTS), st.sampled_from([OLDER, NEWER]))
+def test_blocks_counted_together_cost_what_each_does_alone(texts, tokenizer):
+    transcript = read([user([text(each) for each in texts]), assistant([CALL])])
+    alone = [entry_tokens(entry, tokenizer) for entry in transcript.seen]
+    assert transcript.sizes(tokenizer) == alone
