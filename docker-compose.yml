@@ -2,6 +2,7 @@
 # docker compose up --build --exit-code-from agent agent       the example agent, as in CI
 #
 # docs/ci.md lists the variables, and the variant that needs no Docker socket.
+# For a project of your own, start from examples/compose: paths here are relative to this file.
 services:
   emulator:
     build: &build

@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
+from docker.errors import DockerException
 from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
@@ -103,7 +104,7 @@ class _Ssh:
             )
         except OSError as error:
             self._errors.close()
-            raise OSError(f"can't run ssh: {error.strerror}") from None
+            raise DockerException(f"can't run ssh: {error.strerror}") from None
 
     def read(self) -> bytes:
         assert self._process.stdout

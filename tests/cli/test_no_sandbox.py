@@ -7,7 +7,7 @@ import pytest
 
 from ptc_sandbox import SandboxUnavailable, choose_launcher, remedies
 from tests.support import sandboxes
-from tests.support.commands import CLI, DEMO_ANSWER, execute, program
+from tests.support.commands import CLI, DEMO_ANSWER, execute, posix, program
 
 AGENT = """
 import anthropic
@@ -25,8 +25,6 @@ SCRIPTS = [
     {"name": "code", "match": {"user": "code"}, "steps": [{"code": "1"}, {"text": "Done."}]},
 ]
 CAUSE = "The `docker` sandbox can't be used: no Docker engine answers"
-
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs Linux or macOS")
 
 
 @pytest.fixture

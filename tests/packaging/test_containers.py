@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import uuid
+from functools import partial
 
 import pytest
 import yaml
@@ -13,11 +15,13 @@ from testcontainers.core.config import testcontainers_config
 from ptc_emulator import Emulator, EmulatorError
 from ptc_emulator.demo import SCRIPT, agent
 from ptc_emulator.testcontainers import EmulatorContainer
+from tests.support.agents import CODE, Chat
 from tests.support.commands import (
     DEMO_ANSWER,
     EXAMPLES,
     ROOT,
     code_blocks,
+    commit_all,
     copy_of_the_source,
     execute,
     program,
@@ -82,8 +86,8 @@ def compose(compose_command, clone, base_image, watched_image, built_images):
     }
     built_images.update(f"{clone.name}-{service}" for service in ("emulator", "agent"))
 
-    def run(*arguments, status=0, **changes):
-        return execute(*compose_command, *arguments, cwd=clone, env=env | changes, status=status)
+    def run(*arguments, status=0, cwd=clone, **changes):
+        return execute(*compose_command, *arguments, cwd=cwd, env=env | changes, status=status)
 
     yield run
     run("--profile", "example", "down")
@@ -124,6 +128,47 @@ def test_the_socket_free_variant(compose, engine, watched_image):
         assert emulator.health()["sandbox"] == "unconfined"
         assert demo_answer(emulator) == DEMO_ANSWER
     assert watched_image.containers() == []
+
+
+@pytest.fixture
+def git_server(clone):
+    """The URL of the clone, served on loopback."""
+    commit_all(clone)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [program("git"), "daemon", "--listen=127.0.0.1", f"--port={port}", "--export-all"]
+    command += ["--verbose", f"--base-path={clone.parent}", clone]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as daemon:
+        daemon.stderr.readline()  # It is ready.
+        yield f"git://127.0.0.1:{port}/{clone.name}"
+        daemon.terminate()
+
+
+def test_another_project_builds_it_from_a_git_url(
+    compose, git_server, tmp_path, base_image, watched_image, built_images
+):
+    project = tmp_path / f"ptc-test-{uuid.uuid4().hex[:8]}"
+    shutil.copytree(EXAMPLES / "compose", project)
+    build = {"network": "host", "args": {"BASE_IMAGE": base_image}}
+    override = {"build": build, "environment": {"PTC_EMULATOR_IMAGE": watched_image.name}}
+    (project / "compose.override.yaml").write_text(yaml.dump({"services": {"emulator": override}}))
+    built_images.add(f"{project.name}-emulator")
+    theirs = partial(compose, cwd=project, PTC_EMULATOR_SOURCE=git_server)
+    try:
+        theirs("up", "--wait")
+        with Emulator("http://" + theirs("port", "emulator", 4270).stdout.strip()) as emulator:
+            assert Chat(emulator, tools=[CODE]).send()["content"][-1]["text"] == "The answer is 42."
+    finally:
+        theirs("down")
+
+
+def test_the_manuals_way_to_extend_a_clone_mounts_the_projects_scripts(compose, clone, tmp_path):
+    (example,) = (each for each in code_blocks("ci.md", "yaml") if "extends" in each)
+    (tmp_path / "compose.yaml").write_text(example.replace("../ptc-emulator", clone.as_posix()))
+    service = yaml.safe_load(compose("config", cwd=tmp_path).stdout)["services"]["emulator"]
+    assert service["build"]["context"] == str(clone)
+    sources = {volume["target"]: volume["source"] for volume in service["volumes"]}
+    assert sources["/scripts"] == str(tmp_path / "scripts")
 
 
 @pytest.fixture(scope="module")

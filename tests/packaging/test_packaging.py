@@ -1,16 +1,22 @@
 """Installing the project outside its checkout. These tests need a package index."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
 from uv import find_uv_bin
 
-from tests.support.commands import DEMO_ANSWER, ROOT, copy_of_the_source, execute, program
+from tests.support.commands import (
+    DEMO_ANSWER,
+    ROOT,
+    commit_all,
+    copy_of_the_source,
+    execute,
+    program,
+)
 from tests.support.production import listening
 
 pytestmark = pytest.mark.timeout(900)
@@ -25,21 +31,6 @@ def uv(*arguments, **options):
     if index := re.search(r"\.index-url='(.+)'", pip_settings):
         settings["UV_DEFAULT_INDEX"] = index[1]
     return execute(find_uv_bin(), *arguments, env=settings, **options)
-
-
-def interpreter(version):
-    if shim := shutil.which(f"python{version}"):
-        # pyenv's shims answer only for the version that is selected.
-        asked = subprocess.run(
-            [shim, "-c", "import sys; print(sys.executable)"],
-            env=os.environ | {"PYENV_VERSION": version},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if asked.returncode == 0:
-            return asked.stdout.strip()
-    pytest.skip(f"python{version} is not on the PATH")
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +48,7 @@ def wheel(source, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def git_url(source):
-    git = [program("git"), "-C", source, "-c", "user.name=Tests", "-c", "user.email=t@example.com"]
-    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
-        execute(*git, *command)
+    commit_all(source)
     return f"git+{source.as_uri()}"
 
 
@@ -71,7 +60,7 @@ def environment(tmp_path):
         uv("venv", "--python", python, tmp_path / "venv", cwd=tmp_path)
         for group in groups:
             uv("pip", "install", "--python", tmp_path / "venv", *group, cwd=tmp_path)
-        return tmp_path / "venv/bin"
+        return tmp_path / "venv" / ("Scripts" if sys.platform == "win32" else "bin")
 
     yield create
     shutil.rmtree(tmp_path / "venv", ignore_errors=True)
@@ -80,7 +69,9 @@ def environment(tmp_path):
 def test_the_wheel_holds_every_file_of_the_packages(wheel, source):
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name: archive.read(name) for name in archive.namelist() if "-info/" not in name}
-    assert shipped == {
+    build = tomllib.loads((source / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    included = build["targets"]["wheel"]["force-include"].items()
+    assert shipped == {target: (source / name).read_bytes() for name, target in included} | {
         file.relative_to(package.parent).as_posix(): file.read_bytes()
         for package in source.glob("*/ptc_*")
         for file in package.rglob("*")
@@ -94,12 +85,41 @@ def test_the_wheel_holds_every_file_of_the_packages(wheel, source):
     }
 
 
+def test_the_wheel_has_its_licence(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/licenses/LICENSE"))
+        assert b"the ptc-emulator authors" in archive.read(name)
+
+
+def test_no_symbolic_link_would_break_a_checkout_on_windows():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    entries = execute(program("git"), "ls-files", "--stage", cwd=ROOT).stdout.splitlines()
+    assert [entry for entry in entries if entry.startswith("120000")] == []
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
-def test_it_installs_and_runs_the_demo(request, environment, tmp_path, version, origin):
-    programs = environment(interpreter(version), [request.getfixturevalue(origin)])
-    assert execute(programs / "python", "-V").stdout.startswith(f"Python {version}.")
+def test_it_installs_without_extras_and_runs_the_demo(request, environment, tmp_path, origin):
+    programs = environment(sys.executable, [request.getfixturevalue(origin)])
     assert DEMO_ANSWER in execute(programs / "ptc-emulator", "demo", cwd=tmp_path).stdout
+    refusal = execute(programs / "ptc-emulator", "serve", "--mcp=a=http://127.0.0.1:1", status=2)
+    assert "need the `mcp` extra" in refusal.stderr
+
+
+def test_an_installed_copy_can_lay_out_the_source_of_its_images(wheel, source, tmp_path):
+    shutil.unpack_archive(wheel, site := tmp_path / "site", "zip")
+    code = """
+import pathlib
+from ptc_emulator.testkit import server_image
+from ptc_sandbox.image import runtime_dockerfile
+server_image._lay_out_source(pathlib.Path("laid-out"))
+print(runtime_dockerfile())
+"""
+    printed = execute(sys.executable, "-c", code, cwd=tmp_path, env={"PYTHONPATH": site}).stdout
+    assert printed.strip() == str(site / "ptc_runtime" / "Dockerfile")
+    uv("build", "--wheel", "--python", sys.executable, cwd=tmp_path / "laid-out")
+    for name in ("Dockerfile", "pyproject.toml", "runtime_image/Dockerfile"):
+        assert (tmp_path / "laid-out" / name).read_bytes() == (source / name).read_bytes()
 
 
 @pytest.mark.parametrize("old_pytest", ["6.2.5", "7.4.4"])

@@ -14,6 +14,8 @@ EXAMPLES = ROOT / "examples"
 CLI = [sys.executable, "-m", "ptc_emulator"]
 DEMO_ANSWER = "2 of 5 orders are late. The worst is B-41: held at customs."
 
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs Linux or macOS")
+
 
 def execute(*command, env=None, cwd=None, status=0, timeout=600):
     """The finished process, which must have exited with `status`. `env` holds changes."""
@@ -23,7 +25,7 @@ def execute(*command, env=None, cwd=None, status=0, timeout=600):
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=timeout,
         check=False,
     )
@@ -47,6 +49,12 @@ def copy_of_the_source(folder):
     for name in ("pyproject.toml", "README.md", "LICENSE", "Dockerfile", "Makefile", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     return folder
+
+
+def commit_all(folder):
+    git = [program("git"), "-C", folder, "-c", "user.name=Tests", "-c", "user.email=t@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
+        execute(*git, *command)
 
 
 def code_blocks(page, language):

@@ -1,7 +1,9 @@
 """The `ptc-emulator` command. Each module in `commands` is one subcommand, imported when used."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,10 @@ from ptc_emulator.cli import commands
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
+        if sys.platform == "win32":  # Its pipes default to a code page that lacks most characters.
+            for stream in (sys.stdout, sys.stderr):
+                if isinstance(stream, io.TextIOWrapper):
+                    stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         # On Windows click would expand wildcards and variables, even in the command given to `run`.
         return super().main(*arguments, windows_expand_args=False, **options)
 

@@ -1,6 +1,7 @@
 """The options that describe a server. Each is also `PTC_EMULATOR_<NAME>` in the environment."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -40,6 +41,8 @@ def _named_urls(_: click.Context, __: click.Parameter, values: tuple[str, ...]) 
     pairs = [value.partition("=") for value in values]
     if not all(name and url.startswith(("http://", "https://")) for name, _, url in pairs):
         raise click.BadParameter("expected NAME=URL, such as crm=http://127.0.0.1:8000/mcp")
+    if pairs and not find_spec("mcp"):
+        raise click.BadParameter("real MCP servers need the `mcp` extra. Run `pip install mcp`.")
     return {name: url for name, _, url in pairs}
 
 

@@ -1,7 +1,6 @@
 """`/v1/files`, in today's shapes and, under the old beta header, the earlier ones."""
 
 import asyncio
-import mimetypes
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,6 +19,7 @@ from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.headers import OLD_FILES_BETA, ApiHeaders
+from ptc_emulator.wire.media_types import extension_of
 from ptc_emulator.workspace.files import MAX_FILE_BYTES, StoredFile
 
 _FILENAME = re.compile(r'(?!\.\.?$)[^<>:"|?*\x00-\x1f]{1,255}')
@@ -164,7 +164,7 @@ def _name_of(file: UploadFile) -> str:
     name = re.split(r"[/\\]", file.filename or "")[-1]
     if not name:
         kind = (file.content_type or _UNKNOWN_TYPE).partition(";")[0].strip()
-        return "unnamed" + ((kind != _UNKNOWN_TYPE and mimetypes.guess_extension(kind)) or "")
+        return "unnamed" + ((kind != _UNKNOWN_TYPE and extension_of(kind)) or "")
     if not _FILENAME.fullmatch(name):
         raise _invalid("file", r'a name has 1 to 255 characters, and none of <>:"|?*\/')
     return name

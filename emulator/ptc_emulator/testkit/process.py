@@ -42,7 +42,7 @@ class ServerProcess:
         arguments, keys = _keys_apart(arguments)
         self._process = subprocess.Popen(
             [*command, *defaults, *arguments],
-            env=os.environ | keys | {"PYTHONIOENCODING": "utf-8"},
+            env=os.environ | keys,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if show_log else subprocess.PIPE,

@@ -2,10 +2,10 @@
 
 import base64
 import difflib
-import mimetypes
 
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.media_types import media_type_of
 from ptc_emulator.wire.server_tools import ToolFailure
 from ptc_sandbox import FileProblem, Sandbox
 
@@ -28,7 +28,7 @@ async def run(call: Json, context: ToolContext) -> Done:
 
 async def _view(call: Json, path: str, sandbox: Sandbox) -> Json:
     data = await _read(path, sandbox)
-    media_type = mimetypes.guess_type(path)[0]
+    media_type = media_type_of(path)
     if media_type in ("application/pdf", "image/png", "image/jpeg", "image/gif", "image/webp"):
         file_type = "pdf" if media_type == "application/pdf" else "image"
         no_lines = dict.fromkeys(("num_lines", "start_line", "total_lines"))

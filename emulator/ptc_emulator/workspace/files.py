@@ -1,12 +1,12 @@
 """The Files API's store."""
 
-import mimetypes
 from collections.abc import AsyncIterable, Callable, Iterator
 from dataclasses import dataclass
 
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, UsageError
+from ptc_emulator.wire.media_types import media_type_of
 from ptc_emulator.workspace.clock import Clock, timestamp
 from ptc_emulator.workspace.spool import Content, Spool
 
@@ -83,7 +83,7 @@ class Files:
             serial=serial,
             content=content,
             filename=filename,
-            mime_type=mime_type or mimetypes.guess_type(filename)[0] or "application/octet-stream",
+            mime_type=mime_type or media_type_of(filename) or "application/octet-stream",
             size=content.size,
             downloadable=downloadable,
             created_at=now,

@@ -51,7 +51,7 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
     try:
         listener = listen(settings.host, settings.port)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        reason = str(error.strerror).partition(" (while attempting")[0]
         raise click.ClickException(
             f"can't listen on {settings.host}:{settings.port}: {reason}"
         ) from None

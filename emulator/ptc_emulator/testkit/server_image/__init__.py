@@ -36,10 +36,11 @@ def _lay_out_source(root: Path) -> None:
     from_wheel = (_HERE / "project.toml").exists()
     project = _HERE / "project.toml" if from_wheel else clone / "pyproject.toml"
     wheel = tomllib.loads(project.read_text("utf-8"))["tool"]["hatch"]["build"]["targets"]["wheel"]
+    included: dict[str, str] = wheel["force-include"]
+    ignore = shutil.ignore_patterns("__pycache__", *(Path(name).name for name in included.values()))
     for place in wheel["packages"]:
-        installed = str(resources.files(Path(place).name))
-        shutil.copytree(installed, root / place, ignore=shutil.ignore_patterns("__pycache__"))
-    for in_clone, in_wheel in wheel["force-include"].items():
+        shutil.copytree(str(resources.files(Path(place).name)), root / place, ignore=ignore)
+    for in_clone, in_wheel in included.items():
         shutil.copy(site / in_wheel if from_wheel else clone / in_clone, root / in_clone)
     (root / "README.md").write_text(metadata.metadata("ptc-emulator")["Summary"], "utf-8")
 
