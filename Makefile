@@ -2,11 +2,11 @@
 
 PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14; do \
 	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
-EXTRAS ?= dev
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
 python := .venv/bin/python
-with_extras := .venv/installed-$(EXTRAS)
+# Most of what is installed is never imported, so compiling it all would be wasted.
+install := $(python) -m pip install --quiet --no-compile --editable
 host_packages := -p ptc_emulator -p ptc_sandbox
 
 .PHONY: demo test lint format bench clients docs schema pins install
@@ -14,10 +14,10 @@ host_packages := -p ptc_emulator -p ptc_sandbox
 demo: .venv/installed
 	$(python) -m ptc_emulator demo
 
-test: $(with_extras)
-	$(python) -m pytest $(ARGS)
+test: .venv/installed-test
+	$(python) -m pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
 
-lint: $(with_extras)
+lint: .venv/installed-dev
 	$(python) -m ruff check
 	$(python) -m ruff format --check
 	.venv/bin/lint-imports --no-cache
@@ -25,34 +25,38 @@ lint: $(with_extras)
 	$(python) -m mypy --platform darwin --cache-dir .mypy_cache/darwin $(host_packages)
 	$(python) -m mypy --platform win32 --cache-dir .mypy_cache/win32 $(host_packages)
 
-format: $(with_extras)
+format: .venv/installed-dev
 	$(python) -m ruff check --fix-only
 	$(python) -m ruff format
 
-bench: $(with_extras)
+bench: .venv/installed-dev
 	$(python) -m benchmarks $(ARGS)
 
-clients: $(with_extras)
+clients: .venv/installed-dev
 	$(python) -m tests.clients $(ARGS)
 
-docs: $(with_extras)
+docs: .venv/installed-dev
 	$(python) -m tests.support.generate_docs
 
 schema: .venv/installed
 	$(python) -m ptc_emulator.scripts.schema >emulator/ptc_emulator/scripts/script.schema.json
 
-pins: $(with_extras)
+pins: .venv/installed-dev
 	$(python) -m tests.support.pin_libraries
 
-install: $(with_extras)
+install: .venv/installed-dev
 
 .venv/installed: pyproject.toml | .venv/bin/pip3
-	$(python) -m pip install --quiet --editable .
+	$(install) .
 	@touch $@
 
-$(with_extras): pyproject.toml | .venv/bin/pip3
-	$(python) -m pip install --quiet --editable '.[$(EXTRAS)]'
+.venv/installed-test: pyproject.toml | .venv/bin/pip3
+	$(install) '.[test]'
 	@touch $@ .venv/installed
+
+.venv/installed-dev: pyproject.toml | .venv/bin/pip3
+	$(install) '.[dev]'
+	@touch $@ .venv/installed-test .venv/installed
 
 # Debian and Ubuntu package ensurepip and pip apart from Python, so either may be missing.
 .venv/bin/pip3:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -6,11 +7,16 @@ from hypothesis import settings
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 
-pytest_plugins = ["tests.support.engine", "tests.support.upstream"]
+pytest_plugins = ["tests.support.engine", "tests.support.skips", "tests.support.upstream"]
 
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
+
+# Under `nohup` or `&` these are ignored, and so they would be by the children that tests signal.
+for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():
+    if signal.getsignal(signal.Signals[name]) is signal.SIG_IGN:
+        signal.signal(signal.Signals[name], lambda *_: None)
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -24,16 +30,6 @@ def pytest_configure():
 def pytest_report_header():
     note = " (no sandbox can be had here, and the tests run only their own code)"
     return f"sandbox: {sandboxes.best()}" + (note if sandboxes.best() == "unconfined" else "")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """CI provides everything that tests need, so a skip there is a failure."""
-    report = yield
-    if report.skipped and os.environ.get("PTC_TESTS_FORBID_SKIPS"):
-        report.outcome = "failed"
-        report.longrepr = f"skips are forbidden here: {report.longrepr[2]}"
-    return report
 
 
 @pytest.fixture(scope="session")

@@ -156,15 +156,14 @@ def test_make_sets_up_before_each_target_and_only_once(tmp_path):
     def planned(target):
         return execute(program("make"), "--dry-run", "-C", tmp_path, target, env=env).stdout
 
-    env = {"EXTRAS": "dev", "MAKEFLAGS": ""}
+    env = {"PYTHON": "python3", "MAKEFLAGS": ""}
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     for target in ("demo", "test", "lint", "bench", "clients", "docs"):
-        assert "-m venv" in planned(target)
-        assert "--editable" in planned(target)
+        assert re.search("(?s)-m venv.*--editable", planned(target))
 
     (tmp_path / ".venv/bin").mkdir(parents=True)
     for name in ("bin/pip3", "installed"):
         (tmp_path / ".venv" / name).touch()
     assert "pip" not in planned("demo").replace(str(tmp_path), "")
-    assert "--editable '.[dev]'" in planned("test")
+    assert "--editable '.[test]'" in planned("test")
