@@ -92,6 +92,8 @@ def test_a_pathological_pattern_stalls_nothing(emulator):
         assert not stuck.done()
         assert stuck.result()["error_code"] == "execution_time_exceeded"
 
+    assert search(emulator, REGEX, "a+!$", [deferred("x", "a" * 99 + "!")]) == ["x"]
+
 
 @pytest.mark.parametrize("variant", [REGEX, BM25])
 def test_ten_thousand_tools(emulator, variant):

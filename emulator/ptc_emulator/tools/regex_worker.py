@@ -1,7 +1,8 @@
-"""Runs one regular expression over tools' texts, in a process that can be killed.
+"""Runs regular expressions over tools' texts, in a process that exits if one takes too long.
 
 Nothing can interrupt `re` inside the server, and a pattern can take years. Run as a script, it
-reads (pattern, texts of each tool, seconds) and writes the matching tools' positions, best first.
+reads (pattern, texts of each tool, seconds) and writes the matching tools' positions, best first,
+until its input ends. A request is marshalled twice, so that it is read from the pipe in one piece.
 """
 
 import faulthandler
@@ -25,6 +26,10 @@ def search(pattern: str, tools: list[list[str]]) -> list[int] | str:
 
 
 if __name__ == "__main__":
-    pattern, tools, seconds = marshal.loads(sys.stdin.buffer.read())
-    faulthandler.dump_traceback_later(seconds, exit=True)
-    sys.stdout.buffer.write(marshal.dumps(search(pattern, tools)))
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        pattern, tools, seconds = marshal.loads(marshal.load(sys.stdin.buffer))
+        faulthandler.dump_traceback_later(seconds, exit=True)
+        hits = search(pattern, tools)
+        faulthandler.cancel_dump_traceback_later()
+        marshal.dump(hits, sys.stdout.buffer)
+        sys.stdout.flush()

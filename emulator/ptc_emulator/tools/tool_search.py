@@ -1,24 +1,20 @@
 """`tool_search_tool_regex` and `tool_search_tool_bm25`: find deferred tools."""
 
 import asyncio
-import marshal
-import sys
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from ptc_emulator.conversation.toolbox import Toolbox
-from ptc_emulator.tools import regex_worker
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.tools.ranking import Index, with_humps_split
+from ptc_emulator.tools.regex_search import RegexSearch
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import ToolFailure
 
 DEFAULT_LIMIT, MAX_LIMIT = 5, 10_000
 MAX_QUERY_LENGTH = 500
-REGEX_SECONDS = 2
 
 
 class _Catalog:
@@ -38,6 +34,7 @@ class _Catalog:
 class ToolSearch:
     def __init__(self) -> None:
         self._catalog_of = lru_cache(maxsize=16)(_Catalog)
+        self._regex = RegexSearch()
 
     async def run(self, call: Json, context: ToolContext) -> Done:
         toolbox = context.request.toolbox
@@ -46,7 +43,7 @@ class ToolSearch:
             raise ToolFailure("invalid_tool_input", f"limit must be from 1 to {MAX_LIMIT}")
         if call["name"] == server_tools.REGEX_SEARCH:
             pattern = _bounded(call, "pattern", server_tools.MAX_PATTERN_LENGTH)
-            hits = await _by_regex(pattern, await asyncio.to_thread(self._catalog_of, toolbox))
+            hits = await self._regex.search(pattern, lambda: self._catalog_of(toolbox).texts)
         else:
             query = _bounded(call, "query", MAX_QUERY_LENGTH)
             hits = await asyncio.to_thread(lambda: self._catalog_of(toolbox).index.search(query))
@@ -63,19 +60,6 @@ def _bounded(call: Json, name: str, most: int) -> str:
     if len(text) > most:
         raise ToolFailure("invalid_tool_input", f"The {name} is longer than {most} characters")
     return text
-
-
-async def _by_regex(pattern: str, catalog: _Catalog) -> list[int]:
-    worker = await asyncio.create_subprocess_exec(
-        sys.executable, "-I", "-S", regex_worker.__file__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
-    )
-    output, _ = await worker.communicate(marshal.dumps((pattern, catalog.texts, REGEX_SECONDS)))
-    if worker.returncode:
-        raise ToolFailure("execution_time_exceeded", f"The search took over {REGEX_SECONDS} s")
-    hits: list[int] | str = marshal.loads(output)
-    if isinstance(hits, str):
-        raise ToolFailure("invalid_tool_input", f"Invalid regular expression pattern: {hits}")
-    return hits
 
 
 def _argument_texts(schema: Any) -> Iterator[str]:
