@@ -30,7 +30,6 @@ class Emulation:
     def __init__(self, settings: Settings, launcher: Launcher) -> None:
         """Raises `ScriptError` for a mistake in a script, or a folder that can't be recorded to."""
         self.settings = settings
-        self.sandbox_name = launcher.name
         self.log = Log(settings.log)
         url = settings.upstream
         self._upstream = Connection(url, settings.upstream_key) if url else None
@@ -53,6 +52,11 @@ class Emulation:
         mcp = McpServers(settings.mcp_servers)
         parts = LoopParts(providers, build_tools(Web(settings.web), mcp), mcp)
         self.messages = MessageService(self.rules, parts)
+
+    @property
+    def sandbox_name(self) -> str:
+        """It changes if `auto` finds that the engine can't start a sandbox."""
+        return self.shared.sandboxes.pool.launcher.name
 
     @property
     def model_description(self) -> str:

@@ -58,7 +58,11 @@ def _bind(
 
 
 def _to_json(arguments: dict[Any, Any]) -> str:
-    text = _encode(arguments)
+    try:
+        text = _encode(arguments)
+    except (TypeError, ValueError) as error:
+        vars(error).pop("__notes__", None)  # Python 3.14 adds some. The real container's does not.
+        raise
     check_input(json.loads(text))  # The same check as the host's, where code can still catch it.
     return text
 

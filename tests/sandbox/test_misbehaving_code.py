@@ -156,7 +156,7 @@ async def test_many_small_hogs_are_killed_before_the_supervisor(kind):
 HOARDS = {
     "private memory": "hoard = bytearray(b'x') * size",
     "shared memory": "hoard = mmap.mmap(-1, size); hoard[::4096] = b'x' * (size // 4096)",
-    "memory files": "os.write(os.memfd_create('hoard'), bytes(size))",
+    "memory files": "os.write(ctypes.CDLL(None).memfd_create(b'hoard', 0), bytes(size))",
     "files": "open(f'{folders[n % 4]}/{n}', 'wb').write(bytes(size))",
 }
 
@@ -171,7 +171,7 @@ async def small_pool(kind):
 @pytest.mark.parametrize("hoard", HOARDS.values(), ids=HOARDS)
 async def test_memory_is_limited_in_total(small_pool, hoard):
     code = f"""
-        import mmap, os, signal
+        import ctypes, mmap, os, signal
         size, folders = 8 << 20, ["/tmp", "/files", "/workspace", "/dev/shm"]
         for n in range(14):
             if (pid := os.fork()) == 0:
