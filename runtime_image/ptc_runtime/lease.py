@@ -176,7 +176,8 @@ class Lease:
             self._kill(execution, "Killed: too much output.")
         elif (now := time.monotonic()) >= execution.deadline:
             limit = self._settings["cell_seconds"]
-            note = f"detection_timeout: the execution ran for more than {limit:g} seconds."
+            reason = f"Detection timed out after {float(limit)}s"
+            note = f'{{"status": "detection_timeout", "error": "{reason}"}}'
             self._kill(execution, note, timed_out=True)
         elif now >= self._next_tick:
             self._tick(execution, now)

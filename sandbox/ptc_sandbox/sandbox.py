@@ -78,6 +78,11 @@ class Sandbox:
         self._require_suspended()
         return await self._finished(await self._run(Op.TIME_OUT, seconds=after_seconds))
 
+    async def abort(self, reason: str) -> Finished:
+        """Kill the suspended cell, and its variables with it. `reason` ends its stderr."""
+        self._require_suspended()
+        return await self._finished(await self._run(Op.ABORT, reason=reason))
+
     async def run_bash(self, command: str, *, on_output: OutputCallback | None = None) -> Finished:
         await self._install_ahead(command)
         return await self._finished(await self._start(Op.RUN_BASH, b"", on_output, command=command))

@@ -100,8 +100,8 @@ def test_the_cell_limit_is_an_ordinary_result(workspace):
     emulator = workspace(cell_timeout=0.2)
     emulator.script({"code": "while True: pass", "bash": "sleep 60"}, {"text": "Done."})
     python, bash = results_in(Chat(emulator, tools=[CODE]).send())
-    assert "detection_timeout" in python["stderr"]
-    assert python["return_code"] != 0
+    timeout = '{"status": "detection_timeout", "error": "Detection timed out after 0.2s"}'
+    assert (python["stderr"].strip(), python["return_code"]) == (timeout, 1)
     assert bash["error_code"] == "execution_time_exceeded"
 
 

@@ -254,6 +254,33 @@ def test_excluded_calls_are_left_out_and_still_counted(emulator):
     assert message["usage"]["server_tool_use"]["web_fetch_requests"] == 1
 
 
+def test_a_search_past_max_uses_ends_the_whole_cell(on_each_sandbox):
+    code = """
+print("lost")
+for query in ("tides", "moon"):
+    try:
+        await web_search({"query": query})
+    except BaseException:
+        print("caught")
+"""
+    tools = [{"type": "web_search_20260209", "name": "web_search", "max_uses": 1}]
+    chat = converse(
+        on_each_sandbox, tools, {"code": code}, {"code": "print(7)"}, last="{{ stdout }}"
+    )
+    _, ended, later = results_in(chat.last)
+    assert ended == {
+        "type": "encrypted_code_execution_result",
+        "encrypted_stdout": ended["encrypted_stdout"],
+        "stderr": "Server tool use limit exceeded during code execution.",
+        "return_code": 1,
+        "content": [],
+    }
+    assert types_of(chat.last).count("server_tool_use") == 3
+    assert [each.stdout for each in on_each_sandbox.executions] == ["", later["stdout"]]
+    assert chat.last["usage"]["server_tool_use"]["web_search_requests"] == 1
+    assert text_in(chat.last) == "7\n"
+
+
 def test_the_same_code_may_search_and_wait_for_the_client(emulator):
     code = """
 import asyncio

@@ -1,6 +1,6 @@
 """`code_execution`: Python that can call tools. This is programmatic tool calling."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.tools import web_fetch, web_search
@@ -13,6 +13,7 @@ from ptc_emulator.wire.server_tools import SERVER_TOOLS, ToolFailure
 from ptc_emulator.workspace.containers import Container
 from ptc_sandbox import Call, Finished, SandboxLost, Stub, Suspended
 
+_SEARCH_LIMIT = "Server tool use limit exceeded during code execution."
 # The server tools that code may call, each with the function that words its result for the code.
 _RESULT_FOR_CODE = {
     server_tools.WEB_SEARCH: web_search.for_code,
@@ -48,7 +49,15 @@ class Cell:
         except SandboxLost:
             return SERVER_TOOLS[server_tools.PYTHON].failure(ToolFailure("unavailable"))
 
+    async def end_at_search_limit(self) -> Json:
+        """The real API leaves no traceback, no block for the search, and nothing of stdout."""
+        self.searched = True
+        killed = await self.execution.sandbox.abort(_SEARCH_LIMIT)
+        return await self.result(replace(killed, stdout="", stderr=_SEARCH_LIMIT, return_code=1))
+
     async def result(self, finished: Finished) -> Json:
+        if finished.timed_out:
+            finished = replace(finished, return_code=1)
         content = await self.execution.finish(finished)
         if self.searched:
             sealed = seal(content.pop("stdout").encode())
@@ -113,7 +122,11 @@ async def _drive(
             cell.waiting = {block["id"]: call_id for call_id, block in blocks.items()}
             container.cell = cell
             return Waiting(list(blocks.values()))
-        results = {call.id: await _answer(cell, call, context) for call in server_calls}
+        results = {}
+        for call in server_calls:
+            if call.name == server_tools.WEB_SEARCH and web_search.is_used_up(context):
+                return Done(await cell.end_at_search_limit())
+            results[call.id] = await _answer(cell, call, context)
         outcome = await cell.execution.sandbox.resume(results)
     return Done(await cell.result(outcome))
 

@@ -23,7 +23,7 @@ async def run(web: Web, call: Json, context: ToolContext) -> Done:
         raise ToolFailure("invalid_tool_input")
     if len(query) > MAX_QUERY_LENGTH:
         raise ToolFailure("query_too_long")
-    if tool.get("max_uses") is not None and uses[server_tools.WEB_SEARCH] >= tool["max_uses"]:
+    if is_used_up(context):
         raise ToolFailure("max_uses_exceeded")
     uses[server_tools.WEB_SEARCH] += 1
     sites = SITE.findall(query)
@@ -47,6 +47,12 @@ async def run(web: Web, call: Json, context: ToolContext) -> Done:
         for page in islice(allowed, MAX_RESULTS)
     ]
     return Done({"content": results})
+
+
+def is_used_up(context: ToolContext) -> bool:
+    """Whether one more search would pass `max_uses`."""
+    limit = context.definition(server_tools.WEB_SEARCH).get("max_uses")
+    return limit is not None and context.uses[server_tools.WEB_SEARCH] >= limit
 
 
 def for_code(result: Json, tool_type: str) -> str:
