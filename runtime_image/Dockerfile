@@ -21,13 +21,13 @@ RUN export DEBIAN_FRONTEND=noninteractive \
  && rm -rf /var/lib/apt/lists/*
 
 # pycairo has no Linux wheels, so a compiler comes and goes within this layer. A base whose Python
-# is Debian's own also needs Debian's headers.
+# is Debian's own also needs Debian's headers. `image build` fills in the pinned versions.
 RUN export DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 \
  && compiler="gcc libc6-dev libcairo2-dev pkg-config" \
  && if [ "$(command -v python3)" = /usr/bin/python3 ]; then compiler="$compiler python3-dev"; fi \
  && apt-get update \
  && apt-get install -y --no-install-recommends $compiler \
- && python3 -m pip install --no-cache-dir \
+ && python3 -m pip install --no-cache-dir ${PINS} \
       pandas numpy scipy scikit-learn statsmodels \
       matplotlib seaborn \
       pyarrow openpyxl xlsxwriter xlrd pillow python-pptx python-docx \

@@ -1,7 +1,7 @@
 """One running emulator: its parts, wired together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from ptc_emulator.journal.log import Log
@@ -21,13 +21,18 @@ from ptc_emulator.tools.web_pages import Web
 from ptc_emulator.workspace.registry import Workspaces
 from ptc_emulator.workspace.sandboxes import SandboxBudget
 from ptc_emulator.workspace.workspace import SharedParts
-from ptc_sandbox import Launcher
+from ptc_sandbox import Installer, Launcher
 
 _EXPIRY_CHECK_SECONDS = 1
 
 
 class Emulation:
-    def __init__(self, settings: Settings, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        launcher: Launcher,
+        progress: Callable[[str], None] = lambda line: None,
+    ) -> None:
         """Raises `ScriptError` for a mistake in a script, or a folder that can't be recorded to."""
         self.settings = settings
         self.log = Log(settings.log)
@@ -35,7 +40,8 @@ class Emulation:
         self._upstream = Connection(url, settings.upstream_key) if url else None
         self.rules = RuleSet(settings.allowed_rules.union(WAIVED_RULES if url else ()))
 
-        sandboxes = SandboxBudget(launcher, settings.idle_containers, settings.max_sandboxes)
+        installer = Installer(launcher, offline=settings.offline, progress=progress)
+        sandboxes = SandboxBudget(installer, settings.idle_containers, settings.max_sandboxes)
         self.shared = SharedParts(
             settings, sandboxes, ScriptFolder(settings.scripts, self.log.notice)
         )

@@ -1,11 +1,5 @@
 """Upload a CSV, analyse it with pandas, and download a matplotlib chart."""
 
-import importlib.util
-
-import pytest
-
-from ptc_emulator import Emulator, EmulatorError
-
 PLOT = """\
 import os
 import pandas
@@ -16,26 +10,13 @@ print(sales.idxmax())
 """
 
 
-@pytest.fixture
-def emulator():
-    """`local` sees the libraries installed here. For `docker`, run `ptc-emulator image build`."""
-    if not importlib.util.find_spec("pandas"):
-        pytest.skip("needs the `data` extra")
-    try:
-        started = Emulator(sandbox="local").__enter__()
-    except EmulatorError as error:
-        pytest.skip(str(error))
-    yield started
-    started.close()
-
-
-def test_a_chart_from_a_csv(emulator):
-    emulator.script(
+def test_a_chart_from_a_csv(ptc):
+    ptc.script(
         {"editor": {"command": "create", "path": "plot.py", "file_text": PLOT}},
         {"bash": "python plot.py"},
         {"text": "{{ stdout | trim }} sold the most."},
     )
-    client = emulator.client()
+    client = ptc.client()
     csv = client.files.upload(file=("sales.csv", b"site,units\nOslo,3\nLima,4\nOslo,2\n"))
 
     response = client.messages.create(

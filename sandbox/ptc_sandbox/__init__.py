@@ -2,8 +2,8 @@
 
 from ptc_sandbox.choice import Choice, Kind, NoLauncher, choose_launcher
 from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
-from ptc_sandbox.image import build_runtime_image, missing_library_advice
-from ptc_sandbox.installer import Installer, NotInstalled
+from ptc_sandbox.image import build_runtime_image
+from ptc_sandbox.installer import LIBRARIES, Installer, NotInstalled
 from ptc_sandbox.launcher import Launcher, Limits
 from ptc_sandbox.live_output import OutputCallback
 from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended
@@ -12,6 +12,7 @@ from ptc_sandbox.sandbox import Sandbox
 from ptc_sandbox.stubs import Stub, python_name
 
 __all__ = [
+    "LIBRARIES",
     "Call",
     "Choice",
     "FileProblem",
@@ -33,6 +34,5 @@ __all__ = [
     "Suspended",
     "build_runtime_image",
     "choose_launcher",
-    "missing_library_advice",
     "python_name",
 ]

@@ -1,16 +1,24 @@
-"""Where installed libraries are kept: a folder, or for `docker` a volume named after the folder."""
+"""Where installed libraries are kept: in a folder, or for `docker` in a volume of the engine."""
 
 import hashlib
 import os
 from pathlib import Path
 
+_VOLUME = "ptc-emulator-libraries"
+
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("PTC_EMULATOR_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 - this one never raises
-    return Path(caches, "ptc-emulator").absolute()
+    home = os.path.expanduser("~")  # noqa: PTH111 - this one never raises
+    return (_chosen_folder() or Path(home, ".cache", "ptc-emulator")).absolute()
 
 
 def cache_volume() -> str:
-    return f"ptc-emulator-libraries-{hashlib.sha256(bytes(cache_folder())).hexdigest()[:8]}"
+    """Whoever chooses another folder gets another volume too."""
+    folder = _chosen_folder()
+    return f"{_VOLUME}-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}" if folder else _VOLUME
+
+
+def _chosen_folder() -> Path | None:
+    if folder := os.environ.get("PTC_EMULATOR_CACHE"):
+        return Path(folder).expanduser()
+    return Path(caches, "ptc-emulator") if (caches := os.environ.get("XDG_CACHE_HOME")) else None

@@ -19,6 +19,9 @@ from ptc_sandbox.errors import SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
 from ptc_sandbox.launcher import Launcher, bootstrap_payload
 
+LIBRARIES = tuple(PINS)
+"""All that can be installed: the documented libraries, and what they depend on."""
+
 _INSTALL_SECONDS = 3600
 
 
@@ -45,7 +48,7 @@ class Installer:
         self._one_at_a_time = asyncio.Lock()
         self._compiling = False
 
-    async def install(self, names: Collection[str] = PINS.keys()) -> None:
+    async def install(self, names: Collection[str]) -> None:
         """Install these and their dependencies, or raise `NotInstalled`.
 
         If this is cancelled the install goes on, for the sake of a client that will try again.
@@ -142,7 +145,7 @@ class Installer:
         lack = f"the real container has {name}, which this sandbox lacks."
         if self.launcher.name != "docker" and name in PROGRAMS:
             return (
-                f"{lack} Run `sudo apt-get install {PROGRAMS[name]}`, or your system's like of it."
+                f"{lack} Run `sudo apt-get install {PROGRAMS[name]}`, or the like for your system."
             )
         command = ["ptc-emulator", "image", "build"]
         if name == "wkhtmltopdf":  # Debian 13 does not package it.

@@ -111,6 +111,10 @@ class Sandbox:
         """Put a file in `$INPUT_DIR`. Any folders in `filename` are dropped."""
         await self.write_file(f"$INPUT_DIR/{PurePosixPath(filename).name}", chunks)
 
+    async def missing_libraries(self, names: Iterable[str]) -> list[str]:
+        """Those of these libraries that would have to be installed first."""
+        return [*(await self._connection.ask(Op.MISSING, names=[*names])).fields()["names"]]
+
     def _end_lease(self) -> Connection | None:
         """For the pool. From here on this object can't reach the sandbox."""
         connection, self._leased = self._leased, None
@@ -154,7 +158,7 @@ class Sandbox:
     async def _install_ahead(self, code: str) -> None:
         """Install what code appears to import, so that no timer of its own runs meanwhile."""
         if unknown := libraries_in(code) - self._installer.present:
-            missing = (await self._connection.ask(Op.MISSING, names=[*unknown])).fields()["names"]
+            missing = await self.missing_libraries(unknown)
             with suppress(NotInstalled):  # The code may never reach that import.
                 if missing:
                     await self._installer.install(missing)

@@ -1,7 +1,6 @@
 """Every recording of the real API, replayed. Run with `-s` to see the figures for the docs."""
 
 import copy
-import importlib.util
 import shutil
 from pathlib import Path
 from statistics import median
@@ -20,13 +19,8 @@ pytestmark = pytest.mark.skipif(
     not recordings.NAMES, reason="the recordings belong to other projects, and are not here"
 )
 
-# Claude's code in these uses what a bare Python image lacks, so they run on `local`.
-NEEDS = {
-    "bash_stream": ["bc"],
-    "editor_bash_output_files": ["pandas", "openpyxl"],
-    "files_output_download": ["pandas"],
-    "python_20250522_output_file": ["pandas"],
-}
+# Claude's code in these runs a program that a bare Python image lacks, so they run on `local`.
+NEEDS = {"bash_stream": "bc"}
 
 
 @pytest.fixture
@@ -52,9 +46,8 @@ def assert_conforms(replayed):
 
 @pytest.mark.parametrize("name", recordings.NAMES)
 def test_a_recording_is_reproduced_or_differs_only_for_its_known_reason(replay, name):
-    for need in NEEDS.get(name, ()):
-        if not (shutil.which(need) or importlib.util.find_spec(need)):
-            pytest.skip(f"the recorded code needs {need}")
+    if name in NEEDS and not shutil.which(NEEDS[name]):
+        pytest.skip(f"the recorded code needs {NEEDS[name]}")
     assert_conforms(replay(name, "local" if name in NEEDS else None))
 
 

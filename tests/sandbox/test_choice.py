@@ -14,7 +14,6 @@ from ptc_sandbox import (
     SandboxUnavailable,
     build_runtime_image,
     choose_launcher,
-    missing_library_advice,
 )
 from tests.sandbox.support import IMAGE, docker_api, launcher_for, printed, run
 
@@ -151,20 +150,3 @@ def test_a_build_reports_its_progress_and_its_failure(derive_image):
         build_runtime_image(base_image=base, network="none", progress=lines.append)
 
     assert any("apt-get install" in line for line in lines)
-
-
-@pytest.mark.parametrize(
-    ("module", "launcher_name", "remedy"),
-    [
-        ("pandas", "docker", "ptc-emulator image build"),
-        ("sklearn", "local", 'pip install ".[data]"'),
-        ("docx", "unconfined", "pip install python-docx"),
-        ("requests", "docker", None),
-        ("pandas.no_such_part", "local", None),
-    ],
-)
-def test_advice_is_for_documented_libraries_only(module, launcher_name, remedy):
-    stderr = f"Traceback ...\nModuleNotFoundError: No module named '{module}'\n"
-    advice = missing_library_advice(stderr, launcher_name)
-
-    assert remedy in advice if remedy else advice is None

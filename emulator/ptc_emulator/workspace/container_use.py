@@ -14,7 +14,7 @@ from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.lifecycle import Change, State
-from ptc_sandbox import FileProblem, Sandbox, SandboxLost
+from ptc_sandbox import FileProblem, NotInstalled, Sandbox, SandboxLost
 
 
 class ContainerUse:
@@ -59,7 +59,7 @@ class ContainerUse:
         """The sandbox, for one execution. A container left with a cell is suspended."""
         containers, container = self._containers, await self.open()
         if container.late_outcome:
-            await asyncio.shield(container.late_outcome)
+            await asyncio.wait([container.late_outcome])
         elif container.cell and not resuming:
             raise UsageError(
                 f"{container.id} is suspended until {', '.join(list(container.cell.waiting)[:3])} "
@@ -75,6 +75,8 @@ class ContainerUse:
             yield container.sandbox
         except (ToolFailure, UsageError):
             raise
+        except NotInstalled as error:
+            raise UsageError(str(error)) from None
         except SandboxLost:
             containers.lose(container, on_purpose=False)
             raise ToolFailure("unavailable", "The container was lost.") from None
@@ -95,7 +97,10 @@ class ContainerUse:
         container = await self.open()
         if container.late_outcome is None:
             return None
-        outcome = await asyncio.shield(container.late_outcome)
+        try:
+            outcome = await asyncio.shield(container.late_outcome)
+        except NotInstalled as error:
+            raise UsageError(str(error)) from None
         self._containers.change(container, Change.COLLECT)
         return outcome
 

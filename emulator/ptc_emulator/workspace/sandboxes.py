@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.errors import UsageError
-from ptc_sandbox import Launcher, Pool, PoolFull, Sandbox, SandboxUnavailable
+from ptc_sandbox import Installer, Pool, PoolFull, Sandbox, SandboxUnavailable
 
 
 class SandboxBudget:
-    def __init__(self, launcher: Launcher, idle_limit: int, live_limit: int) -> None:
-        self.pool = Pool(launcher, max_live=live_limit)
-        self._can_start = str(launcher.name) != "none"
+    def __init__(self, installer: Installer, idle_limit: int, live_limit: int) -> None:
+        self.pool = Pool(installer.launcher, max_live=live_limit, installer=installer)
+        self._can_start = str(installer.launcher.name) != "none"
         self.idle_limit = idle_limit
         # The sandboxes of idle containers, each with the function that drops its container.
         self.idle = LruMap[Sandbox, Callable[[], None]](idle_limit, lambda _, drop: drop())

@@ -9,14 +9,9 @@ import click
 from ptc_emulator.cli.options import image_option, offline_option, sandbox_option
 from ptc_emulator.cli.sandboxes import choose
 from ptc_emulator.settings import Settings
-from ptc_sandbox import Finished, Launcher, Pool, SandboxLost, SandboxUnavailable
+from ptc_sandbox import LIBRARIES, Finished, Launcher, Pool, SandboxLost, SandboxUnavailable
 
-_PROBE = """
-import importlib.util, platform
-libraries = ["numpy", "pandas", "matplotlib", "scipy"]
-found = [name for name in libraries if importlib.util.find_spec(name)]
-print("Python", platform.python_version(), "with", ", ".join(found) or "no data libraries", end="")
-"""
+_PROBE = "import platform; print('Python', platform.python_version(), end='')"
 
 
 @click.command("doctor")
@@ -32,17 +27,24 @@ def command(**options: Any) -> None:
     click.echo(f"Sandbox: {choice.launcher.name}, because {choice.reason}.")
     started = time.monotonic()
     try:
-        found = asyncio.run(_try_out(choice.launcher))
+        found, missing = asyncio.run(_try_out(choice.launcher))
     except (SandboxLost, SandboxUnavailable) as error:
         raise click.ClickException(f"it could not run code: {error}") from None
     click.echo(f"It ran code in {time.monotonic() - started:.2f} s: {found}.")
+    if missing:
+        click.echo(
+            f"{len(missing)} of {len(LIBRARIES)} libraries will be installed on first use, "
+            "or by `ptc-emulator libraries install`."
+        )
     for advice in choice.advice:
         click.echo(advice)
 
 
-async def _try_out(launcher: Launcher) -> str:
+async def _try_out(launcher: Launcher) -> tuple[str, list[str]]:
     async with Pool(launcher) as pool:
-        outcome = await (await pool.lease()).run_python(_PROBE, cell_id="doctor")
+        sandbox = await pool.lease()
+        outcome = await sandbox.run_python(_PROBE, cell_id="doctor")
+        missing = await sandbox.missing_libraries(LIBRARIES)
     if not isinstance(outcome, Finished) or outcome.return_code:
         raise SandboxUnavailable(str(outcome))
-    return outcome.stdout
+    return outcome.stdout, missing

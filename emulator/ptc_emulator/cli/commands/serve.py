@@ -15,7 +15,7 @@ import click
 from click.core import ParameterSource
 
 from ptc_emulator.cli.options import server_options
-from ptc_emulator.cli.sandboxes import HOW_TO_ASK, choose
+from ptc_emulator.cli.sandboxes import HOW_TO_ASK, choose, show_progress
 from ptc_emulator.settings import Settings, is_loopback
 from ptc_sandbox import Launcher, NoLauncher, SandboxUnavailable
 
@@ -45,7 +45,7 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
     from ptc_emulator.server.running import Server, listen, url_of
 
     try:
-        emulation = Emulation(settings, launcher)
+        emulation = Emulation(settings, launcher, show_progress)
     except ScriptError as error:
         raise click.ClickException(str(error)) from None
     try:
