@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ptc_runtime.protocol import CHUNK_BYTES, MAX_FILES, WORK_FOLDERS
+from ptc_runtime.protocol import CHUNK_BYTES, WORK_FOLDERS
 
 _PROBLEMS: dict[int | None, str] = {
     errno.ENOENT: "not_found",
@@ -25,6 +25,7 @@ class Files:
     def __init__(self, root: str, max_file_bytes: int) -> None:
         self.work_folders = [Path(root, name) for name in WORK_FOLDERS]
         self.temporary, files, self.home = self.work_folders
+        self.mounts = [*self.work_folders, Path("/dev/shm")]  # If confined.
         self.inputs = files / "input"
         self._outputs = files / "output"
         self._max_file_bytes = max_file_bytes
@@ -39,6 +40,10 @@ class Files:
         with suppress(OSError):  # Code that filled the disk must still be able to run and clear it.
             folder.mkdir(parents=True)
         return str(folder)
+
+    def most_in_a_folder(self) -> int:
+        """The number of files in the fullest work folder, if each is a mount of its own."""
+        return max(each.f_files - each.f_ffree for each in map(os.statvfs, self.mounts))
 
     def read(self, path: str, offset: int) -> bytes:
         with self._open(self._resolve(path), os.O_RDONLY) as (descriptor, size):
@@ -99,7 +104,7 @@ def list_outputs(folder: str) -> list[tuple[str, int]]:
             return []
         with os.scandir(folder) as entries:
             regular = (entry for entry in entries if entry.is_file(follow_symlinks=False))
-            return sorted((entry.name, entry.stat().st_size) for entry in regular)[:MAX_FILES]
+            return sorted((entry.name, entry.stat().st_size) for entry in regular)
     except OSError:
         return []
 

@@ -26,13 +26,13 @@ from ptc_runtime.channel import SupervisorEnd
 from ptc_runtime.files import Files, list_outputs
 from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
-from ptc_runtime.protocol import Frame, Op, ProtocolError, Settings
+from ptc_runtime.protocol import MAX_FILES, Frame, Op, ProtocolError, Settings
 from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
 
 _KILLED = 128 + signal.SIGKILL
 _TICK_SECONDS = 0.025
-"""How often, in running time, memory is measured and live output is sent."""
+"""How often, in running time, limits are checked and live output is sent."""
 
 
 @dataclass
@@ -52,6 +52,7 @@ class _Execution:
     output_folder: str
     live: bool
     seconds_left: float
+    max_files: int = 0
     request_id: int = 0
     relayed_id: int = 0  # Of the last request that the interpreter was given.
     deadline: float | None = None  # Set only while running.
@@ -183,13 +184,22 @@ class Lease:
             self._tick(execution, now)
 
     def _tick(self, execution: _Execution, started: float) -> None:
-        limit = self._settings["memory_bytes"]
-        if self._settings["confined"] and memory.exceeds(limit, self._files.work_folders):
-            self._kill(execution, f"Killed: the sandbox used more than {limit} bytes of memory.")
+        if self._settings["confined"] and (excess := self._excess(execution)):
+            self._kill(execution, f"Killed: {excess}.")
             return
         now = time.monotonic()
         self._next_tick = now + max(_TICK_SECONDS, now - started)  # Many forks are slow to measure.
         self._send(*_live_output(execution))
+
+    def _excess(self, execution: _Execution) -> str | None:
+        """Checks the limits that not every engine, and no namespace, can enforce."""
+        limit, files = self._settings["memory_bytes"], self._files.most_in_a_folder()
+        if memory.exceeds(limit, self._files.mounts):
+            return f"the sandbox used more than {limit} bytes of memory"
+        execution.max_files = execution.max_files or max(files, MAX_FILES)  # It may be clearing up.
+        if files > execution.max_files:
+            return f"No space left on device (more than {MAX_FILES} files)"
+        return None
 
     def _hear_interpreter(self, execution: _Execution, readable: Collection[int]) -> bool:
         """Return whether the interpreter has answered."""

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 from ptc_runtime.protocol import Role, Settings
@@ -44,6 +45,11 @@ def _supervise(settings: Settings, *, probe: bool) -> None:
             confine(settings["show"], settings["disk_bytes"])
         except OSError as error:
             sys.exit(f"could not set up Linux namespaces: {error}")
+    elif settings["confined"]:
+        from ptc_runtime.seccomp import install_filter
+
+        with suppress(OSError):  # An emulated processor takes no filters.
+            install_filter()
     if probe:
         return
 

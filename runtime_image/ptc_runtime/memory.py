@@ -14,10 +14,10 @@ _HAS_SHARED = re.compile(rb"^Pss_Shmem:\s+[1-9]", re.MULTILINE)
 _SHARED_MAP_SHARE = re.compile(rb" /dev/zero \(deleted\)\n(?:.*\n)*?Pss:\s+(\d+)")
 
 
-def exceeds(limit: int, work_folders: Sequence[Path]) -> bool:
+def exceeds(limit: int, folders: Sequence[Path]) -> bool:
     """Whether all processes but the supervisor, and all files in memory, hold more than `limit`."""
     processes = [str(path) for path in Path("/proc").glob("[0-9]*") if path.name != "1"]
-    files = _in_folders([*work_folders, Path("/dev/shm")]) + _in_memory_files(processes)
+    files = _in_folders(folders) + _in_memory_files(processes)
     room = limit - files - _in_system_v_segments()
     return sum(map(_size, processes)) > room and sum(map(_share, processes)) > room
 

@@ -81,7 +81,7 @@ class DockerLauncher(Launcher):
         A young one is left alone, since its owner may be alive and about to start it.
         """
         with suppress(*ENGINE_ERRORS):
-            filters = {"label": LABEL, "status": ["created", "exited", "dead"]}
+            filters = {"label": LABEL, "status": ["created", "exited"]}
             for container in self._api.containers(all=True, filters=filters):
                 if container["Created"] < time.time() - older_than:
                     self._api.remove_container(container["Id"], v=True)

@@ -42,7 +42,8 @@ class EngineProxy:
                 size = re.search(rb"Content-Length: (\d+)\r\n", head)
                 settings = json.loads(await from_client.readexactly(int(size[1])))
                 if refusal := self._on_create(settings):
-                    to_client.write(_with_body(b"HTTP/1.1 500 No\r\n\r\n", {"message": refusal}))
+                    status = b"HTTP/1.1 500 No\r\nConnection: close\r\n\r\n"
+                    to_client.write(_with_body(status, {"message": refusal}))
                     to_client.close()
                     return
                 head = _with_body(head.replace(size[0], b""), settings)
