@@ -31,10 +31,13 @@ def test_one_server_serves_every_test_afresh_and_every_kind_of_client(project):
             ptc.script({"text": "Hi."})
             assert ask(ptc.client()).text == asyncio.run(ask_async()).text == "Hi."
 
+        def test_a_monkeypatch_that_outlives_the_fixture(monkeypatch, ptc):
+            monkeypatch.setenv("ANTHROPIC_BASE_URL", ptc.url + "/")
+
         def test_other_tests_keep_their_environment():
             assert "ANTHROPIC_BASE_URL" not in os.environ
     """)
-    outcome.assert_outcomes(passed=5)
+    outcome.assert_outcomes(passed=6)
 
 
 def test_the_verdict_fails_a_test_unless_it_is_expected(project):

@@ -1,5 +1,6 @@
 """Running the application under uvicorn."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 
@@ -46,7 +47,9 @@ class Server(uvicorn.Server):
         # Ends the requests that wait for code, which uvicorn would otherwise wait for.
         self._emulation.workspaces.close()
         self.force_exit = False  # A second Ctrl-C would skip removing the sandboxes.
-        await super().shutdown(sockets)
+        # uvicorn sleeps before it closes the application, which is time enough to remove them.
+        pool = self._emulation.shared.sandboxes.pool
+        await asyncio.gather(super().shutdown(sockets), pool.aclose())
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,6 +1,6 @@
 """The pytest plugin. Every test run loads it, so it imports and starts nothing until used.
 
-For the same reason it keeps to what pytest 6.2 and pluggy 0.12 have.
+For the same reason it keeps to what pytest 6.2 and pluggy 1.0 have.
 """
 
 from __future__ import annotations

@@ -34,6 +34,7 @@ class Session:
         self._emulator: Emulator | None = None
         self._launched: tuple[Emulator, dict[str, str]] | None = None
         self._inherited: set[str] = set()
+        self._changes: dict[str, str | None] = {}
         self._run_patches, self._test_patches = Patches(), Patches()
         self._guard: NetworkGuard | None = None
         self._was_reset = self._went_wrong = False
@@ -72,6 +73,7 @@ class Session:
         self.launch()
         self.note_addresses()
         self._was_reset = self._went_wrong = False
+        self._test_patches.callback(self._restore_variables, dict(os.environ))
         self._guard = NetworkGuard(self._test_patches, _remote_hosts(self._inherited))
         if _sdk_is_installed():
             SdkRedirect(self._test_patches, self._emulator_of_test, self._inherited)
@@ -124,14 +126,18 @@ class Session:
     @contextmanager
     def _redirected_environment(self) -> Iterator[None]:
         self.note_addresses()
-        # Not the `monkeypatch` fixture, whose `undo` a test may call.
-        with pytest.MonkeyPatch.context() as environment:
-            for name, value in redirection_to(self.emulator).items():
-                if value is None:
-                    environment.delenv(name, raising=False)
-                else:
-                    environment.setenv(name, value)
+        self._changes = redirection_to(self.emulator)
+        earlier = {name: os.environ.get(name) for name in self._changes}
+        _set_variables(self._changes)
+        try:
             yield
+        finally:
+            _set_variables(earlier)
+
+    def _restore_variables(self, before_test: dict[str, str]) -> None:
+        """A `monkeypatch` that outlives the fixture puts back the values that we had set."""
+        ours = [name for name, value in self._changes.items() if os.environ.get(name) == value]
+        _set_variables({name: before_test.get(name) for name in ours})
 
     def _url(self) -> str:
         return str(os.environ.get("PTC_EMULATOR_URL") or self._config.getini("ptc_url"))
@@ -183,6 +189,14 @@ def _sdk_is_installed() -> bool:
     except ImportError:
         return False
     return True
+
+
+def _set_variables(values: dict[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _server_variables() -> dict[str, str]:
