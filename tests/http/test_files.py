@@ -13,6 +13,7 @@ from ptc_emulator import Emulator
 from ptc_emulator.testkit.process import ServerProcess
 from ptc_emulator.workspace.spool import Content, Spool
 from tests.support.agents import CODE, Chat, error_of, results_in, send
+from tests.support.commands import posix
 
 OLD = ["files-api-2025-04-14"]
 BINARY = bytes(range(256)) * 5000
@@ -125,14 +126,15 @@ def test_a_large_file_makes_the_round_trip(emulator, files):
     assert hashlib.sha256(returned).digest() == hashlib.sha256(content).digest()
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
-def test_no_upload_outlives_the_server(tmp_path, monkeypatch, number):
+@posix
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGKILL"])
+def test_no_upload_outlives_the_server(tmp_path, monkeypatch, name):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     server = ServerProcess([])
     try:
         with Emulator(server.url) as emulator:
             emulator.client().files.upload(file=BINARY)
-        os.kill(server.pid, number)
+        os.kill(server.pid, getattr(signal, name))
     finally:
         server.stop()
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
@@ -149,3 +151,21 @@ def test_files_that_share_a_spool_keep_their_bytes_and_reuse_its_space():
         kept[slot][1].extend(data)
         assert all(b"".join(content.chunks()) == wanted for content, wanted in kept.values())
     assert spool.file.seek(0, os.SEEK_END) < 2_000_000
+
+
+def test_two_uploads_of_one_name_both_reach_the_container(on_each_sandbox):
+    emulator, name = on_each_sandbox, "-it's $x.csv"
+    ids = [
+        emulator.client().files.upload(file=(name, text)).id for text in (b"1\n", b"2\n", b"3\n")
+    ]
+    emulator.script({"bash": 'cd "$INPUT_DIR"; grep -r .'}, {"text": "Done."})
+    Chat(
+        emulator, [{"type": "container_upload", "file_id": each} for each in ids], tools=[CODE]
+    ).send()
+    assert set(emulator.stdout.splitlines()) == {
+        f"{ids[0]}_{name}:1",
+        f"{ids[1]}_{name}:2",
+        f"{name}:3",
+    }
+    notices = [entry["message"] for entry in emulator.journal() if entry["kind"] == "notice"]
+    assert [each for each in ids if each in str(notices)] == ids[:2]

@@ -70,7 +70,7 @@ def test_the_verdict_fails_a_test_unless_it_is_expected(project):
             "unanswered_call: The agent never answered lookup *",
             "*ptc-emulator timeline*",
             "*ERROR at teardown of test_talks_to_something_else*",
-            "A script was posted, but no request reached *talking to something else*",
+            "A script* was posted, but no request reached *talking to something else*",
         ]
     )
 

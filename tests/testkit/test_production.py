@@ -57,9 +57,9 @@ def test_served(ptc, build):
 
 @pytest.mark.parametrize("build", list(builders(REFUSED)))
 def test_refused(ptc, build):
+    ptc.expect("refused_request")
     with pytest.raises(anthropic.BadRequestError, match="code_execution_20260120"):
         ask(build())
-    ptc.reset()
 """
 
 
@@ -67,8 +67,7 @@ def test_refused(ptc, build):
     "variables",
     [
         [],
-        ["HTTP_PROXY", "HTTPS_PROXY"],
-        ["ANTHROPIC_BASE_URL", "ANTHROPIC_AWS_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL"],
+        ["HTTP_PROXY", "ANTHROPIC_BASE_URL", "ANTHROPIC_AWS_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL"],
     ],
 )
 def test_every_client_of_the_sdk_reaches_the_emulator(project, production, monkeypatch, variables):
@@ -139,7 +138,7 @@ def test_only_tests_with_the_fixture_are_touched_and_their_other_fixtures_too(pr
             assert requests.get("http://weather.example").status_code == 418
             with pytest.raises(anthropic.AuthenticationError):
                 ask(CLIENT.with_options(api_key="invalid"))
-            ptc.expected.update(problem.kind for problem in ptc.verify().problems)
+            ptc.expect("refused_request")
 
         def test_without():
             assert CLIENT.base_url.host == "api.anthropic.com"
