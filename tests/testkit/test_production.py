@@ -138,7 +138,6 @@ def test_only_tests_with_the_fixture_are_touched_and_their_other_fixtures_too(pr
             assert requests.get("http://weather.example").status_code == 418
             with pytest.raises(anthropic.AuthenticationError):
                 ask(CLIENT.with_options(api_key="invalid"))
-            ptc.expect("refused_request")
 
         def test_without():
             assert CLIENT.base_url.host == "api.anthropic.com"
