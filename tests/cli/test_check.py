@@ -64,7 +64,10 @@ def test_headers_count_only_when_given():
     [
         {},
         {"messages": []},
-        {"messages": [{"role": "system", "content": "Now."}, user("Go.")]},
+        {
+            "model": "claude-opus-5",
+            "messages": [{"role": "system", "content": "Now."}, user("Go.")],
+        },
         {"tool_choice": {"type": "tool", "name": "ask"}},
     ],
 )

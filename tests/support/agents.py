@@ -97,6 +97,8 @@ def accumulate(events):
                 partial += piece
             case {"type": "content_block_delta", "delta": {"citation": citation}}:
                 message["content"][event["index"]]["citations"].append(citation)
+            case {"type": "content_block_delta", "delta": {"type": "compaction_delta"} as delta}:
+                message["content"][event["index"]] |= delta | {"type": "compaction"}
             case {"type": "content_block_delta", "delta": delta}:
                 field = delta["type"].removesuffix("_delta")
                 message["content"][event["index"]][field] += delta[field]
@@ -105,6 +107,7 @@ def accumulate(events):
             case {"type": "message_delta"}:
                 message |= event["delta"]
                 message["usage"] |= event["usage"]
+                message |= {name: event[name] for name in event.keys() & {"context_management"}}
     assert events[-1]["type"] == "message_stop", events[-1]
     return message
 

@@ -1,6 +1,6 @@
 """A request that has passed every rule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.context import COMPACT, Context
 from ptc_emulator.conversation.toolbox import Toolbox
@@ -22,6 +22,7 @@ class Request:
     transcript: Transcript
     # The request's `tools`, where tool changes in the conversation have made `toolbox` differ.
     toolbox_before_changes: Toolbox | None = None
+    _context: tuple[object, Context] | None = field(default=None, init=False, repr=False)
 
     @property
     def declared_toolbox(self) -> Toolbox:
@@ -69,6 +70,12 @@ class Request:
 
     def context(self) -> Context:
         """What the model would read now."""
+        state = len(self.transcript.seen), self.toolbox
+        if self._context is None or self._context[0] != state:
+            self._context = state, self._read_context()
+        return self._context[1]
+
+    def _read_context(self) -> Context:
         tokenizer = self.tokenizer
         others = self.server_prompt_tokens() + tokens.prompts_of(self.model).answer
         others += sum(tokenizer.text(block["text"]) for block in self.system)

@@ -74,6 +74,8 @@ def block_text(block: Json, read_file: Callable[[str], bytes] = lambda _: b"") -
     """All the words in a block of any type, with those that are sealed, or in a PDF or a file."""
     if block["type"] == "text":
         return str(block["text"])
+    if block["type"] == "compaction":
+        return block.get("content") or ""
     if block["type"] in _EXECUTION_RESULTS:
         return result_text(block)
     return "\n".join(filter(None, _words_in(block, read_file)))

@@ -20,21 +20,22 @@ class ToolChanges:
         self._defined: dict[str, None] = {}  # An ordered set of the keys defined in a message.
         self._latest: dict[tuple[str, str], Json] = {}
         self.flaws: list[Flaw] = []
-        if declared.code_version:
-            # Code that `allowed_callers` implied may be suspended, so it outlasts those tools.
-            implied = {"type": declared.code_version, "name": server_tools.PYTHON}
-            self._known.setdefault(server_tools.PYTHON, implied)
         for change in changes:
             self._apply(change)
 
     def definitions(self) -> list[Json]:
         """The `tools` that would offer the same from the start."""
-        return [
+        offered = [
             definition | _DISABLED if key in self._withdrawn else definition
             for key, definition in self._known.items()
             # Each MCP server must keep its toolset.
             if key not in self._withdrawn or definition.get("type") == _MCP_TOOLSET
         ]
+        # Code that `allowed_callers` implied may be suspended, so it outlasts those tools.
+        implied = Toolbox([self._known[key] for key in self._withdrawn]).code_version
+        if implied and server_tools.PYTHON not in self._known:
+            offered.append({"type": implied, "name": server_tools.PYTHON})
+        return offered
 
     def defined(self) -> list[Json]:
         """The definitions that came in a message, and are still on offer."""
@@ -63,8 +64,8 @@ class ToolChanges:
                 self.flaws.append(Flaw("tool-name-conflict", {"path": change.path, "name": key}))
             self._known[key], self._defined[key] = tool["definition"], None
         elif known is None:
-            name = tool.get("name") or tool["server_name"]
-            self.flaws.append(Flaw("tool-change-unknown", {"path": change.path, "name": name}))
+            details: Json = {"path": change.path, "name": changed_name(block)}
+            self.flaws.append(Flaw("tool-change-unknown", details))
             return
         elif member:
             toolset = known | _DISABLED if key in self._withdrawn else known
@@ -78,6 +79,12 @@ class ToolChanges:
             self._withdrawn.add(key)
         self._latest.pop((key, member), None)  # So that the newest comes last.
         self._latest[key, member] = block
+
+
+def changed_name(change: Json) -> str:
+    """The name of the tool, toolset or MCP server that a block adds or removes."""
+    tool = change["tool"].get("definition", change["tool"])
+    return str(tool.get("name") or _key(tool).removeprefix("mcp:"))
 
 
 def _key(tool: Json) -> str:

@@ -57,9 +57,13 @@ class Tool:
     def tokens(self, tokenizer: Tokenizer) -> int:
         if self.type in client_tools.TOOLSET_MEMBERS:
             own = tokenizer.prompt(tokens.TOOLSET_MEMBER)
-        elif self.type in server_tools.SERVER_TYPES or self.type in client_tools.CLIENT_TYPES:
-            prompts = tokens.DEFINED_TOOL_PROMPTS
-            own = tokenizer.prompt(prompts.get(self.type) or prompts.get(self.name, 0))
+        elif self.type in client_tools.CLIENT_TYPES:
+            own = tokenizer.prompt(tokens.CLIENT_TOOL_PROMPTS.get(self.name, 0))
+        elif self.type == server_tools.LEGACY_CODE:
+            own = tokenizer.prompt(tokens.LEGACY_CODE_PROMPT)
+        elif self.type in server_tools.SERVER_TYPES:
+            spec = server_tools.SERVER_TOOLS.get(self.name)
+            own = tokenizer.prompt(spec.tokens) if spec else 0
         else:
             own = tokens.PER_TOOL + tokenizer.json(
                 {"name": self.name, "description": self.description, "parameters": self.schema}

@@ -137,6 +137,10 @@ class Transcript:
         for block in blocks:
             self._add("assistant", block)
 
+    def end_turn(self) -> None:
+        """Take the last message as finished, even if it is the assistant's."""
+        self._in_pass = False
+
     @property
     def turn_from(self) -> int:
         """Where in `seen` the current turn began."""

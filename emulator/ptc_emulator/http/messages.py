@@ -44,7 +44,10 @@ async def count_tokens(request: Request) -> Response:
     await api_workspace(request, with_body=True)
     headers, rules = ApiHeaders.read(request.headers), emulation_of(request).rules
     counted = admit_count(request.scope["body"], headers, rules)
-    return json_response(request, {"input_tokens": counted.input_tokens()})
+    context = counted.context()
+    original = {"context_management": {"original_input_tokens": context.original_tokens}}
+    counts = {"input_tokens": context.tokens, **(original if counted.edits else {})}
+    return json_response(request, counts)
 
 
 class _MessageResponse(Response):

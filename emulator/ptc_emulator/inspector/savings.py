@@ -11,7 +11,7 @@ from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.model_table import model_info
 from ptc_emulator.wire.tokenizers import OLDER, Tokenizer, tokenizer_of
 
-_CODE_PROMPT = tokens.PTC_PROMPT + tokens.DEFINED_TOOL_PROMPTS[server_tools.PYTHON]
+_CODE_PROMPT = tokens.PTC_PROMPT + server_tools.SERVER_TOOLS[server_tools.PYTHON].tokens
 _INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 

@@ -8,6 +8,8 @@ from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.wire.blocks import Json
 
 ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
+# Past the edit's trigger; the request's `compaction` field; the `compaction` fault.
+CompactionCause = Literal["threshold", "request", "fault"]
 # The request was wrong; the test asked for the error; a retry may succeed; no script answers.
 ErrorCause = Literal["request", "test", "passing", "script"]
 
@@ -59,6 +61,32 @@ class PassWritten(Event):
     tools: list[str]
     wrote: list[Json]
     usage: Json
+
+
+@dataclass(frozen=True)
+class Compacted(Event):
+    kind = "compaction"
+
+    cause: CompactionCause
+    saw: list[Json]
+    summary: str | None  # None if the model wrote none.
+    usage: Json
+
+
+@dataclass(frozen=True)
+class ContextCleared(Event):
+    """What the pass that follows does not read, as in `applied_edits`."""
+
+    kind = "cleared"
+
+    edits: list[Json]
+
+
+@dataclass(frozen=True)
+class ToolsChanged(Event):
+    kind = "tool_changes"
+
+    changes: list[Json]  # Each is `{"added": name}` or `{"removed": name}`.
 
 
 @dataclass(frozen=True)

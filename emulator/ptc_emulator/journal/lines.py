@@ -4,7 +4,13 @@ import json
 from typing import Any
 
 _EXCERPT_LENGTH = 100
-_LABELS = {"pass": "model", "execution": "ran", "error": "refused"}
+_LABELS = {
+    "pass": "model",
+    "execution": "ran",
+    "error": "refused",
+    "compaction": "summary",
+    "tool_changes": "tools",
+}
 _PLAIN_LINES = {
     "left": "the client closed the connection",
     "fault": "injected {type}",
@@ -27,6 +33,13 @@ def _describe(entry: dict[str, Any]) -> str | None:
             source = f"'{entry['script']}' step" if entry["script"] else "pass"
             said = "".join(block["text"] for block in entry["wrote"] if block["type"] == "text")
             return f"{source} {entry['step']}" + (f": {excerpt(said)}" if said else "")
+        case "compaction":
+            return excerpt(entry["summary"]) if entry["summary"] else "none was written"
+        case "cleared":
+            return ", ".join(map(_describe_edit, entry["edits"]))
+        case "tool_changes":
+            changes = (item for change in entry["changes"] for item in change.items())
+            return ", ".join(f"{verb} {name}" for verb, name in changes)[:1000]
         case "call":
             return _describe_call(entry)
         case "result" if entry["is_error"] or not entry["name"].endswith("code_execution"):
@@ -44,6 +57,12 @@ def _describe(entry: dict[str, Any]) -> str | None:
             return f"{entry['status']} {entry['message'][:1000]}{fix}"
         case kind:
             return _PLAIN_LINES.get(kind, "").format_map(entry)
+
+
+def _describe_edit(edit: dict[str, Any]) -> str:
+    results, turns = edit.get("cleared_tool_uses"), edit.get("cleared_thinking_turns")
+    what = f"{results} result(s)" if results else f"the thinking of {turns} turn(s)"
+    return f"{what} ({edit['cleared_input_tokens']} tokens)"
 
 
 def _describe_call(entry: dict[str, Any]) -> str:

@@ -2,19 +2,47 @@
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.results import block_text, is_error, result_text
-from ptc_emulator.journal.events import ToolAnswered, ToolCalled
+from ptc_emulator.conversation.tool_changes import changed_name
+from ptc_emulator.conversation.transcript import TOOL_CHANGE_TYPES, ContextBlock, Transcript
+from ptc_emulator.journal.events import (
+    ContextCleared,
+    Event,
+    ToolAnswered,
+    ToolCalled,
+    ToolsChanged,
+)
 from ptc_emulator.wire.blocks import Json, calling_code
 
 
 def unread_blocks(request: Request) -> list[Json]:
     """What the model is about to read for the first time, as plain text."""
     transcript = request.transcript
-    unread = [(entry.role, entry.block) for entry in transcript.seen[transcript.unread_from :]]
+    unread = [(entry.role, entry.block) for entry in _unread(transcript)]
     system = [] if transcript.passes else [("system", block) for block in request.system]
     return [
         {"role": role, "type": block["type"], "text": block_text(block)}
         for role, block in system + unread
     ]
+
+
+def context_events(conversation: str, request: Request) -> list[Event]:
+    """How the tools and the context of the coming pass differ from what the client declared."""
+    events: list[Event] = []
+    if request.transcript.tool_changes:
+        blocks = (entry.block for entry in _unread(request.transcript))
+        changes = [
+            {"added" if block["type"] == "tool_addition" else "removed": changed_name(block)}
+            for block in blocks
+            if block["type"] in TOOL_CHANGE_TYPES
+        ]
+        events += [ToolsChanged(conversation, changes)] if changes else []
+    if request.edits and (applied := request.context().applied_edits):
+        events.append(ContextCleared(conversation, applied))
+    return events
+
+
+def _unread(transcript: Transcript) -> list[ContextBlock]:
+    return transcript.seen[max(transcript.unread_from, transcript.summary_at or 0) :]
 
 
 def tool_called(conversation: str, call: Json) -> ToolCalled:

@@ -7,6 +7,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.journal.events import Notice
+from ptc_emulator.loop.compact import Compactor
 from ptc_emulator.loop.dispatch import Dispatcher
 from ptc_emulator.loop.model_pass import ModelPass
 from ptc_emulator.loop.varied_parts import varied_parts
@@ -18,6 +20,7 @@ from ptc_emulator.tools.mcp import McpServers
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.server_tools import SERVER_TOOLS, server_tool_of
+from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.container_use import ContainerUse
 from ptc_emulator.workspace.containers import Container
 from ptc_emulator.workspace.replies import Reply, ReplyState
@@ -52,6 +55,7 @@ class Generation:
         self._parts = parts
         self._workspace = workspace
         self._reply = reply
+        self._accepted = request
         self._writer = ReplyWriter(reply, request)
         self._request = request = self._writer.request
         self._container = ContainerUse(
@@ -98,16 +102,36 @@ class Generation:
         while True:
             if transcript.open_calls and not await dispatcher.run_open_calls():
                 return Stop("tool_use")
+            if stop := await self._compact(model) or self._overflow():
+                return stop
             if stop := self._reason_to_stop(await self._pass(model)):
                 pending = (server_tool_of(call.block) for call in transcript.open_calls.values())
                 if any(SERVER_TOOLS[name].needs_container for name in pending):
                     await self._container.open()
                 return stop
 
+    async def _compact(self, model: Model) -> Stop | None:
+        if not (self._request.body.get("compaction") or self._request.compaction_edit):
+            return None
+        self._start_the_model()
+        stop = await Compactor(self._workspace, self._writer, model).before_pass()
+        self._model_is_writing = False
+        return stop
+
+    def _overflow(self) -> Stop | None:
+        """Stop if what the server's tools returned has filled the model's window."""
+        window = self._request.model.context_window
+        if not self._reply.rounds or (tokens := self._request.input_tokens()) < window:
+            return None
+        if self._accepted.input_tokens() > window:
+            return None  # It was too long from the start, and the rule against that is off.
+        message = f"Tool results brought the context to {tokens} tokens, in a window of {window}."
+        self._workspace.emit(Notice(self._reply.conversation.id, message))
+        self._writer.open(Usage())
+        return Stop("model_context_window_exceeded")
+
     async def _pass(self, model: Model) -> ModelPass:
-        if self._reply.state is ReplyState.ABANDONED:
-            raise UsageError(_CANCELLED)
-        self._model_is_writing = True
+        self._start_the_model()
         if self._needs_mcp_tools:
             self._needs_mcp_tools = False
             script = self._reply.conversation.script
@@ -138,6 +162,11 @@ class Generation:
         ):
             return Stop("pause_turn")
         return None
+
+    def _start_the_model(self) -> None:
+        if self._reply.state is ReplyState.ABANDONED:
+            raise UsageError(_CANCELLED)
+        self._model_is_writing = True
 
     def _stop_the_model(self) -> None:
         if self._model_is_writing:

@@ -2,7 +2,7 @@
 
 from ptc_emulator.conversation.toolbox import MCP
 from ptc_emulator.journal.events import PassWritten
-from ptc_emulator.loop.events import tool_called, unread_blocks
+from ptc_emulator.loop.events import context_events, tool_called, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
 from ptc_emulator.rules.thinking import sign
@@ -24,6 +24,7 @@ class ModelPass:
         self._conversation = writer.reply.conversation
         self._saw = unread_blocks(self._request)
         self._budget: int = self._request.body["max_tokens"]
+        self._budget_reason = "max_tokens"  # Why the pass stops if it runs out.
         self._estimating = True
         self._cut_reason: str | None = None  # Of a fault that ends the pass halfway.
         self._inputs: list[InputWritten] = []
@@ -83,6 +84,11 @@ class ModelPass:
             if self._cut_reason == "refusal":
                 self.stop = Stop("refusal")
         self.usage = start.usage or workspace.prompt_cache.input_usage(self._request)
+        room = self._request.model.context_window - self.usage.all_input
+        if 0 <= room < self._budget:
+            self._budget, self._budget_reason = room, "model_context_window_exceeded"
+        for event in context_events(conversation.id, self._request):
+            workspace.emit(event)
         self._writer.start_pass(self.step, self.usage)
 
     def _think(self, thinking: Thinking) -> None:
@@ -126,7 +132,7 @@ class ModelPass:
             **extra,
         }
         if self._estimating or self._cut_reason:
-            cost = tokens.block_tokens(block)
+            cost = tokens.block_tokens(block, self._request.tokenizer)
             if self._spend(cost) < cost:
                 block["input"] = {}  # As when the real model is cut off in the middle of a call.
         if tool.type in ("custom", MCP) and not self.stop.reason:
@@ -143,13 +149,14 @@ class ModelPass:
         return text[:position]
 
     def _fit(self, text: str) -> str:
-        return tokens.within(text, self._spend(tokens.text_tokens(text)))
+        tokenizer = self._request.tokenizer
+        return tokenizer.within(text, self._spend(tokenizer.text(text)))
 
     def _spend(self, cost: int) -> int:
         """How much of `cost` there is room for. Running out ends the pass."""
         room = cost // 2 if self._cut_reason else self._budget - self.usage.output
         if cost > room:
-            self.stop = Stop(self._cut_reason or "max_tokens")
+            self.stop = Stop(self._cut_reason or self._budget_reason)
         self.usage.output += min(cost, room)
         return min(cost, room)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.wire.headers import CLEARING_BETA, COMPACTION_BETA
 from ptc_emulator.wire.server_tools import WEB_FETCH, WEB_SEARCH
 from ptc_emulator.wire.stream import Splitter, in_pieces
 from ptc_emulator.wire.usage import Usage
@@ -20,14 +21,31 @@ class ReplyWriter:
         self._stream = reply.stream
         if self._stream.content:
             self.request.transcript.add_reply(self._stream.content)
+        self._stream.lists_passes = request.headers.has_beta(COMPACTION_BETA)
+        self._stream.reports_edits = bool(request.edits) or request.headers.has_beta(CLEARING_BETA)
 
     def start_pass(self, step: int, usage: Usage) -> None:
         self.reply.steps[len(self._stream.events)] = step
+        if self.request.edits:
+            self._stream.applied_edits = self.request.context().applied_edits
+        self.open(usage)
+
+    def open(self, usage: Usage) -> None:
         self._stream.start(usage)
         self.reply.wake_readers()
 
     def end_pass(self, usage: Usage) -> None:
         self._stream.usage += usage
+        self._stream.passes += (("message", usage),)
+        self.settle()
+
+    def add_compaction(self, block: Json | None, usage: Usage) -> None:
+        """Add a summary, if there is one. Its tokens are left out of the response's totals."""
+        on_demand = self.request.body.get("compaction")
+        self.open(Usage() if on_demand else usage)
+        if block:
+            (self.add_whole if on_demand else self.add_streamed)(block)
+        self._stream.passes += (("compaction", usage),)
         self.settle()
 
     def start_round(self) -> None:

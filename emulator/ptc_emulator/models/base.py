@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
@@ -66,7 +66,21 @@ Part = Start | Thinking | Text | Delta | Whole | ToolCallPart | Stop
 
 class Model(Protocol):
     def write(self, request: Request) -> AsyncGenerator[Part]:
-        """One pass over `request.transcript.seen`, which includes this response so far."""
+        """One pass over `request.context()`, which includes this response so far."""
+
+
+class Summary(NamedTuple):
+    text: str | None = None  # None has the emulator write it.
+    usage: Usage | None = None  # Given by a model that counts its own tokens.
+    failure: str | None = None  # The stop reason of a model that wrote no whole summary.
+
+
+@runtime_checkable
+class Summarizer(Protocol):
+    """A model that writes its own summaries when the server compacts."""
+
+    async def summarize(self, request: Request, instructions: str) -> Summary:
+        """`instructions` are the request's, and may be empty."""
 
 
 def passes_so_far(request: Request) -> int:

@@ -6,9 +6,9 @@ from functools import cached_property
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.results import newest_execution, newest_results, readable_result
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.conversation.transcript import newest_origin
+from ptc_emulator.conversation.transcript import Transcript, newest_origin
 from ptc_emulator.models import citations
-from ptc_emulator.models.base import Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
+from ptc_emulator.models.base import Part, Start, Stop, Summary, Text, Thinking, ToolCallPart, Whole
 from ptc_emulator.models.structured import text_mismatch, value_mismatch
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
 from ptc_emulator.scripts.matching import ScriptMiss, next_step, offered
@@ -43,6 +43,18 @@ class ScriptedModel:
         for part in parts:
             yield part
 
+    async def summarize(self, request: Request, instructions: str) -> Summary:
+        try:
+            text = render_text(self.script.summary or "", lambda: _variables(request.transcript))
+        except TemplateProblem as problem:
+            raise ScriptMiss(f"script '{self.script.name}', summary: {problem}") from None
+        return Summary(text if text.strip() else None)
+
+
+def _variables(transcript: Transcript) -> Json:
+    results = [readable_result(block) for block in newest_results(transcript)]
+    return {"results": results, **(newest_execution(transcript) or {})}
+
 
 class _StepProblem(Exception):
     pass
@@ -74,9 +86,7 @@ class _Reading:
 
     @cached_property
     def _variables(self) -> Json:
-        transcript = self._request.transcript
-        results = [readable_result(block) for block in newest_results(transcript)]
-        return {"results": results, **(newest_execution(transcript) or {})}
+        return _variables(self._request.transcript)
 
     def _text(self, passage: Passage) -> Text:
         text = render_text(passage.text, lambda: self._variables)

@@ -107,6 +107,7 @@ def _admit(
     rules.enforce(option_violations(request))
     if body.get("compaction") and not counting:
         rules.enforce(on_demand_violations(request))
+        transcript.end_turn()  # It is to be summarised, not continued.
     rules.enforce(history_violations(request, found))
     rules.enforce(cache_violations(request))
     rules.enforce(counting_violations(request) if counting else generation_violations(request))

@@ -8,7 +8,7 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.wire import summaries
-from ptc_emulator.wire.headers import ON_DEMAND_BETA, THRESHOLD_BETA
+from ptc_emulator.wire.headers import CLEARING_BETA, ON_DEMAND_BETA, THRESHOLD_BETA
 from ptc_emulator.wire.seals import BrokenSeal, unseal
 
 MIN_TRIGGER = 50_000
@@ -53,7 +53,7 @@ def window_violations(request: Request) -> Iterator[Violation]:
 
 def _edit_violations(request: Request) -> Iterator[Violation]:
     if not request.headers.manages_context:
-        beta = THRESHOLD_BETA if request.compaction_edit else "context-management-2025-06-27"
+        beta = THRESHOLD_BETA if request.compaction_edit else CLEARING_BETA
         yield Violation("beta-required", path="context_management", beta=beta)
     for index, edit in enumerate(request.edits):
         path = f"context_management.edits.{index}"

@@ -15,7 +15,5 @@ def refuse_what_is_not_emulated(request: Request) -> None:
             raise NotEmulated(feature)
     if isinstance(body.get("container"), dict) and body["container"].get("skills"):
         raise NotEmulated("`container.skills`")
-    if body.get("compaction"):
-        raise NotEmulated("compaction on demand")
     if (body.get("resumption") or {}).get("type") == "enabled":
         raise NotEmulated("`resumption`")

@@ -200,7 +200,8 @@ class Script(_Part):
     version: Literal[1] = Field(1, description="The version of this format.")
     name: Text = ""
     match: Match = Field(default_factory=Match)
-    steps: list[Step] = Field(min_length=1, max_length=1 << STEP_BITS)
+    steps: list[Step] = Field(min_length=1, max_length=(1 << STEP_BITS) - 1)
+    summary: Template | None = Field(None, description="What Claude writes when it compacts.")
     pages: list[Page] = []
     searches: dict[Text, list[Text]] = Field(
         {}, description="The URLs of the pages that a query finds. Other queries are ranked."

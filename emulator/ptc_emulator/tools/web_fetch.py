@@ -11,7 +11,7 @@ import orjson
 from ptc_emulator.conversation.results import result_text
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.tools.web_pages import Web, address, made_up_page, passes_filters
-from ptc_emulator.wire import server_tools, tokens
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.server_tools import ToolFailure
 from ptc_emulator.workspace.clock import timestamp
@@ -40,7 +40,8 @@ async def run(web: Web, call: Json, context: ToolContext) -> Done:
     if page is None:
         raise ToolFailure("url_not_accessible")
     limit = tool.get("max_content_tokens")
-    text = page.content if limit is None else tokens.within(page.content, max(limit, 0))
+    tokenizer = context.request.tokenizer
+    text = page.content if limit is None else tokenizer.within(page.content, max(limit, 0))
     cited = (tool.get("citations") or {}).get("enabled")
     document = {
         "type": "document",

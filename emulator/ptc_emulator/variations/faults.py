@@ -26,6 +26,7 @@ FaultType = Literal[
     "context_window",
     "refusal",
     "pause_turn",
+    "compaction",
 ]
 # Those that only an audit asks for. `audit/catalog.toml` says what each is.
 AnyFaultType = Literal[
@@ -44,6 +45,7 @@ ToolErrorCode = Literal[
 
 _CHANCES = {
     PointKind.REQUEST_ACCEPTED: "a valid request",
+    PointKind.MAY_COMPACT: "a request with the `compact_20260112` edit",
     PointKind.PASS_STARTS: "a pass of the model",
     PointKind.ROUND_ENDS: "a step that calls only server tools",
     PointKind.TOOL_STARTS: "a server tool that runs",
@@ -114,6 +116,7 @@ VARIATIONS: dict[AnyFaultType, Variation] = {
     ),
     "refusal": Variation(_AT_PASS, loses_state=True, stop_reason="refusal"),
     "pause_turn": Variation(PointKind.ROUND_ENDS, must_recover=True),
+    "compaction": Variation(PointKind.MAY_COMPACT, must_recover=True),
     "no_response": Variation(PointKind.EVENT_SENT, (Trait.OPENS_RESPONSE,)),
     "thread_expired": Variation(_AT_REQUEST, (Trait.CONTINUES_THREAD,)),
     "late_result": Variation(PointKind.CODE_SUSPENDS, loses_state=True),

@@ -8,6 +8,7 @@ NO_STEP = -1
 
 class PointKind(StrEnum):
     REQUEST_ACCEPTED = auto()
+    MAY_COMPACT = auto()  # Before a pass, in a request that has the compaction edit.
     PASS_STARTS = auto()
     CALLS_CHOSEN = auto()  # By the audit's made-up conversation.
     BLOCK_WRITTEN = auto()  # The first of its type in a pass.

@@ -23,7 +23,7 @@ class OpenTurns:
     """A turn stays open until its follow-up is delivered, so a failed attempt hides nothing."""
 
     def __init__(self) -> None:
-        self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits.
+        self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits, or by a summary.
 
     def followed_up(self, request: Request) -> None:
         transcript = request.transcript
@@ -47,6 +47,8 @@ class OpenTurns:
         """Close the turn that the reply followed, and open its own. Gives what is now certain."""
         earlier = self._open.pop(self._key_followed_by(reply.request), None)
         found, issued = (earlier.missing, earlier.issued) if earlier else ([], {})
+        if reply.request.body.get("compaction"):
+            return found
         if reply.stop_reason == "tool_use":
             calls = [block for block in reply.content if block["type"] == "tool_use"]
             key = calls[0]["id"]
@@ -56,11 +58,15 @@ class OpenTurns:
                 each for each in reversed(reply.content) if each["type"] in SERVER_CALL_TYPES
             )
             key, if_dropped = last["id"], [_unresumed(last, reply.conversation)]
+        elif reply.stop_reason == "compaction":
+            key, if_dropped = reply.content[-1]["content"], [_unresumed_summary(reply.conversation)]
         else:
             return found
         for block in reply.content:
             if block["type"] in SERVER_CALL_TYPES:
                 issued[block["id"]] = _describe(block)
+            elif block["type"] == "compaction" and block["content"]:
+                issued.clear()  # The client may drop what was summarised.
             elif signature := _signature(block):
                 issued[signature] = "a thinking block"
         self._open[key] = _OpenTurn(reply.conversation, if_dropped, issued)
@@ -79,7 +85,8 @@ class OpenTurns:
     def _key_followed_by(self, request: Request) -> str:
         transcript = request.transcript
         waiting = [answer.call["id"] for answer in transcript.answers] or transcript.open_calls
-        return next((key for key in waiting if key in self._open), "")
+        summary = [entry.block.get("content") or "" for entry in transcript.summaries[-1:]]
+        return next((key for key in (*waiting, *summary) if key in self._open), "")
 
 
 def _unanswered(calls: list[Json], conversation: str | None) -> Iterator[Problem]:
@@ -101,6 +108,14 @@ def _unresumed(call: Json, conversation: str | None) -> Problem:
         "so the answer is unfinished. Send the assistant message back as the last message."
     )
     return Problem("unresumed_pause", message, conversation, tool=call["name"])
+
+
+def _unresumed_summary(conversation: str | None) -> Problem:
+    message = (
+        "The turn stopped with `compaction` and was never resumed, so there is a summary but no "
+        "answer. Send the assistant message back as the last message."
+    )
+    return Problem("unresumed_pause", message, conversation)
 
 
 def _signature(block: Json) -> str | None:

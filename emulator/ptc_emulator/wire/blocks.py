@@ -42,6 +42,8 @@ def block_identity(block: Json) -> str:
             return str(block["text"])
         case "tool_result":
             return str(block["tool_use_id"]) + text_of(block.get("content"))
+        case "compaction":
+            return block.get("content") or ""
         case "image" | "document" | "search_result":
             return str(block["source"])
         case _:

@@ -10,6 +10,7 @@ OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
 
 OLD_FILES_BETA = "files-api-2025-04-14"
+CLEARING_BETA = "context-management-2025-06-27"
 COMPACTION_BETA = "compact-"  # The start of both of these.
 THRESHOLD_BETA = "compact-2026-01-12"
 ON_DEMAND_BETA = "compact-2026-09-04"
@@ -76,7 +77,7 @@ class ApiHeaders:
 
     @property
     def manages_context(self) -> bool:
-        return self.has_beta("context-management-") or self.compacts_at_threshold
+        return self.has_beta(CLEARING_BETA) or self.compacts_at_threshold
 
 
 def beta_may_exist(name: str) -> bool:

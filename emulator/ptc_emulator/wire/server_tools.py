@@ -48,6 +48,7 @@ class ServerToolSpec(NamedTuple):
     description: str  # For a model that was not trained on the tool.
     properties: Json  # Of its input. The first is required.
     types: tuple[str, ...] = ()  # What declares it in a request. Others come with code execution.
+    tokens: int = 0  # What declaring it adds to the prompt, on the older tokenizer.
     script_field: str | None = None  # The field of a step that gives its one argument.
     needs_container: bool = False
     explains_failures: bool = False  # Whether its errors have an `error_message`.
@@ -74,6 +75,7 @@ SERVER_TOOLS = {
         "Run Python in a sandbox with no network. You see only what the code prints.",
         {"code": TEXT},
         types=(LEGACY_CODE, *CODE_CALLERS),
+        tokens=1775,
         script_field="code",
         needs_container=True,
     ),
@@ -97,6 +99,7 @@ SERVER_TOOLS = {
         "Search the web. The result is a JSON list of pages.",
         {"query": TEXT},
         types=("web_search_20250305", "web_search_20260209", "web_search_20260318"),
+        tokens=1700,
         script_field="web_search",
         names_caller=True,
     ),
@@ -105,6 +108,7 @@ SERVER_TOOLS = {
         "Fetch a page whose URL has appeared in the conversation. The result is JSON.",
         {"url": TEXT},
         types=tuple(f"web_fetch_{day}" for day in (20250910, 20260209, 20260309, 20260318)),
+        tokens=530,
         script_field="web_fetch",
         names_caller=True,
     ),
@@ -116,6 +120,7 @@ SERVER_TOOLS = {
             "limit": NUMBER,
         },
         types=(REGEX_SEARCH, "tool_search_tool_regex_20251119"),
+        tokens=220,
         explains_failures=True,
     ),
     BM25_SEARCH: ServerToolSpec(
@@ -123,6 +128,7 @@ SERVER_TOOLS = {
         _FINDS_TOOLS,
         {"query": TEXT, "limit": NUMBER},
         types=(BM25_SEARCH, "tool_search_tool_bm25_20251119"),
+        tokens=190,
         explains_failures=True,
     ),
     MCP_CONNECTOR: ServerToolSpec("mcp_tool_result", "", {}),

@@ -34,6 +34,10 @@ class MessageStream:
     events: list[Json] = field(default_factory=list)
     content: list[Json] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    passes: tuple[tuple[str, Usage], ...] = ()  # Each is a `message` or a `compaction`.
+    lists_passes: bool = False  # Whether the usage has `iterations`.
+    applied_edits: list[Json] = field(default_factory=list)  # To the context of the last pass.
+    reports_edits: bool = False
     message: Json | None = None  # Once it is finished.
     settled_blocks: int = 0
     _settled_events: int = 0
@@ -91,14 +95,18 @@ class MessageStream:
             "stop_details": refusal if stop_reason == "refusal" else None,
             "container": container,
         }
+        report = self._edit_report({"applied_edits": self.applied_edits})
         if self.events:
-            usage = self._in_full(self.usage) | tool_usage
-            self.message = self._message(self.content, ending, usage)
-            totals = self.usage.totals() | tool_usage
-            self.events.append({"type": "message_delta", "delta": ending, "usage": totals})
+            extra = dict(tool_usage)
+            if self.lists_passes:
+                extra["iterations"] = [usage.as_iteration(kind) for kind, usage in self.passes]
+            usage = self._in_full(self.usage) | extra
+            self.message = self._message(self.content, ending | report, usage)
+            totals = self.usage.totals() | extra
+            self.events.append({"type": "message_delta", "delta": ending, "usage": totals} | report)
         else:  # Code paused again without the model being sampled.
             usage = {"input_tokens": 0, "output_tokens": 0, **tool_usage}
-            self.message = self._message(self.content, ending, usage)
+            self.message = self._message(self.content, ending | report, usage)
             self.events.append({"type": "message_start", "message": self.message})
         self.events.append({"type": "message_stop"})
 
@@ -123,6 +131,9 @@ class MessageStream:
             self._block_is_open = False
             self.events.append({"type": "content_block_stop", "index": len(self.content) - 1})
 
+    def _edit_report(self, report: Json | None) -> Json:
+        return {"context_management": report} if self.reports_edits else {}
+
     def _in_full(self, usage: Usage) -> Json:
         return {**usage.in_full(), "inference_geo": model_info(self.model).inference_geo}
 
@@ -137,6 +148,7 @@ class MessageStream:
             "stop_reason": None,
             "stop_sequence": None,
             "stop_details": None,
+            **self._edit_report(None),
             **ending,
             "usage": usage,
             "diagnostics": None,
@@ -157,6 +169,8 @@ def _as_deltas(block: Json, split: Splitter) -> tuple[Json, list[Json]]:
             if block["signature"]:
                 deltas.append({"type": "signature_delta", "signature": block["signature"]})
             return {**block, "thinking": "", "signature": ""}, deltas
+        case "compaction":
+            return {"type": "compaction", "content": None}, [block | {"type": "compaction_delta"}]
         case _:
             source = orjson.dumps(block["input"]).decode() if block["input"] else ""
             pieces = ("", *split(source))

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ptc_emulator.wire import media, server_tools
+from ptc_emulator.wire import media
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.model_table import ModelInfo
 from ptc_emulator.wire.seals import BrokenSeal, unseal
-from ptc_emulator.wire.tokenizers import OLDER, Tokenizer
+from ptc_emulator.wire.tokenizers import Tokenizer
 
 PER_MESSAGE = 3
 
@@ -17,13 +17,8 @@ CITATIONS = 550
 TASK_BUDGET = 26
 PTC_PROMPT = 740
 EXAMPLES_PROMPT = 70
-DEFINED_TOOL_PROMPTS = {
-    server_tools.LEGACY_CODE: 440,
-    server_tools.PYTHON: 1775,
-    server_tools.WEB_SEARCH: 1700,
-    server_tools.WEB_FETCH: 530,
-    server_tools.REGEX_SEARCH: 220,
-    server_tools.BM25_SEARCH: 190,
+LEGACY_CODE_PROMPT = 440
+CLIENT_TOOL_PROMPTS = {
     "memory": 1075,
     "bash": 245,
     "str_replace_editor": 705,
@@ -80,11 +75,7 @@ def prompts_of(model: ModelInfo) -> ModelPrompts:
     return _PROMPTS_BY_VERSION.get(model.version, _NEWEST_PROMPTS)
 
 
-text_tokens = OLDER.text
-within = OLDER.within
-
-
-def block_tokens(block: Json, tokenizer: Tokenizer = OLDER) -> int:
+def block_tokens(block: Json, tokenizer: Tokenizer) -> int:
     match block["type"]:
         case "text":
             return tokenizer.text(block["text"])

@@ -17,6 +17,10 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, name) + getattr(other, name) for name in _COUNTERS))
 
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write_5m + self.cache_write_1h
+
     def totals(self) -> Json:
         """As in `message_delta`."""
         return {
@@ -37,6 +41,12 @@ class Usage:
             },
             "service_tier": "standard",
         }
+
+    def as_iteration(self, kind: str) -> Json:
+        """As in `usage.iterations`."""
+        entry = {**self.in_full(), "type": kind}
+        del entry["output_tokens_details"], entry["service_tier"]
+        return entry
 
 
 _COUNTERS = [counter.name for counter in fields(Usage)]

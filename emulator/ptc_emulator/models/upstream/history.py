@@ -11,7 +11,7 @@ from itertools import groupby
 from ptc_emulator.conversation.results import execution_outcome, is_error, result_text
 from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.models.upstream.tools import ToolTranslator
-from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, is_server_result, text_block
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, text_block
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.files import Files
 
@@ -51,6 +51,10 @@ class History:
         match block:
             case {"type": "text", "text": text}:
                 return text_block(text) if text.strip() else None
+            case {"type": "compaction", "content": str(summary)}:
+                return text_block(
+                    f"[A summary of the conversation so far. Go on from it.]\n{summary}"
+                )
             case {"type": "tool_reference", "tool_name": name}:
                 return text_block(self._translator.introduce(name))
             case {"type": "container_upload", "file_id": file_id}:
@@ -127,8 +131,8 @@ def _printed(outcome: Json) -> str:
 
 
 def _role(entry: ContextBlock) -> str:
-    wrote_it = entry.role == "assistant" and not is_server_result(entry.block)
-    return "assistant" if wrote_it else "user"
+    is_given = "tool_use_id" in entry.block or entry.block["type"] == "compaction"
+    return "assistant" if entry.role == "assistant" and not is_given else "user"
 
 
 def _call_id(call_id: str) -> str:

@@ -2,10 +2,19 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.models.base import Part, must_call, passes_so_far
+from ptc_emulator.models.base import (
+    Delta,
+    Part,
+    Stop,
+    Summary,
+    Text,
+    ToolCallPart,
+    must_call,
+    passes_so_far,
+)
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.history import History
 from ptc_emulator.models.upstream.stream import StreamReader
@@ -27,6 +36,13 @@ _BETAS = (
     "context-1m-", "effort-", "extended-cache-ttl-", "interleaved-thinking-", "output-128k-",
     "structured-outputs-", "task-budgets-", "thinking-",
 )  # fmt: skip
+_SUMMARY_PROMPT = (
+    "The conversation above will be replaced by what you write now. Sum it up so that you can "
+    "carry on from the summary alone: the task, what has been done and found, and what is left. "
+    "Call no tools."
+)
+_MIN_SUMMARY_TOKENS = 4096  # At a threshold, where `max_tokens` was chosen for the answer.
+_SHAPES_A_REPLY = ("stop_sequences", "output_config", "output_format", "tool_choice")
 
 
 @dataclass
@@ -52,12 +68,32 @@ class LiveModel:
         if not reader.finished:
             raise self.connection.failure("did not stream a whole message.")
 
+    async def summarize(self, request: Request, instructions: str) -> Summary:
+        body = {name: value for name, value in request.body.items() if name not in _SHAPES_A_REPLY}
+        if not body.get("compaction"):
+            body["max_tokens"] = max(body["max_tokens"], _MIN_SUMMARY_TOKENS)
+        transcript = request.transcript.copy()
+        transcript.add_request([{"role": "user", "content": instructions or _SUMMARY_PROMPT}])
+        text, failure, usage = "", None, None
+        async with aclosing(
+            self.write(replace(request, body=body, transcript=transcript))
+        ) as parts:
+            async for part in parts:
+                match part:
+                    case Text(piece) | Delta({"text": piece}):
+                        text += piece
+                    case ToolCallPart():
+                        failure = "tool_use"
+                    case Stop():
+                        failure, usage = part.reason or failure, part.usage
+        return Summary(text, usage, failure or (None if text.strip() else "end_turn"))
+
     def _body(self, request: Request, translator: ToolTranslator) -> Json:
         history = History(translator, self.files)
         body = {
             "model": self.name or request.body["model"],
             **{name: request.body[name] for name in _FIELDS if request.body.get(name) is not None},
-            "messages": history.messages(request.transcript.seen),
+            "messages": history.messages(request.context().blocks()),
         }
         if system := [plain for block in request.system if (plain := history.plain(block))]:
             body["system"] = system
