@@ -37,7 +37,7 @@ class Emulation:
         self.settings = settings
         self.log = Log(settings.log)
         url = settings.upstream
-        self._upstream = Connection(url, settings.upstream_key) if url else None
+        self._upstream = Connection(url, settings) if url else None
         self.rules = RuleSet(settings.allowed_rules.union(WAIVED_RULES if url else ()))
 
         installer = Installer(launcher, offline=settings.offline, progress=progress)
@@ -48,7 +48,7 @@ class Emulation:
         self.shared.journals.on_entry = self.log.write
         self.workspaces = Workspaces(self.shared)
         if settings.record:
-            keys = [settings.upstream_key, settings.client_key]
+            keys = [*settings.upstream_secrets, settings.client_key]
             recorder = Recorder(settings.record, keys, self.workspaces.by_label.__getitem__)
             self.shared.observers.append(recorder.observe)
 

@@ -8,6 +8,8 @@ from typing import Literal
 
 REAL_WAIT_SECONDS = 270  # How long the real service lets code wait for a tool.
 
+SHORTEST_SECRET = 8  # Hiding a value such as "test" would only garble the text around it.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -35,8 +37,16 @@ class Settings:
     upstream: str | None = None
     upstream_model: str | None = None
     upstream_key: str | None = field(default=None, repr=False)
+    upstream_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     client_key: str | None = field(default=None, repr=False)
     record: Path | None = None
+
+    @property
+    def upstream_secrets(self) -> list[str]:
+        """What must never be shown. Any header may be a credential, with or without a scheme."""
+        values = (value.rpartition(" ")[2] for value in self.upstream_headers.values())
+        secrets = [value for value in values if len(value) >= SHORTEST_SECRET]
+        return [self.upstream_key, *secrets] if self.upstream_key else secrets
 
 
 def is_loopback(host: str) -> bool:

@@ -121,6 +121,22 @@ def test_only_the_upstreams_key_is_sent_and_it_is_never_shown(live, upstream):
     assert UPSTREAM_KEY not in json.dumps(live.journal(raw=True))
 
 
+def test_the_key_is_sent_in_both_forms_once_each(live, upstream):
+    upstream.will(says("Hi."))
+    Chat(live).send()
+    assert upstream.headers[0].get_all("x-api-key") == [UPSTREAM_KEY]
+    assert upstream.headers[0].get_all("authorization") == [f"Bearer {UPSTREAM_KEY}"]
+
+
+def test_extra_headers_add_replace_and_remove_and_are_never_shown(upstream):
+    extra = ["X-Team: data, eng", "Authorization: Basic c2VjcmV0cw==", "x-api-key:"]
+    upstream.will((403, {}, json.dumps(failure("permission_error", "No c2VjcmV0cw== here"))))
+    with Emulator(upstream=upstream.url, upstream_header=extra) as emulator:
+        assert error_of(post(emulator), 403).startswith("No [hidden] here")
+    sent = [upstream.headers[0].get_all(name) for name in ("x-team", "authorization", "x-api-key")]
+    assert sent == [["data, eng"], ["Basic c2VjcmV0cw=="], None]
+
+
 def test_the_sdk_takes_nothing_from_the_environment(upstream, monkeypatch):
     for name in ("API_KEY", "AUTH_TOKEN", "PROFILE"):
         monkeypatch.setenv(f"ANTHROPIC_{name}", "ambient")

@@ -1,5 +1,6 @@
 """The options that describe a server. Each is also `PTC_EMULATOR_<NAME>` in the environment."""
 
+import re
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -69,6 +70,20 @@ def _key(_: click.Context, __: click.Parameter, value: str | None) -> str | None
     return key or None
 
 
+class _Lines(click.types.StringParamType):
+    envvar_list_splitter = "\n"
+
+
+def _headers(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Errors don't repeat a value, which may be a credential."""
+    headers = {}
+    for line in filter(None, map(str.strip, values)):
+        if not (header := re.fullmatch(r"([\w.-]+) *[:=] *([ -~]*)", line, re.ASCII)):
+            raise click.BadParameter("expected 'NAME: VALUE', in printable ASCII.")
+        headers[header[1].lower()] = header[2]
+    return headers
+
+
 sandbox_option = option(
     "--sandbox",
     type=click.Choice(["auto", "docker", "local", "unconfined"]),
@@ -118,6 +133,15 @@ SERVER_OPTIONS = [
         metavar="KEY",
         callback=_key,
         help="Its API key. PTC_EMULATOR_UPSTREAM_KEY keeps it out of the process list.",
+    ),
+    option(
+        "--upstream-header",
+        "upstream_headers",
+        type=_Lines(),
+        metavar="NAME:VALUE",
+        multiple=True,
+        callback=_headers,
+        help="Send it this header too, or with no value leave one out. Repeatable.",
     ),
     option(
         "--client-key",

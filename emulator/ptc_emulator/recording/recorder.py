@@ -23,12 +23,12 @@ from ptc_emulator.recording.export import from_journal, to_yaml
 from ptc_emulator.recording.matches import unrivalled_match
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.loading import ScriptError
+from ptc_emulator.settings import SHORTEST_SECRET
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS
 from ptc_emulator.workspace.workspace import Workspace
 
 RETAKES = ".retakes"  # `--scripts` skips a folder whose name starts with a dot.
-_SHORTEST_SECRET = 8  # Hiding a key such as "test" would only garble the script.
 _MATCH_LENGTH = 1000
 _NAME_WORDS, _NAME_LENGTH = 5, 50
 
@@ -54,7 +54,7 @@ class Recorder:
         except OSError as error:
             raise ScriptError(f"{folder}: can't record here: {error.strerror}") from None
         self._folder = folder
-        self._secrets = [each for each in secrets if each and len(each) >= _SHORTEST_SECRET]
+        self._secrets = [each for each in secrets if each and len(each) >= SHORTEST_SECRET]
         self._workspace_of = workspace_of
         # By journal, not by label: after a reset, a seed repeats the ids of conversations.
         self._takes = WeakKeyDictionary[Journal, LruMap[str, _Take]]()

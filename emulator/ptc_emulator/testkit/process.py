@@ -17,9 +17,11 @@ PROGRESS_PREFIX = "[ptc-emulator] "
 
 _STOP_SECONDS = 30
 _QUOTED_BYTES = 4000
+_HEADERS_VARIABLE = "PTC_EMULATOR_UPSTREAM_HEADER"  # It holds one on each line.
 _KEY_VARIABLES = {
     "--upstream-key": "PTC_EMULATOR_UPSTREAM_KEY",
     "--client-key": "PTC_EMULATOR_CLIENT_KEY",
+    "--upstream-header": _HEADERS_VARIABLE,
 }
 
 # Ctrl-C is for the parent, which may yet want a verdict.
@@ -117,11 +119,12 @@ class _ErrorReader:
 
 def _keys_apart(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Keys travel in the environment, because anyone can read a command line."""
-    rest, keys, words = [], {}, iter(arguments)
+    rest, keys, words = [], dict[str, str](), iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")
-        if flag in _KEY_VARIABLES:
-            keys[_KEY_VARIABLES[flag]] = value if equals else next(words, "")
+        if variable := _KEY_VARIABLES.get(flag):
+            earlier = keys.get(variable, "") + "\n" if variable == _HEADERS_VARIABLE else ""
+            keys[variable] = earlier + (value if equals else next(words, ""))
         else:
             rest.append(word)
     return rest, keys

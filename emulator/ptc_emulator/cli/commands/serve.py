@@ -103,13 +103,13 @@ def _refuse_conflicts(settings: Settings) -> None:
     if not settings.upstream:
         # In the environment they may be waiting for another day.
         source_of = click.get_current_context().get_parameter_source
-        for name in ("model", "key"):
+        for name in ("model", "key", "headers"):
             if source_of(f"upstream_{name}") is ParameterSource.COMMANDLINE:
-                raise click.UsageError(f"--upstream-{name} needs --upstream.")
+                raise click.UsageError(f"--upstream-{name.removesuffix('s')} needs --upstream.")
         return
     if settings.improvise:
         raise click.UsageError("--improvise and --upstream each replace Claude. Choose one.")
-    if settings.upstream_key and not (settings.client_key or is_loopback(settings.host)):
+    if settings.upstream_secrets and not (settings.client_key or is_loopback(settings.host)):
         raise click.UsageError(
             f"whoever reaches {settings.host}:{settings.port} could spend the upstream's key. "
             "Set --client-key or PTC_EMULATOR_CLIENT_KEY, or listen on 127.0.0.1."

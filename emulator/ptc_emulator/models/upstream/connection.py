@@ -7,13 +7,15 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from ptc_emulator.settings import is_loopback
+from ptc_emulator.settings import Settings, is_loopback
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.headers import OLD_VERSION
 
 _NO_KEY = "none"  # Given no key at all, the SDK looks for profiles on disk.
 _QUOTED_LENGTH = 2000
+# Older SDKs replace a header of their own only if its case is the same.
+_SDK_SPELLING = {name.lower(): name for name in ("X-Api-Key", "Authorization", "User-Agent")}
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 # An error in mid-stream has a type, and no status of its own.
 _STATUS_BY_TYPE = {
@@ -32,16 +34,24 @@ _OPTIONS_TO_CHECK = {
 
 
 class Connection:
-    def __init__(self, url: str, key: str | None) -> None:
+    def __init__(self, url: str, settings: Settings) -> None:
         _forget_sdk_variables()
         import anthropic  # Only now, and only for an upstream: it takes a second.
 
         self._sdk = anthropic
         self._url = url
-        self._key = key
+        self._secrets = settings.upstream_secrets
+        key, extra = settings.upstream_key or _NO_KEY, dict(settings.upstream_headers)
+        self._betas = [beta for beta in [extra.pop("anthropic-beta", "")] if beta]
+        # Some servers read only one of the two, and which one the SDK sends depends on its version.
+        headers = {"x-api-key": key, "authorization": f"Bearer {key}", **extra}
+        self._headers: Json = {
+            _SDK_SPELLING.get(name, name): value or anthropic.Omit()
+            for name, value in headers.items()
+        }
         self._client = anthropic.AsyncAnthropic(
             base_url=url,
-            api_key=key or _NO_KEY,
+            api_key=key,
             max_retries=0,  # Retrying is the agent's job, and part of what it is here to try.
             default_headers={"anthropic-version": OLD_VERSION},
             http_client=anthropic.DefaultAsyncHttpxClient(
@@ -52,11 +62,13 @@ class Connection:
 
     async def events(self, body: Json, betas: list[str]) -> AsyncGenerator[Json]:
         """Closing the generator hangs up, which is what stops the model."""
+        betas = [*betas, *self._betas]
+        headers = self._headers | ({"anthropic-beta": ",".join(betas)} if betas else {})
         try:
             stream = await self._client.post(
                 "/v1/messages",
                 body={**body, "stream": True},
-                options={"headers": {"anthropic-beta": ",".join(betas)} if betas else {}},
+                options={"headers": headers},
                 cast_to=object,
                 stream=True,
                 stream_cls=self._sdk.AsyncStream[object],
@@ -92,7 +104,8 @@ class Connection:
         )
 
     def _without_key(self, text: str) -> str:
-        text = text.replace(self._key, "[hidden]") if self._key else text
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
         return text[:_QUOTED_LENGTH].encode(errors="replace").decode()
 
 
