@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import uvicorn
-from mcp.types import CallToolResult
+from mcp.types import CallToolResult, ToolAnnotations
 from starlette.responses import Response
 
 from ptc_emulator import Emulator
@@ -27,7 +27,7 @@ def real():
     """The server's URLs, and the Authorization header of each request to it."""
     server, authorizations = MCPServer("maths"), []
 
-    @server.tool()
+    @server.tool(annotations=ToolAnnotations.model_validate({"readOnlyHint": True}))
     def add(a: int, b: int) -> int:
         """Sums two numbers."""
         return a + b
@@ -36,6 +36,11 @@ def real():
     def plot() -> Image:
         """Draws."""
         return Image(data=b"picture", format="png")
+
+    @server.tool(annotations=ToolAnnotations.model_validate({"destructiveHint": True}))
+    def get_next() -> str:
+        """Finds."""
+        return "taken"
 
     @server.tool()
     def locate() -> CallToolResult:
@@ -211,3 +216,10 @@ def test_a_script_can_declare_the_tools(emulator):
     declared = {"maths": [{"name": "add", "result": "{{ input.a + input.b }}"}]}
     emulator.script(ADD, {"text": "{{ results[0] }}"}, mcp=declared)
     assert text_in(chat_with(emulator, "maths").send()) == "42"
+
+
+def test_the_improviser_goes_by_annotations_before_names(workspace, real):
+    emulator = workspace(mcp=real[0], improvise=True)
+    chat = chat_with(emulator, "maths", beta="mcp-client-2026-09-15")
+    for message in (chat.send(), chat.send(user("Again, with the listing in the history."))):
+        assert [each["name"] for each in message["content"] if "input" in each] == ["add"]

@@ -19,6 +19,8 @@ _LISTING_BETA, _IMAGES_BETA = "mcp-client-2026-09-15", "mcp-client-2026-11-21"
 class McpServers:
     def __init__(self, urls: Mapping[str, str]) -> None:
         self._urls = urls
+        # By server and tool. The API's listing has no place for them, so a history loses them.
+        self._annotations: dict[str, dict[str, Json]] = {}
         if urls:
             # The SDK takes half a second to import, which must not happen inside a request.
             from ptc_emulator.tools import mcp_client
@@ -40,8 +42,11 @@ class McpServers:
             for definition in listing:
                 settings = member_settings(toolset, definition["name"])
                 if settings["enabled"]:
-                    deferred = settings["defer_loading"]
-                    tools.append(Tool(definition, MCP, deferred=deferred, group=server["name"]))
+                    group, deferred = server["name"], settings["defer_loading"]
+                    hints = self._annotations.get(group, {}).get(definition["name"], {})
+                    tools.append(
+                        Tool(definition, MCP, deferred=deferred, group=group, annotations=hints)
+                    )
         request.toolbox = Toolbox(request.toolbox.definitions, tools)
         return blocks
 
@@ -88,11 +93,14 @@ class McpServers:
             )
         try:
             token = server.get("authorization_token")
-            return await self._client.list_tools(self._urls[name], token), True
+            listing = await self._client.list_tools(self._urls[name], token)
         except self._client.Unauthorized:
             raise _unauthorized(server, request) from None
         except ConnectionError as error:
             raise UsageError(f"MCP server '{name}' did not list its tools: {error}") from None
+        hints = {tool["name"]: tool.pop("annotations") for tool in listing}
+        self._annotations.setdefault(name, {}).update(hints)
+        return listing, True
 
 
 def _unauthorized(server: Json, request: Request) -> ApiError:

@@ -37,6 +37,7 @@ async def list_tools(url: str, token: str | None) -> list[Json]:
             "name": tool["name"],
             "description": tool.get("description"),
             "input_schema": tool["inputSchema"],
+            "annotations": tool.get("annotations") or {},
         }
         for page in pages
         for tool in page["tools"]

@@ -92,7 +92,9 @@ class Turn:
         if choice["type"] == "tool":
             return self._forced(self._toolbox.named(choice["name"])) if must_call(request) else None
         move = None
-        if not (request.transcript.is_prefilled or self._calls_were_flattened()):
+        # An MCP listing also leaves the history in the middle of a pass.
+        is_prefilled = request.transcript.is_prefilled and "text" in self._blocks[-1]
+        if not (is_prefilled or self._calls_were_flattened()):
             move = self._search() or self._code() or self._direct()
         if move is None and must_call(request):
             return self._forced(self._direct_tools() or self._toolbox.visible(self._found))
