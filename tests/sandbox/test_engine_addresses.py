@@ -45,7 +45,7 @@ def authorized_keys(engine, monkeypatch, tmp_path):
     execute(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key")
     (tmp_path / "sshd_config").write_text(
         f"HostKey {tmp_path}/key\nAuthorizedKeysFile {tmp_path}/keys\nStrictModes no\n"
-        f"SetEnv DOCKER_HOST={os.environ.get('DOCKER_HOST', '')}\n"
+        f"SetEnv 'PATH={os.environ['PATH']}' DOCKER_HOST={os.environ.get('DOCKER_HOST', '')}\n"
     )
     (tmp_path / "config").write_text(
         f"ProxyCommand {sshd} -i -f {tmp_path}/sshd_config\nIdentityFile {tmp_path}/key\n"
