@@ -13,14 +13,13 @@ from ptc_emulator.journal.events import RequestArrived
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.rules.shape import header_violations
 from ptc_emulator.variations.points import PointKind
+from ptc_emulator.wire.errors import INVALID_KEYS
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.workspace import Workspace
 
 _CREDENTIAL = re.compile(
     "auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature"
 )
-
-_INVALID_KEYS = ("invalid", "sk-ant-invalid")
 
 
 def emulation_of(request: Request) -> Emulation:
@@ -63,7 +62,7 @@ async def api_workspace(request: Request, *, with_body: bool = False) -> Workspa
         workspace.emit(_arrival(request))
     if not key:
         emulation.rules.refuse("key-required")
-    if key.startswith(_INVALID_KEYS) and "key-invalid" not in emulation.rules.allowed:
+    if key.startswith(INVALID_KEYS) and "key-invalid" not in emulation.rules.allowed:
         cause = "/well-formed" if key.startswith("sk-") else ""
         error = RuleError(Violation(f"key-invalid{cause}"))
         error.on_purpose = True

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from ptc_emulator.settings import is_this_machine
 from ptc_emulator.testkit.patches import Patches
 from ptc_emulator.wire.clouds import MANTLE_PATH, VERTEX_PATH
+from ptc_emulator.wire.errors import INVALID_KEYS
 
 if TYPE_CHECKING:
     from ptc_emulator.testkit.emulator import Emulator
@@ -95,8 +96,7 @@ class SdkRedirect:
 
         def set_key(request: Any) -> None:
             sent = (request.headers.get(name, "") for name in _CREDENTIAL_HEADERS)
-            # The emulator answers such a key with a 401, which is how tests ask for one.
-            if not any(each.removeprefix("Bearer ").startswith("invalid") for each in sent):
+            if not any(each.removeprefix("Bearer ").startswith(INVALID_KEYS) for each in sent):
                 for name in _CREDENTIAL_HEADERS:
                     request.headers.pop(name, None)
                 request.headers["x-api-key"] = key

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 from ptc_emulator.wire.blocks import Json
 
+# A key that starts with one of these gets a 401, which is how tests ask for one.
+INVALID_KEYS = ("invalid", "sk-ant-invalid")
+
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
