@@ -26,8 +26,20 @@ is refused only where a recording, Anthropic's documentation or a public report 
 API refuses it. None was checked against the live API; [conformance.md](conformance.md) has the
 results on recorded traffic.
 
+What is only suspect is a *notice*: the request is served, and the log and the journal say why it may
+fail in production.
+
 Where the real wording is unknown, the message ends with `(ptc-emulator's wording)`. Where only a
 part is known, the rule below says so. Match on the status in those cases, not on the text.
+
+## Models and betas
+
+A model id is accepted if `GET /v1/models` lists it, or if it could be newer than this release:
+a later version of a known line, or a new line. No rule that depends on the model applies to a newer
+one. A retired or misspelt id is a 404, as in production.
+
+A beta is accepted if it is known, or if it is dated from 2026 to today and is not nearly the name of a
+known one.
 
 ## Checking a saved request
 
@@ -63,11 +75,12 @@ A response carries one error, the first in this order:
    `service_tier`, `top_k`, `top_p`, `stream`, `container`, `inference_geo`.
 4. Unknown fields.
 5. Whether the model exists, then the thread.
-6. Tool definitions, then what the model supports and `tool_choice`.
-7. The conversation, from its first message on.
-8. The container.
+6. Tool definitions, then context management, what the model supports, and the other options.
+7. The conversation, from its first message on, then its cache markers.
+8. The output format, then the container.
+9. Images and documents, then the context window.
 
-The order within 3, and of 3, 4, 7 and 8, follows a third party's published measurement of the real
+The order within 3, and of 3, 4, 7 and the container, follows a third party's published measurement of the real
 API. The rest is the emulator's choice.
 """
 
@@ -92,7 +105,7 @@ def generated_files():
 def rules_page():
     body = {"model": "claude-sonnet-4-6", "max_tokens": 1024, "messages": []}
     example = _run("check", "-", input=json.dumps(body))
-    parts = [RULES_INTRODUCTION.format(catalog=CATALOG_FILE, count=len(RULES), example=example)]
+    parts = [RULES_INTRODUCTION.format(catalog=CATALOG_FILE, count=sum(not rule.notice for rule in RULES.values()), example=example)]
     # In the catalog, a comment with a blank line on both sides is a heading.
     outline = re.findall(
         r"\n\n# (.+)(?=\n\n)|^\[([\w-]+)\]$", (ROOT / CATALOG_FILE).read_text("utf-8"), re.MULTILINE
@@ -117,7 +130,7 @@ def _rule(rule):
     causes = [cause for cause in CATALOG.values() if cause.id == rule.id]
     wordings = {cause.wording for cause in causes}
     facts = [
-        f"Status {rule.status}",
+        "A notice" if rule.notice else f"Status {rule.status}",
         rule.code and f"error code `{rule.code}`",
         wordings != {"real"} and f"wording {'ours' if wordings == {'ours'} else 'partly ours'}",
         rule.id in ESSENTIAL_RULES and "*always on*",
