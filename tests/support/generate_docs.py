@@ -26,8 +26,8 @@ is refused only where a recording, Anthropic's documentation or a public report 
 API refuses it. None was checked against the live API; [conformance.md](conformance.md) has the
 results on recorded traffic.
 
-What is only suspect is a *notice*: the request is served, and the log and the journal say why it may
-fail in production.
+What is only suspect is a *notice*: the request is served, and the log and the journal say why it
+may fail in production.
 
 Where the real wording is unknown, the message ends with `(ptc-emulator's wording)`. Where only a
 part is known, the rule below says so. Match on the status in those cases, not on the text.
@@ -38,8 +38,8 @@ A model id is accepted if `GET /v1/models` lists it, or if it could be newer tha
 a later version of a known line, or a new line. No rule that depends on the model applies to a newer
 one. A retired or misspelt id is a 404, as in production.
 
-A beta is accepted if it is known, or if it is dated from 2026 to today and is not nearly the name of a
-known one.
+A beta is accepted if it is known, or if it is dated from 2026 to today and is not nearly the name
+of a known one.
 
 ## Checking a saved request
 
@@ -80,8 +80,8 @@ A response carries one error, the first in this order:
 8. The output format, then the container.
 9. Images and documents, then the context window.
 
-The order within 3, and of 3, 4, 7 and the container, follows a third party's published measurement of the real
-API. The rest is the emulator's choice.
+The order within 3, and of 3, 4, 7 and the container, follows a third party's published
+measurement of the real API. The rest is the emulator's choice.
 """
 
 CLI_INTRODUCTION = """\
@@ -105,7 +105,13 @@ def generated_files():
 def rules_page():
     body = {"model": "claude-sonnet-4-6", "max_tokens": 1024, "messages": []}
     example = _run("check", "-", input=json.dumps(body))
-    parts = [RULES_INTRODUCTION.format(catalog=CATALOG_FILE, count=sum(not rule.notice for rule in RULES.values()), example=example)]
+    parts = [
+        RULES_INTRODUCTION.format(
+            catalog=CATALOG_FILE,
+            count=sum(not rule.notice for rule in RULES.values()),
+            example=example,
+        )
+    ]
     # In the catalog, a comment with a blank line on both sides is a heading.
     outline = re.findall(
         r"\n\n# (.+)(?=\n\n)|^\[([\w-]+)\]$", (ROOT / CATALOG_FILE).read_text("utf-8"), re.MULTILINE

@@ -66,8 +66,7 @@ class MessageService:
                 workspace.emit(Notice(conversation.id, notice))
             for call, result in request.transcript.answers:
                 workspace.emit(tool_answered(conversation.id, call, result))
-            stream = MessageStream(conversation.opaque_id("msg"), request.model.id)
-            reply = Reply(conversation, stream)
+            reply = Reply(conversation, _new_stream(workspace, request, conversation))
         elif earlier.state is ReplyState.INTERRUPTED:
             reply = earlier.resumed()
             container_id = reply.container_id or request.container_id
@@ -108,6 +107,17 @@ class MessageService:
         if "file-not-found" not in self.rules.allowed:
             for file_id in (*uploads_of(request.transcript), *referenced_files(request)):
                 workspace.files.readable(file_id)
+
+
+def _new_stream(
+    workspace: Workspace, request: Request, conversation: Conversation
+) -> MessageStream:
+    body, model, message_id = request.body, request.model, conversation.opaque_id("msg")
+    served = {"inference_geo": body.get("inference_geo") or model.inference_geo}
+    if body.get("speed"):
+        served["speed"] = body["speed"] if model.fast_mode == "fast" else "standard"
+    diagnostics = workspace.cache_diagnostics.diagnose(request, message_id)
+    return MessageStream(message_id, model.id, served, diagnostics)
 
 
 def _earlier_attempt(workspace: Workspace, request: Request) -> Reply | None:

@@ -18,7 +18,7 @@ from ptc_emulator.models.providers import ModelProvider, choose_model
 from ptc_emulator.tools.base import ServerTool
 from ptc_emulator.tools.mcp import McpServers
 from ptc_emulator.variations.points import PointKind
-from ptc_emulator.wire.errors import ApiError, UsageError
+from ptc_emulator.wire.errors import ApiError, NotEmulated, UsageError
 from ptc_emulator.wire.server_tools import SERVER_TOOLS, server_tool_of
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.container_use import ContainerUse
@@ -151,6 +151,9 @@ class Generation:
         return model_pass
 
     def _reason_to_stop(self, model_pass: ModelPass) -> Stop | None:
+        fallbacks = self._request.body.get("fallbacks")
+        if model_pass.stop.reason == "refusal" and fallbacks and fallbacks != "default":
+            raise NotEmulated("going on to `fallbacks` after a refusal")
         if model_pass.stop.reason:
             return model_pass.stop
         if any(block["type"] == "tool_use" for block in model_pass.blocks):

@@ -30,7 +30,7 @@ class ModelInfo:
     compaction: bool = True
     system_messages: bool = True  # Whether `messages` may hold them.
     sampling: bool = True  # Whether `temperature`, `top_p` and `top_k` may leave their defaults.
-    fast_mode: bool = True
+    fast_mode: str | None = "fast"  # The speed that `speed: "fast"` gets. None if it is refused.
     fallbacks: bool = True
     regions: bool = True  # Whether `inference_geo` may be set.
     unfinished_turns: bool = True  # Whether a past assistant turn may be empty, or only thinking.
@@ -53,8 +53,7 @@ _ALWAYS_THINKING = {
     "opus-5-5", "fable-5", "fable-5-1", "fable-5-2", "mythos-5", "mythos-5-1", "mythos-5-2",
 }  # fmt: skip
 _NO_FORCED_TOOL_USE = _ALWAYS_THINKING - {"fable-5", "mythos-5"} | {"sonnet-5-5"}
-# Opus 4.6 accepts `speed: "fast"` and runs at the standard speed.
-_FAST_MODE_BEFORE_5_1 = {"opus-4-6", "opus-4-8", "opus-5"}
+_FAST_MODE_BEFORE_5_1 = {"opus-4-6": "standard", "opus-4-8": "fast", "opus-5": "fast"}
 _TOOLSETS = ("browser_toolset_20260801", "computer_toolset_20260801")
 # Only pairs that are documented or were seen refused; the real lists are longer.
 _REFUSED_TOOL_TYPES = {
@@ -90,7 +89,7 @@ def _describe(name: str) -> ModelInfo:
         compaction=since_4_6,
         system_messages=version >= (4, 8),
         sampling=not since_4_7,
-        fast_mode=version >= (5, 1) or name in _FAST_MODE_BEFORE_5_1,
+        fast_mode="fast" if version >= (5, 1) else _FAST_MODE_BEFORE_5_1.get(name),
         fallbacks=name not in ("sonnet-5", "haiku-5-5"),
         regions=since_4_6,
         unfinished_turns=version >= (5,),

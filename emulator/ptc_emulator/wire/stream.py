@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import orjson
 
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.model_table import model_info
 from ptc_emulator.wire.usage import Usage
 
 Splitter = Callable[[str], Iterable[str]]
@@ -31,6 +30,8 @@ def in_pieces(text: str) -> Iterable[str]:
 class MessageStream:
     id: str
     model: str
+    served: Json = field(default_factory=dict)  # What `usage` says of the region and the speed.
+    diagnostics: Json | None = None
     events: list[Json] = field(default_factory=list)
     content: list[Json] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -135,7 +136,7 @@ class MessageStream:
         return {"context_management": report} if self.reports_edits else {}
 
     def _in_full(self, usage: Usage) -> Json:
-        return {**usage.in_full(), "inference_geo": model_info(self.model).inference_geo}
+        return {**usage.in_full(), **self.served}
 
     def _message(self, content: list[Json], ending: Json, usage: Json) -> Json:
         return {
@@ -151,7 +152,7 @@ class MessageStream:
             **self._edit_report(None),
             **ending,
             "usage": usage,
-            "diagnostics": None,
+            "diagnostics": self.diagnostics,
         }
 
 

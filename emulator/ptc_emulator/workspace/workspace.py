@@ -19,6 +19,7 @@ from ptc_emulator.variations.points import NO_STEP, PointKind
 from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
+from ptc_emulator.workspace.cache_diagnostics import CacheDiagnostics
 from ptc_emulator.workspace.clock import Clock
 from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
@@ -64,6 +65,7 @@ class Workspace:
         self.replies = Replies(shared.replies)
         self.files = Files(self.clock, self.new_id)
         self.prompt_cache = PromptCache(self.clock)
+        self.cache_diagnostics = CacheDiagnostics()
         self.containers = Containers(
             shared.sandboxes, self.clock, self.emit, shared.settings, self.spawn
         )

@@ -58,6 +58,7 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
 
     def announce() -> None:
         gc.freeze()
+        gc.set_threshold(20_000)  # By default, each long history sets off several collections.
         gc.enable()
         url = url_of(listener)
         click.echo(
