@@ -5,8 +5,9 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 PIP_ZIPAPP ?= https://bootstrap.pypa.io/pip/pip.pyz
 
 python := .venv/bin/python
-# Most of what is installed is never imported, so compiling it all would be wasted.
-install := $(python) -m pip install --quiet --no-compile --editable
+# pip would compile on one core, and leave out this project.
+install = $(python) -m pip install --quiet --no-compile --editable $(1) \
+	&& { $(python) -m compileall -qq -j0 .venv/lib emulator runtime_image sandbox || true; }
 host_packages := -p ptc_emulator -p ptc_sandbox
 
 .PHONY: demo test lint format bench clients docs schema pins install
@@ -47,15 +48,15 @@ pins: .venv/installed-dev
 install: .venv/installed-dev
 
 .venv/installed: pyproject.toml | .venv/bin/pip3
-	$(install) .
+	$(call install,.)
 	@touch $@
 
 .venv/installed-test: pyproject.toml | .venv/bin/pip3
-	$(install) '.[test]'
+	$(call install,'.[test]')
 	@touch $@ .venv/installed
 
 .venv/installed-dev: pyproject.toml | .venv/bin/pip3
-	$(install) '.[dev]'
+	$(call install,'.[dev]')
 	@touch $@ .venv/installed-test .venv/installed
 
 # Debian and Ubuntu package ensurepip and pip apart from Python, so either may be missing.

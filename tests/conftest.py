@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,10 @@ pytest_plugins = ["tests.support.engine", "tests.support.skips", "tests.support.
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
+
+# Tests start hundreds of Pythons, each of which would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Under `nohup` or `&` these are ignored, and so they would be by the children that tests signal.
 for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():

@@ -12,7 +12,7 @@ import pytest
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 from tests.support.agents import CODE, Chat, calls_in, tool
-from tests.support.commands import CLI, DEMO_ANSWER, EXAMPLES, cli
+from tests.support.commands import CLI, DEMO_ANSWER, EXAMPLES, cli, posix
 
 
 @contextmanager
@@ -48,6 +48,7 @@ def test_serve_says_that_its_port_is_taken():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "terminate"])
+@posix
 def test_stopping_the_server_leaves_no_container(watched_image, stop):
     options = ["--port", 0, "--sandbox", "docker", "--image", watched_image.name]
     with serving(*options) as (server, _, emulator):

@@ -1,7 +1,6 @@
 """`ptc-emulator run`."""
 
 import os
-import pty
 import signal
 import socket
 import subprocess
@@ -10,7 +9,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.commands import CLI, cli
+from tests.support.commands import CLI, cli, posix
+from tests.support.sandboxes import QUICKEST
 
 # An agent without an SDK, which keeps these tests quick.
 AGENT = """
@@ -38,7 +38,7 @@ SCRIPTS = """
 @pytest.fixture
 def arguments(tmp_path):
     (tmp_path / "scripts.yaml").write_text(SCRIPTS)
-    start = ["run", "--sandbox", "unconfined", "--scripts", str(tmp_path)]
+    start = ["run", "--sandbox", QUICKEST, "--scripts", str(tmp_path)]
     return lambda code, *more: [*start, *more, "--", sys.executable, "-c", AGENT + code]
 
 
@@ -96,12 +96,12 @@ def test_a_configured_proxy_is_not_used_for_the_emulator(arguments):
 
 
 def test_options_after_the_command_are_the_commands():
-    finished = cli("run", "--sandbox", "unconfined", "echo", "--port", "x", "--", "y", status=1)
+    finished = cli("run", "--sandbox", QUICKEST, "echo", "--port", "x", "--", "y", status=1)
     assert finished.stdout == "--port x -- y\n"
 
 
 def test_a_missing_program_is_named():
-    finished = cli("run", "--sandbox", "unconfined", "--", "no-such-program", status=127)
+    finished = cli("run", "--sandbox", QUICKEST, "--", "no-such-program", status=127)
     assert finished.stderr == "Error: can't run no-such-program: No such file or directory\n"
 
 
@@ -116,6 +116,7 @@ WAIT = "ask('hello'); print('ready', flush=True); time.sleep(60)"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@posix
 def test_a_signal_reaches_the_command_and_the_verdict_still_comes(arguments, number):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*CLI, *arguments(WAIT)], **pipes, start_new_session=True) as run:
@@ -125,6 +126,7 @@ def test_a_signal_reaches_the_command_and_the_verdict_still_comes(arguments, num
     assert run.returncode == 128 + number
 
 
+@posix
 def test_ctrl_c_at_a_terminal_reaches_the_command_once(arguments):
     code = """
 import signal
@@ -134,7 +136,7 @@ signal.sigwait([signal.SIGINT])
 ask("hello")
 sys.exit(9 if signal.SIGINT in signal.sigpending() else 0)
 """
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     at_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-c", at_terminal, *CLI, *arguments(code, "--log", "none")]
     with subprocess.Popen(command, stdin=terminal) as run, os.fdopen(keyboard, "rb", 0) as screen:

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import resource
 from urllib.parse import urlsplit
 
 import psutil
@@ -90,6 +89,7 @@ def test_commas_and_quotes_inside_a_string_are_not_values(guarded):
 
 
 def test_huge_deep_and_crowded_bodies_are_refused_under_a_memory_cap(server, guarded):
+    resource = pytest.importorskip("resource", reason="needs Linux or macOS")
     if not hasattr(resource, "prlimit"):
         pytest.skip("needs prlimit, to cap another process")
     unlimited = resource.prlimit(server.pid, resource.RLIMIT_AS)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 
 from ptc_emulator import Emulator
 from tests.support.agents import Chat, post, tool
+from tests.support.commands import posix
 
 SERVE = [sys.executable, "-m", "ptc_emulator", "serve", "--port=0"]
 COLOUR = re.compile(r"\x1b\[\d+m")
@@ -75,8 +75,9 @@ def test_json_is_the_journal_with_a_label_for_the_workspace():
 
 
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+@posix
 def test_a_terminal_gets_colour(env, coloured):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with open(ours) as screen, serving(stderr=theirs, **env) as (_, emulator):  # noqa: PTH123
         os.close(theirs)
         post(emulator, model="gpt")
@@ -110,6 +111,7 @@ def test_a_pipe_that_nobody_reads_stalls_nothing_and_owns_up_later():
         assert "standard error was not being read" in notice.result()
 
 
+@posix
 def test_a_pipe_that_nobody_reads_does_not_hold_up_the_exit():
     with serving("--log=json") as (server, emulator):
         emulator.script({"text": "Ok."})

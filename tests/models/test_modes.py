@@ -1,7 +1,6 @@
 """Which model a server has, and the options that choose it."""
 
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 from ptc_emulator import Emulator
 from tests.support.agents import error_of, post
+from tests.support.commands import posix
 from tests.support.upstream import UPSTREAM_KEY, says
 
 CLI = [sys.executable, "-m", "ptc_emulator"]
@@ -24,7 +24,7 @@ AGENT = (
 @contextmanager
 def on_a_terminal(*arguments, **env):
     """Gives what the command writes to the terminal."""
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     process = subprocess.Popen(
         [*CLI, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | env
     )
@@ -50,6 +50,7 @@ def first_url(line):
         (["--scripts=examples/scripts", "--improvise"], "scripts, then improviser", 200),
     ],
 )
+@posix
 def test_a_terminal_with_no_scripts_gets_the_improviser(options, mode, status):
     with on_a_terminal("serve", "--port=0", *options) as screen:
         line = screen.readline()
@@ -59,6 +60,7 @@ def test_a_terminal_with_no_scripts_gets_the_improviser(options, mode, status):
 
 
 @pytest.mark.parametrize(("options", "status"), [([], 422), (["--improvise"], 200)])
+@posix
 def test_run_stays_strict_on_a_terminal_unless_asked(options, status):
     with on_a_terminal("run", *options, "--", sys.executable, "-c", AGENT) as screen:
         assert next(line for line in screen if line.startswith("status")) == f"status {status}\n"

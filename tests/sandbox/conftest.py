@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from ptc_sandbox import Pool
@@ -13,7 +15,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def anyio_backend():
-    return "asyncio", {"use_uvloop": True}
+    return "asyncio", {"use_uvloop": sys.platform != "win32"}
 
 
 @pytest.fixture(scope="module")

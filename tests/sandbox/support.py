@@ -42,7 +42,7 @@ def _launcher_or_error(kind, limits):
 def launcher_for(kind, limits=LIMITS):
     launcher = _launcher_or_error(kind, limits)
     if isinstance(launcher, SandboxUnavailable):
-        pytest.skip(str(launcher).partition(" The choices")[0])
+        pytest.skip(str(launcher).partition(". ")[0])
     return launcher
 
 

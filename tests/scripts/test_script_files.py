@@ -8,6 +8,7 @@ from ptc_emulator import Emulator, EmulatorError
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.scripts.loading import ScriptError, load_file
 from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, text_in
+from tests.support.sandboxes import QUICKEST
 
 YAML = """\
 steps:
@@ -239,7 +240,7 @@ def test_edits_are_served_at_once_and_a_broken_one_changes_nothing(write, tmp_pa
         return text_in(Chat(emulator, prompt).send())
 
     file = write("steps: [text: first]")
-    with Emulator(scripts=tmp_path, sandbox="unconfined", log="text") as emulator:
+    with Emulator(scripts=tmp_path, sandbox=QUICKEST, log="text") as emulator:
         assert answer() == "first"
         write("steps: [text: second]")
         assert answer() == "second"

@@ -10,6 +10,7 @@ from ptc_emulator.cli.sandboxes import show_progress
 from ptc_sandbox import SandboxUnavailable, choose_launcher
 
 KINDS = ("docker", "local", "unconfined")
+QUICKEST = "docker" if sys.platform == "win32" else "unconfined"
 
 
 @cache
@@ -22,7 +23,8 @@ def obstacle(kind):
 
 
 def best():
-    return next(kind for kind in KINDS if not obstacle(kind))
+    usable = (kind for kind in KINDS if not obstacle(kind))
+    return next(usable, None) or pytest.exit(f"{obstacle('docker')}, and Windows has no other")
 
 
 def require(kind):

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.production import listening
+from tests.support.sandboxes import QUICKEST
 
 AGENT = """
 import functools
@@ -46,7 +47,7 @@ def production(monkeypatch):
 @pytest.fixture
 def project(pytester, monkeypatch, production):
     """Runs these tests in a pytest process of their own."""
-    monkeypatch.setenv("PTC_EMULATOR_SANDBOX", "unconfined")
+    monkeypatch.setenv("PTC_EMULATOR_SANDBOX", QUICKEST)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     pytester.makepyfile(agent=AGENT)
 

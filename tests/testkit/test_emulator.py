@@ -11,7 +11,8 @@ import pytest
 
 from ptc_emulator import Call, Emulator, EmulatorError
 from tests.support.agents import CODE, Chat, post, tool
-from tests.support.commands import EXAMPLES, code_blocks, execute
+from tests.support.commands import EXAMPLES, code_blocks, execute, posix
+from tests.support.sandboxes import QUICKEST
 
 
 def answers(url):
@@ -20,10 +21,10 @@ def answers(url):
 
 
 def test_it_stops_the_server_that_it_started_and_no_other():
-    with Emulator(sandbox="unconfined", scripts=[EXAMPLES / "scripts"]) as owner:
+    with Emulator(sandbox=QUICKEST, scripts=[EXAMPLES / "scripts"]) as owner:
         url = owner.url
         with Emulator(url + "/") as guest:
-            assert guest.health()["sandbox"] == "unconfined"
+            assert guest.health()["sandbox"] == QUICKEST
             assert guest.api_key != owner.api_key
         assert answers(url)
     assert not answers(url)
@@ -49,14 +50,15 @@ def test_the_server_ends_when_its_parent_is_killed():
 def test_it_sends_the_key_that_its_own_server_requires(monkeypatch):
     monkeypatch.setenv("PTC_EMULATOR_CLIENT_KEY", "inherited")
     assert Emulator(client_key="given").api_key == "given"
-    with Emulator(sandbox="unconfined") as owner, Emulator(owner.url) as stranger:
+    with Emulator(sandbox=QUICKEST) as owner, Emulator(owner.url) as stranger:
         assert owner.verify()
         with pytest.raises(EmulatorError, match="key"):
             stranger.verify()
 
 
+@posix
 def test_a_server_that_died_is_reported_as_dead():
-    with Emulator(sandbox="unconfined") as emulator:
+    with Emulator(sandbox=QUICKEST) as emulator:
         pid = emulator._process.pid
         os.kill(pid, signal.SIGKILL)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)

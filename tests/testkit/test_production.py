@@ -6,6 +6,7 @@ import pytest
 
 from ptc_emulator.wire.clouds import PRODUCTION_HOST
 from tests.support.commands import cli
+from tests.support.sandboxes import QUICKEST
 
 CLIENTS = """
 import asyncio, os
@@ -169,7 +170,7 @@ def test_a_gateway_on_loopback_is_used(project, production):
 
 def run(code, tmp_path, env=None, status=0):
     (tmp_path / "hi.yaml").write_text("steps: [text: Hi.]")
-    options = ["--sandbox", "unconfined", "--scripts", tmp_path / "hi.yaml"]
+    options = ["--sandbox", QUICKEST, "--scripts", tmp_path / "hi.yaml"]
     return cli("run", *options, "--", sys.executable, "-c", code, env=env, status=status).stdout
 
 
