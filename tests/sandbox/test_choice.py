@@ -31,7 +31,11 @@ def derive_image():
     def derive(instructions):
         tags.append(tag := f"ptc-emulator-test:{uuid.uuid4()}")
         dockerfile = io.BytesIO(f"FROM {base}\n{instructions}".encode())
-        events = [*docker_api().build(fileobj=dockerfile, tag=tag, forcerm=True, decode=True)]
+        events = [
+            *docker_api().build(
+                fileobj=dockerfile, tag=tag, network_mode="none", forcerm=True, decode=True
+            )
+        ]
         assert "error" not in events[-1]
         return tag
 
@@ -76,7 +80,7 @@ def test_a_sandbox_asked_for_by_name_never_falls_back(no_engine):
 
 def test_an_image_that_the_engine_refuses_is_reported():
     launcher_for("docker")
-    with pytest.raises(SandboxUnavailable, match="invalid reference format"):
+    with pytest.raises(SandboxUnavailable, match="must be lowercase"):
         choose_launcher("docker", image="not/A/Valid/Name")
 
 
@@ -143,10 +147,10 @@ async def test_an_images_own_user_entrypoint_and_volumes_count_for_nothing(deriv
 
 
 def test_a_build_reports_its_progress_and_its_failure(derive_image):
-    # Without a shell to be found, the first instruction fails before it can download anything.
-    base, lines = derive_image('SHELL ["/nowhere"]'), []
+    # With no program to be found, the first instruction fails before it can download anything.
+    base, lines = derive_image("ENV PATH=/nowhere"), []
 
-    with pytest.raises(SandboxUnavailable, match=r"could not build .*nowhere"):
+    with pytest.raises(SandboxUnavailable, match=r"could not build .*127"):
         build_runtime_image(base_image=base, network="none", progress=lines.append)
 
     assert any("apt-get install" in line for line in lines)
