@@ -67,7 +67,9 @@ def test_a_script_can_call_each_version_of_a_client_tool(emulator, tool_type, na
         {"call": {"name": name, "input": {"command": "view"}}}, {"text": "{{ results[0] }}"}
     )
     definition = {"type": tool_type, "name": name, **display}
-    chat = Chat(emulator, tools=[definition], betas=["computer-use-2025-11-24"])
+    chat = Chat(
+        emulator, model="claude-opus-9", tools=[definition], betas=["computer-use-2025-11-24"]
+    )
     assert [(call["name"], call["input"]) for call in calls_in(chat.send())] == [
         (name, {"command": "view"})
     ]

@@ -1,13 +1,16 @@
 """Structured outputs, citations of documents and redacted thinking, through the official SDK."""
 
+import json
+
 import anthropic
 import pydantic
 import pytest
 
+from ptc_emulator.recording.importing import import_scripts
 from tests.rules.attachment_cases import CITED, pages
 from tests.rules.cases import text
 from tests.rules.structured_cases import STRING, closed, output, strict
-from tests.support.agents import MODEL, assistant, direct_tool, result, user
+from tests.support.agents import MODEL, assistant, direct_tool, message_of, post, result, user
 
 TIDES = "The moon pulls the sea. High tide in Oslo is at 06:40.\nLow tide follows."
 PLAIN = {"type": "text", "media_type": "text/plain", "data": TIDES}
@@ -184,3 +187,25 @@ def test_redacted_thinking_must_come_back_with_the_rest(emulator, ask):
 def test_redacted_thinking_is_left_out_when_thinking_is_off(emulator, ask):
     emulator.script({"redacted_thinking": "A secret.", "text": "Done."})
     assert [block.type for block in ask(thinking={"type": "disabled"}).content] == ["text"]
+
+
+def test_an_imported_answer_is_replayed_with_its_citations_and_redacted_thinking(workspace):
+    passages = [
+        {"text": "Oslo has high tide: ", "cite": []},
+        {"text": "at 06:40", "cite": [{"document": 0}, "wiki/tides"]},
+        {"text": ", twice.", "cite": {"document": 1, "quote": "Two tides", "page": 2}},
+    ]
+    body = {"messages": [user([document(PLAIN), pages(2) | CITED, HIT, text("When?")])], **THINKING}
+    original, replay = workspace(), workspace()
+    original.script({"redacted_thinking": "A secret.", "text": passages})
+    answer = message_of(post(original, **body))
+
+    exchange = {
+        "request": {"path": "/v1/messages", "body": body},
+        "response": {"status": 200, "body": answer},
+    }
+    [script] = import_scripts(json.dumps({"exchanges": [exchange]}).encode())
+    replay.script(*script["steps"])
+    hidden, *texts = message_of(post(replay, **body))["content"]
+    assert (hidden["type"], texts) == ("redacted_thinking", answer["content"][1:])
+    assert [len(block.get("citations", ())) for block in texts] == [0, 2, 1]

@@ -126,6 +126,11 @@ CASES = [
     ),
     case("call-unanswered", unanswered("toolu_1"), messages=said(CALL)[:2]),
     case(
+        "call-unanswered/server-call",
+        unanswered("srvtoolu_1"),
+        messages=said(CALL | {"id": "srvtoolu_1"}),
+    ),
+    case(
         "call-ids-unique",
         "messages.1.content.1: `tool_use` ids must be unique",
         messages=said(CALL, CALL, then=[result(CALL)]),
@@ -244,8 +249,7 @@ CASES = [
     ),
     case(
         "encrypted-index",
-        "messages.1.content.0: Invalid `encrypted_index` in `web_search_result_location` citation"
-        + OURS,
+        "messages.1.content.0.citations.0: Invalid `encrypted_index` in `text` block",
         messages=said(cited("x")),
     ),
     case(

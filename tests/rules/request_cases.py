@@ -101,7 +101,7 @@ CASES = [
     ),
     case(
         "version-unknown",
-        'anthropic-version: "2020-01-01" is not a valid version' + OURS,
+        'anthropic-version: "2020-01-01" is not a valid version',
         headers={"anthropic-version": "2020-01-01"},
     ),
     case(
@@ -355,7 +355,7 @@ CASES = [
         tools=[direct_tool()],
         tool_choice={"type": "any"},
     ),
-    case("file-not-found", "File not found: file_1" + OURS, status=404, messages=[user([STORED])]),
+    case("file-not-found", "File not found: file_1", status=404, messages=[user([STORED])]),
     case(
         "thread-not-found",
         "No thread state was found for the requested `previous_message_id`. Replay the full "

@@ -157,9 +157,11 @@ class Transcript:
         if tokenizer is not self._tokenizer:
             self._tokenizer, self._sizes = tokenizer, []
         new = self.seen[len(self._sizes) :]
-        texts = iter(tokenizer.texts([each[1]["text"] for each in new if "text" in each[1]]))
+        texts = iter(
+            tokenizer.texts([each[1]["text"] for each in new if each[1]["type"] == "text"])
+        )
         self._sizes += [
-            (next(texts) if "text" in block else tokens.block_tokens(block, tokenizer))
+            (next(texts) if block["type"] == "text" else tokens.block_tokens(block, tokenizer))
             + (0 if position else tokens.PER_MESSAGE)
             for _, block, _, position in new
         ]
@@ -315,7 +317,7 @@ class Transcript:
             parts[:0] = [(f"{entry.path}.tool_result.content.{n}", part) for n, part in content]
         self.findings.append(UnusualBlock(entry, call, message))
         for path, part in parts:
-            if part.get("cache_control"):
+            if isinstance(part.get("cache_control"), dict):
                 self.cache_markers.append((path, part["cache_control"]))
             if part["type"] in ATTACHMENT_TYPES:
                 self.attachments.append(Attachment(part, path, bool(block.get("toolset_name"))))
@@ -455,7 +457,8 @@ class Transcript:
                 del self.open_calls[call_id]
 
     def _flag_unanswered(self, ids: list[str], message: int) -> None:
-        self._flag("call-unanswered", path=f"messages.{message}", ids=", ".join(ids))
+        cause = "/server-call" if ids[0].startswith("srvtoolu_") else ""
+        self._flag(f"call-unanswered{cause}", path=f"messages.{message}", ids=", ".join(ids))
 
     def _flag(self, kind: str, /, **details: object) -> None:
         path = f"messages.{self._message}.content.{self._position}"

@@ -98,25 +98,26 @@ def _answer_violations(path: str, call: Json, result: Json) -> Iterator[Violatio
 
 
 def _seal_violations(path: str, block: Json) -> Iterator[Violation]:
-    for rule_id, value in _sealed_values(block):
+    for rule_id, value, place in _sealed_values(block):
         try:
             unseal(value)
         except BrokenSeal:
-            yield Violation(rule_id, path=path)
+            yield Violation(rule_id, path=path + place)
 
 
-def _sealed_values(block: Json) -> Iterator[tuple[str, str]]:
+def _sealed_values(block: Json) -> Iterator[tuple[str, str, str]]:
+    """Each value's rule, the value, and what an error adds to the block's path."""
     match block:
         case {"type": "thinking", "signature": signature}:
-            yield "thinking-signature", signature
+            yield "thinking-signature", signature, ""
         case {"type": "redacted_thinking", "data": data}:
-            yield "thinking-data", data
+            yield "thinking-data", data, ""
         case {"type": "code_execution_tool_result", "content": {"encrypted_stdout": stdout}}:
-            yield "encrypted-stdout", stdout
+            yield "encrypted-stdout", stdout, ""
         case {"type": "web_search_tool_result", "content": [*pages]}:
             for page in pages:
-                yield "encrypted-content", page["encrypted_content"]
+                yield "encrypted-content", page["encrypted_content"], ""
         case {"type": "text", "citations": [*citations]}:
-            for citation in citations:
+            for index, citation in enumerate(citations):
                 if "encrypted_index" in citation:
-                    yield "encrypted-index", citation["encrypted_index"]
+                    yield "encrypted-index", citation["encrypted_index"], f".citations.{index}"

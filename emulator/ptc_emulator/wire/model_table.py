@@ -59,6 +59,7 @@ _TOOLSETS = ("browser_toolset_20260801", "computer_toolset_20260801")
 _REFUSED_TOOL_TYPES = {
     "haiku-4-5": ("computer_20251124",),
     "sonnet-4-5": ("computer_20251124", "text_editor_20250429"),
+    "sonnet-4-6": ("computer_20250124",),
     "opus-5": ("computer_20241022",),
     "opus-5-5": ("computer_20250124", "computer_20251124"),
     "haiku-5-5": ("computer_20250124",),
