@@ -1,15 +1,19 @@
 """The sandboxes of every workspace, and the limits on them."""
 
+import asyncio
 from collections.abc import Callable
 
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.errors import UsageError
 from ptc_sandbox import Installer, Pool, PoolFull, Sandbox, SandboxUnavailable
 
+_FIRST_SPARE_SECONDS = 1
+
 
 class SandboxBudget:
     def __init__(self, installer: Installer, idle_limit: int, live_limit: int) -> None:
         self.pool = Pool(installer.launcher, max_live=live_limit, installer=installer)
+        self._has_leased = False
         self._can_start = str(installer.launcher.name) != "none"
         self.idle_limit = idle_limit
         # The sandboxes of idle containers, each with the function that drops its container.
@@ -28,7 +32,11 @@ class SandboxBudget:
         except SandboxUnavailable as error:
             status = 500 if self._can_start else 422  # SDKs retry a 500, and an engine may return.
             raise UsageError(f"no sandbox could be started: {error}", status) from None
-        self.warm()
+        if self._has_leased:
+            self.warm()
+        else:  # A run of one test would wait at its end for a spare that it never uses.
+            asyncio.get_running_loop().call_later(_FIRST_SPARE_SECONDS, self.warm)
+        self._has_leased = True
         return sandbox
 
     def warm(self) -> None:
