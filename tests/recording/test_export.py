@@ -61,7 +61,7 @@ def test_a_journal_gives_the_shortest_script_and_its_code_runs_afresh(workspace)
     script = from_journal(first.journal())
     assert script["name"] == "any-late-orders-today-only"
     assert script["match"] == {"user": "Any late orders?\nToday only."}
-    assert script["steps"][0] == steps[0]
+    assert script["steps"][0] == steps[0] | {"expect": {"stdout": "{{ 1 }}\n", "return_code": 0}}
 
     second, chat = replayed(workspace, script, "Any late orders?\nToday only.", tools=tools)
     assert text_in(chat.finish("other")) == "Got {{ 1 }}\n"

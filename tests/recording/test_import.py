@@ -31,6 +31,7 @@ STEPS = [
         "thinking": "Sum it.",
         "text": "Counting.",
         "code": "for key in 'ab':\n    print(await lookup({'key': key}))\n",
+        "expect": {"stdout": "7\n7\n", "return_code": 0},
     },
     {"call": {"name": "ask", "input": {"key": "sure?"}}},
     {"text": "Seven of each."},
@@ -236,7 +237,9 @@ def test_responses_alone_give_a_script_without_a_match(traffic, save):
 
 
 def test_one_response_is_enough(traffic):
-    assert imported(traffic.messages[0]) == [{"steps": STEPS[:1]}]
+    assert imported(traffic.messages[0]) == [
+        {"steps": [{name: STEPS[0][name] for name in ("thinking", "text", "code")}]}
+    ]
 
 
 def test_on_replay_the_code_runs_against_today_s_tools(traffic, emulator, tmp_path):
@@ -244,6 +247,7 @@ def test_on_replay_the_code_runs_against_today_s_tools(traffic, emulator, tmp_pa
     emulator.load(tmp_path / "stock.yaml")
     assert text_in(Chat(emulator, PROMPT, tools=TOOLS).finish("9")) == "Seven of each."
     assert emulator.stdout == "9\n9\n"
+    assert [problem.kind for problem in emulator.verify().problems] == ["output_drift"]
 
 
 def exchange(messages, words, message_id="msg_1", **request):
@@ -308,11 +312,20 @@ def test_a_stop_at_a_stop_sequence_is_replayed(workspace, words):
     first = workspace()
     first.script({"text": words})
     cut = Chat(first, stop_sequences=["END"]).send()
-    for saved in (cut,):
+    for saved in (cut, first.journal()):
         second = workspace()
         second.script(*imported(saved)[0]["steps"])
         again = Chat(second, stop_sequences=["END"]).send()
         assert (again["stop_sequence"], again["content"]) == ("END", cut["content"])
+
+
+@pytest.mark.parametrize("arguments", [{}, {"cod": "1"}, {"code": 1}])
+def test_a_server_call_that_lacks_its_argument_is_kept(emulator, arguments):
+    call = {"name": "code_execution", "input": arguments}
+    [script] = imported([user("Go."), assistant([{"type": "server_tool_use", "id": "a", **call}])])
+    emulator.script(*script["steps"], {"text": "{{ stderr }}"})
+    message = Chat(emulator, tools=[CODE]).send()
+    assert (message["content"][0]["input"], text_in(message)) == (arguments, "invalid_tool_input")
 
 
 def test_a_prefill_is_not_claude_s():

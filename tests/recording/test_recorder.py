@@ -49,7 +49,7 @@ def test_a_recording_replays_its_code_against_new_results(recording, upstream, f
         assert converse(offline, "abc") == said == ("{{ Two }}.", "Bye.")
         assert offline.stdout == "3\n"
         assert [call.input for call in offline.calls] == [{"key": 1}, {"key": "{{ x }}"}]
-        offline.check()
+        assert [problem.kind for problem in offline.verify().problems] == ["output_drift"]
 
 
 def test_a_conversation_does_not_match_its_own_recording(tmp_path):

@@ -37,7 +37,7 @@ def test_the_published_schema_is_current():
 @pytest.mark.parametrize("field", PUBLISHED["$defs"]["Step"]["properties"])
 def test_the_schema_and_the_loader_agree_on_every_shorthand(field):
     values = [*SHAPES, *([shape] for shape in SHAPES)]
-    scripts = [{"steps": [{field: value}]} for value in values]
+    scripts = [{"steps": [{"bash": "true", field: value}]} for value in values]
     accepted = [script for script in scripts if loads(script)]
     assert accepted
     assert [script for script in scripts if VALIDATOR.is_valid(script)] == accepted

@@ -133,6 +133,7 @@ class ResponseSent(Event):
 
     id: str
     stop_reason: str
+    stop_sequence: str | None
     container: Json | None
     usage: Json
     repeated: bool

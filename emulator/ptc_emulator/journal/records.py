@@ -1,6 +1,6 @@
 """What happened, in the forms that tests assert on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 ProblemKind = Literal[
@@ -10,6 +10,7 @@ ProblemKind = Literal[
     "missing_blocks",
     "code_failed",
     "input_mismatch",
+    "output_drift",
     "fault_not_fired",
     "unreached_steps",
     "script_miss",
@@ -60,6 +61,7 @@ class Problem:
     conversation: str | None = None
     tool: str | None = None  # The tool that it concerns.
     rule: str | None = None  # The rule that refused the request.
+    drift: dict[str, Any] | None = field(default=None, compare=False)  # For `accept_output`.
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -124,7 +124,8 @@ def _earlier_attempt(workspace: Workspace, request: Request) -> Reply | None:
     reply = workspace.replies.earlier_attempt(request)
     script = reply.conversation.script if reply and not request.transcript.passes else None
     # Someone who stops an agent, edits its script and runs it again is not retrying.
-    return None if script and workspace.library.match(request) is not script else reply
+    current = script and workspace.library.match(request)
+    return None if script and not (current and current.identity == script.identity) else reply
 
 
 def _announce(

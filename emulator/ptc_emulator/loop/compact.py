@@ -1,12 +1,11 @@
 """Compaction: the model sums the conversation up, and from then on reads only the summary."""
 
 from ptc_emulator.conversation.compaction import can_compact, compaction_block, trigger_tokens
-from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.journal.events import Compacted, CompactionCause
 from ptc_emulator.loop.events import context_events, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Model, Stop, Summarizer, Summary, passes_so_far
-from ptc_emulator.scripts.matching import next_step
+from ptc_emulator.scripts.stepping import next_step
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.ids import BEFORE_FIRST_STEP
@@ -45,8 +44,7 @@ class Compactor:
             return None
         if request.input_tokens() > trigger_tokens(edit):
             return "threshold"
-        place = newest_origin(request.transcript)
-        step = next_step(script, *place) if script else passes_so_far(request)
+        step = next_step(script, request.transcript) if script else passes_so_far(request)
         fault = self._workspace.decisions.at(PointKind.MAY_COMPACT, self._conversation, step)
         return "fault" if fault else None
 

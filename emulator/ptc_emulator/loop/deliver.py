@@ -151,6 +151,7 @@ class Delivery:
                 conversation.id,
                 id=message["id"],
                 stop_reason=message["stop_reason"],
+                stop_sequence=message["stop_sequence"],
                 container=message["container"],
                 usage=message["usage"],
                 repeated=self.is_repeat,

@@ -28,6 +28,7 @@ class ModelPass:
         self._estimating = True
         self._cut_reason: str | None = None  # Of a fault that ends the pass halfway.
         self._inputs: list[InputWritten] = []
+        self._counts: Json = {}
         self.step = 0
         self.usage = Usage()
         self.blocks: list[Json] = []
@@ -53,6 +54,8 @@ class ModelPass:
 
     def end(self) -> None:
         """Settle what was written, and emit it."""
+        if self._counts:
+            self.usage = self.usage.with_counts(self._counts)
         self._writer.end_pass(self.usage)
         emit, conversation = self._workspace.emit, self._conversation
         known = self._request.toolbox.visible(self._request.transcript.found_tools)
@@ -89,6 +92,9 @@ class ModelPass:
             self._budget, self._budget_reason = room, "model_context_window_exceeded"
         for event in context_events(conversation.id, self._request):
             workspace.emit(event)
+        if start.counts:  # The output is still counted as it is written, for `max_tokens`.
+            self._counts = start.counts
+            self.usage = self.usage.with_counts(start.counts | {"output_tokens": 0})
         self._writer.start_pass(self.step, self.usage)
 
     def _think(self, thinking: Thinking) -> None:

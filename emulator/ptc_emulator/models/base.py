@@ -18,6 +18,7 @@ class Start:
     step: int  # Which pass of the conversation this is, from 0.
     # Given by a model that counts its own tokens, and so applies `max_tokens` and stops itself.
     usage: Usage | None = None
+    counts: Json = field(default_factory=dict)  # To report in place of estimates, by API name.
 
 
 @dataclass(slots=True)

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.models.base import Model
+from ptc_emulator.models.function import FunctionModel, FunctionScript
 from ptc_emulator.models.scripted import ScriptedModel
 from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.matching import Subject
+from ptc_emulator.verdict.events import FailureRead
 from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.workspace.known_replies import Recognition
 from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -65,16 +70,42 @@ class ScriptProvider:
         if self.has_fallback and went_unscripted and request.transcript.passes:
             return None
         script = _issuer(origin.script, conversation, workspace.library) if origin else None
-        if script is None:
-            script = workspace.library.match(request)
-            begun = conversation.script if request.transcript.passes else None
-            if script and begun and begun.name == script.name:
-                script = begun
+        known = workspace.known_replies.recognise(request.transcript)
+        script = script or _choose(request, conversation, workspace.library, known)
+        if isinstance(script, FunctionScript):
+            script = script.for_conversation(conversation.script)
         conversation.script, conversation.is_unscripted = script, script is None
-        return ScriptedModel(script) if script else None
+        if script is None:
+            return None
+        is_own = known and known.reply.script.identity == script.identity
+        step = known.reply.step + 1 if known and is_own else None
+        attempt = workspace.known_replies.attempt(script, request.transcript)
+        if isinstance(script, FunctionScript):
+            on_read = partial(workspace.emit, FailureRead(conversation.id))
+            return FunctionModel(script, step, attempt, on_read)
+        return ScriptedModel(script, step, attempt)
+
+
+def _choose(
+    request: Request, conversation: Conversation, library: Library, known: Recognition | None
+) -> Script | None:
+    """The script for a history that no tool id ties to one."""
+    begun = conversation.script if request.transcript.passes else None
+    if known and not known.reply.script.is_function:
+        begun = known.reply.script
+        if Subject(request).fits_apart_from_user(begun):
+            # What `match.user` was looking for is gone, or was never in the first message.
+            if known.is_sure and (known.is_trimmed or begun.skip_history):
+                return begun
+            if library.match(request) is None:
+                return begun
+    script = library.match(request)
+    is_newer_version = script and begun and begun.name == script.name and not script.is_function
+    return begun if is_newer_version else script
 
 
 def _issuer(identity: int, conversation: Conversation, library: Library) -> Script | None:
-    if conversation.script and conversation.script.identity == identity:
-        return conversation.script
+    begun = conversation.script
+    if begun and begun.identity == identity and not begun.is_function:
+        return begun
     return library.with_identity(identity)

@@ -1,18 +1,20 @@
 """The model that says what a script tells it to."""
 
-from collections.abc import AsyncGenerator, Iterator
-from functools import cached_property
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.results import newest_execution, newest_results, readable_result
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.conversation.transcript import Transcript, newest_origin
 from ptc_emulator.models import citations
 from ptc_emulator.models.base import Part, Start, Stop, Summary, Text, Thinking, ToolCallPart, Whole
 from ptc_emulator.models.structured import text_mismatch, value_mismatch
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
-from ptc_emulator.scripts.matching import ScriptMiss, next_step, offered
-from ptc_emulator.scripts.templates import TemplateProblem, render_input, render_text
+from ptc_emulator.scripts.matching import ScriptMiss, offered
+from ptc_emulator.scripts.stepping import next_step
+from ptc_emulator.scripts.templates import TemplateProblem, holds, render_input, render_text
+from ptc_emulator.scripts.variables import ASSIGNMENTS, template_variables
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.seals import seal
@@ -23,37 +25,59 @@ SEARCH_VARIANTS = {
 }
 
 
+@dataclass
 class ScriptedModel:
-    def __init__(self, script: Script) -> None:
-        self.script = script
+    script: Script
+    known_step: int | None  # Of the first pass, where the last reply's words have told it.
+    attempt: int
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        script = self.script
-        index = next_step(script, *newest_origin(request.transcript))
-        if index >= len(script.steps):
-            raise ScriptMiss(
-                f"script '{script.name}' has {len(script.steps)} step(s), and this conversation "
-                f"needs step {index + 1}. Each tool result and each user message takes another."
-            )
-        try:
-            parts = list(_Reading(script.steps[index], request).parts())
-        except (TemplateProblem, citations.CitationError, _StepProblem) as problem:
-            raise ScriptMiss(f"script '{script.name}', step {index + 1}: {problem}") from None
-        yield Start(index)
-        for part in parts:
+        script, index = self.script, self._next_step(request)
+        variables = cache(lambda: template_variables(request.transcript, self.attempt))
+        while index < len(script.steps):
+            with self._blaming(f"step {index + 1}"):
+                if holds(script.steps[index].when, variables):
+                    break
+            index += 1
+        else:
+            raise ScriptMiss(self._past_the_end(index))
+        for part in self._parts(index, request, variables):
             yield part
 
     async def summarize(self, request: Request, instructions: str) -> Summary:
-        try:
-            text = render_text(self.script.summary or "", lambda: _variables(request.transcript))
-        except TemplateProblem as problem:
-            raise ScriptMiss(f"script '{self.script.name}', summary: {problem}") from None
+        variables = partial(template_variables, request.transcript, self.attempt)
+        with self._blaming("summary"):
+            text = render_text(self.script.summary or "", variables)
         return Summary(text if text.strip() else None)
 
+    def _next_step(self, request: Request) -> int:
+        known, self.known_step = self.known_step, None  # Later passes follow a tool id.
+        return next_step(self.script, request.transcript) if known is None else known
 
-def _variables(transcript: Transcript) -> Json:
-    results = [readable_result(block) for block in newest_results(transcript)]
-    return {"results": results, **(newest_execution(transcript) or {})}
+    def _parts(self, index: int, request: Request, variables: Callable[[], Json]) -> list[Part]:
+        step = self.script.steps[index]
+        counts = step.usage.model_dump(exclude_none=True) if step.usage else {}
+        with self._blaming(f"step {index + 1}"):
+            return [Start(index, counts=counts), *_Reading(step, request, variables).parts()]
+
+    def _past_the_end(self, index: int) -> str:
+        script = self.script
+        message = (
+            f"script '{script.name}' has {len(script.steps)} step(s), and this conversation "
+            f"needs step {index + 1}. Each tool result and each user message takes another"
+        )
+        if script.conditional_steps:
+            message += ", and a step whose `when` is false is skipped"
+        if not script.skip_history:
+            message += ". If the agent starts from a stored history, set `skip_history: true`"
+        return f"{message}."
+
+    @contextmanager
+    def _blaming(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (TemplateProblem, citations.CitationError, _StepProblem) as problem:
+            raise ScriptMiss(f"script '{self.script.name}', {place}: {problem}") from None
 
 
 class _StepProblem(Exception):
@@ -63,9 +87,10 @@ class _StepProblem(Exception):
 class _Reading:
     """One step, read against one request."""
 
-    def __init__(self, step: Step, request: Request) -> None:
+    def __init__(self, step: Step, request: Request, variables: Callable[[], Json]) -> None:
         self._step = step
         self._request = request
+        self._variables = variables
 
     def parts(self) -> Iterator[Part]:
         step = self._step
@@ -84,12 +109,8 @@ class _Reading:
         if step.stop_reason:
             yield Stop(step.stop_reason)
 
-    @cached_property
-    def _variables(self) -> Json:
-        return _variables(self._request.transcript)
-
     def _text(self, passage: Passage) -> Text:
-        text = render_text(passage.text, lambda: self._variables)
+        text = render_text(passage.text, self._variables)
         transcript = self._request.transcript
         if passage.cite is None:
             return Text(
@@ -127,7 +148,7 @@ class _Reading:
                 return [
                     ToolCallPart(
                         self._tool(call.name, call.server or call.toolset),
-                        render_input(call.input, lambda: self._variables),
+                        render_input(call.input, self._variables),
                     )
                     for call in step.call
                 ]
@@ -138,8 +159,10 @@ class _Reading:
             case _:
                 name = server_tools.TOOLS_BY_SCRIPT_FIELD[action]
                 field = server_tools.SOLE_ARGUMENTS[name]
+                values = render_input(step.vars, self._variables)
+                prelude = ASSIGNMENTS[action](values) if action in ASSIGNMENTS else ""
                 return [
-                    ToolCallPart(self._tool(name), {field: value})
+                    ToolCallPart(self._tool(name), {field: prelude + value})
                     for value in getattr(step, action)
                 ]
 

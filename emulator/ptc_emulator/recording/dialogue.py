@@ -1,7 +1,7 @@
 """A conversation that has happened, reduced to a script.
 
-What the model wrote is kept. What the server computed is dropped, so that a replay computes it
-afresh, apart from what came from outside: web pages and the results of MCP tools.
+What the model wrote is kept. What the server computed is computed afresh in a replay, and
+code is expected to print the same. Only web pages and the results of MCP tools are replayed.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ptc_emulator.scripts.format import EXECUTIONS
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
@@ -20,6 +21,7 @@ _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
 _ACTIONS_BY_TOOL = {tool: action for action, tool in server_tools.TOOLS_BY_SCRIPT_FIELD.items()}
+_SEARCH_ARGUMENTS = {server_tools.REGEX_SEARCH: "pattern", server_tools.BM25_SEARCH: "query"}
 
 
 class Outcome(NamedTuple):
@@ -34,6 +36,7 @@ class Dialogue:
     passes: list[list[Json]] = field(default_factory=list)  # The blocks that the model wrote.
     outcomes: list[Outcome] = field(default_factory=list)  # Of web and MCP calls.
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
+    outputs: dict[str, Json] = field(default_factory=dict)  # As in `expect`, by execution id.
     cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
 
     def as_script(self) -> Json:
@@ -54,7 +57,7 @@ class Dialogue:
         steps: list[Json] = []
         citable: dict[str, str | None] = {}  # Titles, by URL.
         for index, blocks in enumerate(self.passes):
-            steps.append(_step(blocks, citable))
+            steps.append(_step(blocks, citable, self.outputs))
             if index in self.cut_short:
                 steps[-1]["stop_reason"] = self.cut_short[index]
             for block in blocks:
@@ -94,6 +97,10 @@ class Dialogue:
         return {server: list(tools.values()) for server, tools in servers.items()}
 
 
+def expectation(outcome: Json) -> Json:
+    return {name: outcome[name] for name in ("stdout", "return_code") if name in outcome}
+
+
 def with_stop_sequence(blocks: list[Json], sequence: str) -> list[Json]:
     """The API leaves it out of the text. Put back, it stops a replay in the same place."""
     if blocks and blocks[-1]["type"] == "text":
@@ -101,9 +108,9 @@ def with_stop_sequence(blocks: list[Json], sequence: str) -> list[Json]:
     return [*blocks, text_block(sequence)]
 
 
-def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:
+def _step(blocks: list[Json], citable: dict[str, str | None], outputs: dict[str, Json]) -> Json:
     calls = [block for block in blocks if block["type"] in CALL_TYPES and not calling_code(block)]
-    actions = list(filter(None, map(_action, calls)))
+    actions = list(map(_action, calls))
     fields = defaultdict[str, list[Any]](list)
     if hidden := sum(block["type"] == "redacted_thinking" for block in blocks):
         fields["redacted_thinking"] = ["(redacted)"] * hidden
@@ -116,6 +123,14 @@ def _step(blocks: list[Json], citable: dict[str, str | None]) -> Json:
             fields["text"].append(_passage(block, citable, pin=pin))
     for name, value in actions:
         fields[name].append(value)
+    expected = [
+        outputs.get(call["id"], {})
+        for name in fields
+        for call, (action, _) in zip(calls, actions, strict=True)
+        if action == name and name in EXECUTIONS
+    ]
+    if any(expected):
+        fields["expect"] = expected
     return {name: _one_or_many(values) for name, values in fields.items()} or {"text": ""}
 
 
@@ -141,8 +156,8 @@ def _one_or_many(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _action(call: Json) -> tuple[str, Any] | None:
-    """The step's field and value for a call, unless it was cut off before it had its input."""
+def _action(call: Json) -> tuple[str, Any]:
+    """The step's field and value for a call. Only `call` can give a server tool bad input."""
     name, arguments = call["name"], call["input"]
     if call["type"] != "server_tool_use":
         optional = {
@@ -153,12 +168,12 @@ def _action(call: Json) -> tuple[str, Any] | None:
         return "call", {"name": name} | {key: value for key, value in optional.items() if value}
     if name == server_tools.EDITOR:
         return "editor", arguments
-    if name in _ACTIONS_BY_TOOL:
-        action, argument = _ACTIONS_BY_TOOL[name], server_tools.SOLE_ARGUMENTS[name]
-        return (action, arguments[argument]) if argument in arguments else None
-    if name not in (server_tools.REGEX_SEARCH, server_tools.BM25_SEARCH):
+    argument = arguments.get(server_tools.SOLE_ARGUMENTS.get(name) or _SEARCH_ARGUMENTS.get(name))
+    if not isinstance(argument, str) or not isinstance(arguments.get("limit", 0), int):
         return "call", {"name": name, "input": literal_input(arguments)}
-    search = {"query": arguments.get("pattern", arguments.get("query", ""))}
+    if name in _ACTIONS_BY_TOOL:
+        return _ACTIONS_BY_TOOL[name], argument
+    search = {"query": argument}
     if "limit" in arguments:
         search["limit"] = arguments["limit"]
     if name == server_tools.REGEX_SEARCH:

@@ -7,7 +7,13 @@ from typing import Any
 import orjson
 import yaml
 
-from ptc_emulator.recording.dialogue import CUTTING_REASONS, Dialogue, Outcome
+from ptc_emulator.recording.dialogue import (
+    CUTTING_REASONS,
+    Dialogue,
+    Outcome,
+    expectation,
+    with_stop_sequence,
+)
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
@@ -36,12 +42,21 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
         for each in passes[0]["saw"]
         if (each["role"], each["type"]) == ("user", "text")
     )
+    stops = _stops(entries)
+    for index, response in stops.items():
+        if index < len(written) and (sequence := response.get("stop_sequence")):
+            written[index] = with_stop_sequence(written[index], sequence)
     return Dialogue(
         opening="\n".join(opening) if passes[0]["step"] == 1 else "",
         passes=written,
         outcomes=list(_outcomes(entries, written)),
         mcp_listings=dict(_mcp_listings(entries)),
-        cut_short=_cut_short(entries),
+        outputs={each["id"]: expectation(each) for each in entries if each["kind"] == "execution"},
+        cut_short={
+            index: response["stop_reason"]
+            for index, response in stops.items()
+            if response["stop_reason"] in CUTTING_REASONS
+        },
     )
 
 
@@ -64,17 +79,16 @@ def _outcomes(entries: list[Json], written: list[list[Json]]) -> Iterator[Outcom
             yield Outcome(call, content, entry["is_error"])
 
 
-def _cut_short(entries: list[Json]) -> dict[int, str]:
-    reasons: dict[int, str] = {}
+def _stops(entries: list[Json]) -> dict[int, Json]:
+    """The responses, by the index of the pass that each ended with."""
+    stops: dict[int, Json] = {}
     unanswered = None  # The newest pass, until a response has carried it.
     for entry in entries:
         if entry["kind"] == "pass":
-            reasons.pop(unanswered := entry["step"] - 1, None)
+            stops.pop(unanswered := entry["step"] - 1, None)
         elif entry["kind"] == "response" and unanswered is not None:
-            if entry["stop_reason"] in CUTTING_REASONS:
-                reasons[unanswered] = entry["stop_reason"]
-            unanswered = None
-    return reasons
+            stops[unanswered], unanswered = entry, None
+    return stops
 
 
 def _mcp_listings(entries: list[Json]) -> Iterator[tuple[str, list[Json]]]:

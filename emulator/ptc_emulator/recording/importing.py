@@ -5,11 +5,18 @@ from itertools import takewhile
 from typing import Any
 
 from ptc_emulator.conversation.results import readable_result
+from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.recording import saved
-from ptc_emulator.recording.dialogue import CUTTING_REASONS, Dialogue, Outcome, with_stop_sequence
+from ptc_emulator.recording.dialogue import (
+    CUTTING_REASONS,
+    Dialogue,
+    Outcome,
+    expectation,
+    with_stop_sequence,
+)
 from ptc_emulator.recording.export import journal_dialogue
 from ptc_emulator.scripts.loading import ScriptError, parse_scripts
-from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, calling_code, is_server_result
+from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, is_server_result
 
 _FROM_OUTSIDE = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
 
@@ -98,26 +105,34 @@ class _Reader:
 
     def _add(self, blocks: list[Json]) -> bool:
         """Whether the blocks end with something that the model wrote."""
-        in_pass = False
+        transcript, is_written = Transcript(), False  # It knows where a pass begins.
         for block in blocks:
-            if block["type"] in CALL_TYPES:
-                self._calls[block["id"]] = block
             if block["type"] == "mcp_tool_listing":
                 self.dialogue.mcp_listings[block["mcp_server_name"]] = block["tools"]
-            elif is_server_result(block):
-                in_pass = False
-                self._note_outcome(block)
-            elif not calling_code(block):
-                if not in_pass:
-                    self.dialogue.passes.append([])
-                in_pass = True
+                continue
+            if block["type"] == "compaction":
+                continue
+            if block["type"] in CALL_TYPES:
+                self._calls[block["id"]] = block
+            passes, written_to = len(transcript.passes), transcript.unread_from
+            transcript.add_reply([block])
+            if len(transcript.passes) > passes:
+                self.dialogue.passes.append([])
+            if transcript.unread_from > written_to:
                 self.dialogue.passes[-1].append(block)
-        return in_pass
+                is_written = True
+            elif is_server_result(block):
+                self._note_outcome(block)
+                is_written = False
+        return is_written
 
     def _note_outcome(self, result: Json) -> None:
-        if result["type"] in _FROM_OUTSIDE and (call := self._calls.get(result["tool_use_id"])):
-            content = readable_result(result)
-            self.dialogue.outcomes.append(Outcome(call, content, bool(result.get("is_error"))))
+        content, call = result.get("content"), self._calls.get(result["tool_use_id"])
+        if result["type"] in _FROM_OUTSIDE and call:
+            outcome = Outcome(call, readable_result(result), bool(result.get("is_error")))
+            self.dialogue.outcomes.append(outcome)
+        elif isinstance(content, dict):  # Output that was encrypted has no `stdout`.
+            self.dialogue.outputs[result["tool_use_id"]] = expectation(content)
 
 
 def _opening(history: list[Json]) -> str:

@@ -1,10 +1,11 @@
 """The script format, version 1. Users store these, so every later release must read them."""
 
 import json
+import keyword
 import unicodedata
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import orjson
 from pydantic import (
@@ -15,15 +16,17 @@ from pydantic import (
     Field,
     JsonValue,
     PrivateAttr,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     model_validator,
 )
 
-from ptc_emulator.scripts.templates import check_templates
+from ptc_emulator.scripts.templates import check_condition, check_templates, literal_input
 from ptc_emulator.variations.faults import Fault, FaultType
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
+EXECUTIONS = ("code", "bash")
 
 T = TypeVar("T")
 
@@ -60,9 +63,23 @@ def _is_json(value: T) -> T:
     return value
 
 
+def _templates(value: T, info: ValidationInfo) -> T:
+    return (
+        literal_input(value) if info.context and info.context["literal"] else check_templates(value)
+    )
+
+
+def _variable_names(values: dict[str, Any]) -> dict[str, Any]:
+    for name in values:
+        if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+            raise ValueError(f"`{name}` can't be the name of a variable")
+    return values
+
+
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | int)]
-Template = Annotated[Text, AfterValidator(check_templates)]
+Template = Annotated[Text, AfterValidator(_templates)]
 Object = Annotated[dict[Text, JsonValue], AfterValidator(_is_json)]
+Count = Annotated[int, Field(ge=0, le=10**12)]
 Texts = Annotated[list[Text], _one_or_many(str)]
 
 
@@ -109,7 +126,7 @@ class CallSpec(_Part):
     """A direct call of a client or MCP tool."""
 
     name: Text
-    input: Annotated[Object, AfterValidator(check_templates)] = {}
+    input: Annotated[Object, AfterValidator(_templates)] = {}
     server: Text | None = Field(
         default=None, description="The MCP server, if the name is ambiguous."
     )
@@ -124,6 +141,22 @@ class ToolSearch(_Part):
     )
 
 
+class Expectation(_Part):
+    """What an execution should give. White space at the end of a line does not count."""
+
+    stdout: Text | None = None
+    return_code: int | None = None
+
+
+class StepUsage(_Part):
+    """Token counts to report in place of the estimates."""
+
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+
+
 AnyPassage = Annotated[Passage, BeforeValidator(_short_for("text"))]
 AnyToolSearch = Annotated[ToolSearch, BeforeValidator(_short_for("query"))]
 
@@ -131,6 +164,12 @@ AnyToolSearch = Annotated[ToolSearch, BeforeValidator(_short_for("query"))]
 class Step(_Part):
     """One pass of the model. Its calls are one parallel group, in the order written."""
 
+    when: Annotated[str | bool, AfterValidator(check_condition)] = Field(
+        True, description="A Jinja expression. If it is false, the step is skipped."
+    )
+    vars: Annotated[Object, AfterValidator(_variable_names), AfterValidator(_templates)] = Field(
+        {}, description="Names and templates. The step's code or command gets them as data."
+    )
     redacted_thinking: Texts = Field([], description="Thoughts that are sent only as opaque data.")
     thinking: Text | None = None
     text: Annotated[list[AnyPassage], _one_or_many(str | int | Passage)] = []
@@ -141,6 +180,10 @@ class Step(_Part):
     web_search: Texts = []
     web_fetch: Texts = []
     call: Annotated[list[CallSpec], _one_or_many(CallSpec)] = []
+    expect: Annotated[list[Expectation], _one_or_many(Expectation)] = Field(
+        [], description="For each `code` and `bash` of the step, in the order written."
+    )
+    usage: StepUsage | None = None
     stop_reason: Literal["max_tokens", "refusal", "schema_enforcement_failed"] | None = Field(
         None, description="Ends the response with this reason once the whole step is written."
     )
@@ -156,13 +199,22 @@ class Step(_Part):
         """The fields that make calls, in the order written."""
         return self._actions
 
+    @property
+    def executions(self) -> list[str]:
+        """The source of each `code` and `bash`, in the order written."""
+        return [each for name in self.actions if name in EXECUTIONS for each in getattr(self, name)]
+
     @model_validator(mode="wrap")
     @classmethod
     def _keep_order(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> "Step":
         step: Step = handler(value)
         if isinstance(value, dict):
             step._actions = tuple(key for key in value if key in ACTIONS and getattr(step, key))
-        if not step.model_fields_set:
+        if step.vars and not step.executions:
+            raise ValueError("`vars` needs a step with `code` or `bash`")
+        if step.expect and len(step.expect) != (count := len(step.executions)):
+            raise ValueError(f"`expect` needs one entry for each `code` and `bash`: here, {count}")
+        if not step.model_fields_set - {"when"}:
             raise ValueError("a step needs something to say, such as `text` or `code`")
         if step.fault and step.fault.type == "thread_unsupported":
             raise ValueError("thread_unsupported strikes before any step; use the control API")
@@ -196,10 +248,15 @@ class McpTool(_Part):
 class Script(_Part):
     """What Claude says across one conversation."""
 
+    is_function: ClassVar[bool] = False  # Whether its steps are made up as they are needed.
+
     json_schema: str | None = Field(None, alias="$schema", description="For editors; ignored.")
     version: Literal[1] = Field(1, description="The version of this format.")
     name: Text = ""
     match: Match = Field(default_factory=Match)
+    skip_history: bool = Field(
+        False, description="Start at the first step, whatever history the agent brings."
+    )
     steps: list[Step] = Field(min_length=1, max_length=(1 << STEP_BITS) - 1)
     summary: Template | None = Field(None, description="What Claude writes when it compacts.")
     pages: list[Page] = []
@@ -212,6 +269,11 @@ class Script(_Part):
     def identity(self) -> int:
         """Changes with any edit. Tool ids carry it, so a conversation keeps its version."""
         return digest(orjson.dumps(self.as_json()), SCRIPT_BITS) or 1
+
+    @cached_property
+    def content_digest(self) -> str:
+        """The same for a script under any name."""
+        return f"{digest(orjson.dumps({**self.as_json(), 'name': ''}), 64):016x}"
 
     def step_name(self, index: int) -> str:
         return f"step {index + 1} of '{self.name}'"
@@ -226,6 +288,10 @@ class Script(_Part):
     @cached_property
     def steps_with_calls(self) -> set[int]:
         return {index for index, step in enumerate(self.steps) if step.actions}
+
+    @cached_property
+    def conditional_steps(self) -> set[int]:
+        return {index for index, step in enumerate(self.steps) if step.when is not True}
 
     @cached_property
     def conditions(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
@@ -18,18 +18,21 @@ from pydantic_core import ErrorDetails
 from ptc_emulator.scripts import yaml_reading
 from ptc_emulator.scripts.format import (
     CallSpec,
+    Expectation,
     Match,
     McpTool,
     Page,
     Passage,
     Script,
     Step,
+    StepUsage,
     ToolSearch,
 )
 from ptc_emulator.variations.faults import Fault
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
+P = TypeVar("P", Script, Step)
 Location = tuple[str | int, ...]
 Stamp = tuple[int, ...]  # First, when the file was modified.
 
@@ -83,7 +86,7 @@ def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]
     `owners` says which file has each name so far. A name that is taken is made distinct, since
     a script replaces any other of its name.
     """
-    text = _read(path)
+    text, _ = read_text(path)
     found = list(_each_script(_parse(path, text)))
 
     def place(start: Location, field: Location) -> str:
@@ -93,7 +96,7 @@ def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]
     for number, (start, data) in enumerate(found, 1):
         if isinstance(data, dict):
             data = {"name": path.stem if len(found) == 1 else f"{path.stem}-{number}", **data}
-        scripts.append(_validate(data, partial(place, start)))
+        scripts.append(_validate(data, partial(place, start), Script))
     _name_apart(scripts, path.resolve(), {} if owners is None else owners)
     return scripts
 
@@ -101,12 +104,19 @@ def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]
 def parse_scripts(data: Any) -> list[Script]:
     """A script, or a list of them, that came as JSON."""
     if not isinstance(data, list):
-        return [_validate(data, lambda _: "script")]
-    scripts = [_validate(item, lambda _, n=n: f"script {n}") for n, item in enumerate(data, 1)]  # type: ignore[misc]
+        return [_validate(data, "script", Script)]
+    scripts = [_validate(item, f"script {number}", Script) for number, item in enumerate(data, 1)]
     for name, uses in Counter(script.name for script in scripts).most_common(1):
         if uses > 1:
             raise ScriptError(f"{uses} of these scripts are named '{name}'; only one would be kept")
     return scripts
+
+
+def parse_literal_step(data: Any, place: str) -> Step:
+    """A step that a function gave. Its text is final, so it holds no template."""
+    if isinstance(data, dict) and "when" in data:
+        raise ScriptError(f"{place}: a function's step has no `when`; use `if`")
+    return _validate(data, place, Step, {"literal": True})
 
 
 def describe(error: ErrorDetails) -> str:
@@ -140,10 +150,12 @@ def _name_apart(scripts: list[Script], file: Path, owners: dict[str, Path]) -> N
                 break
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> tuple[str, str]:
+    """The file's text, and its encoding."""
     try:
         raw = path.read_bytes()
-        return raw.decode(json.detect_encoding(raw))  # YAML allows the same encodings as JSON.
+        encoding = json.detect_encoding(raw)  # YAML allows the same encodings as JSON.
+        return raw.decode(encoding), encoding
     except OSError as error:
         raise ScriptError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -197,22 +209,25 @@ def _each_script(documents: list[Any]) -> Iterator[tuple[Location, Any]]:
             yield (index,), document
 
 
-def _validate(data: Any, place: Callable[[Location], str]) -> Script:
+def _validate(
+    data: Any, place: str | Callable[[Location], str], part: type[P], context: object = None
+) -> P:
     try:
-        return Script.model_validate(data)
+        return part.model_validate(data, context=context)
     except ValidationError as invalid:
         # A misspelt field also shows up as a missing one; the misspelling says more.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
-        lines = (f"{place(error['loc'])}: {describe(error)}" for error in errors[:10])
+        lines = (
+            f"{place if isinstance(place, str) else place(error['loc'])}: {describe(error)}"
+            for error in errors[:10]
+        )
         raise ScriptError("\n".join(lines)) from None
 
 
 def _line(text: str, location: Location) -> int:
     """The line of the value at `location`, or of the nearest thing around it."""
-    # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
-    text = re.sub(r"(?<=\\u)[dD]|[\x7f-\x9f\ufffe\uffff]", "0", text)
     try:
-        children: Sequence[Any] = list(yaml.compose_all(text, yaml_reading.Loader))
+        children: Sequence[Any] = yaml_reading.nodes(text)
     except yaml.YAMLError:
         return 1  # JSON may also be laid out in ways that YAML forbids.
     node = children[int(location[0])]
@@ -229,5 +244,17 @@ def _line(text: str, location: Location) -> int:
 
 
 def _field_names() -> set[str]:
-    parts = (Script, Step, Match, Passage, CallSpec, ToolSearch, Fault, Page, McpTool)
+    parts = (
+        Script,
+        Step,
+        Expectation,
+        StepUsage,
+        Match,
+        Passage,
+        CallSpec,
+        ToolSearch,
+        Fault,
+        Page,
+        McpTool,
+    )
     return {name for part in parts for name in part.model_fields}

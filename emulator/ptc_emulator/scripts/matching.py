@@ -1,14 +1,15 @@
-"""Which script answers a conversation, and which of its steps comes next."""
+"""Which script answers a conversation."""
 
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from textwrap import shorten
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.scripts.format import Script, comparable
+from ptc_emulator.scripts.variables import latest_prompt
 from ptc_emulator.wire.blocks import text_of
 from ptc_emulator.wire.errors import UsageError
-from ptc_emulator.wire.ids import Origin
 
 _PLACES = {"user": "the first user message", "system": "the system prompt", "model": "the model id"}
 _QUOTED_LENGTH = 120
@@ -22,6 +23,7 @@ class Subject:
     """A request, as `match` sees it."""
 
     def __init__(self, request: Request) -> None:
+        self._transcript = request.transcript
         self._tools = request.toolbox.by_name
         self._originals = {
             "user": request.transcript.opening,
@@ -44,6 +46,10 @@ class Subject:
             )
         return winners[0] if winners else None
 
+    def fits_apart_from_user(self, script: Script) -> bool:
+        """For a history that may have lost its first message."""
+        return self._unmet(script) in ([], ["user"])
+
     def miss(self, scripts: Sequence[Script]) -> str:
         if not scripts:
             return (
@@ -59,7 +65,12 @@ class Subject:
             field
             for field, wanted in script.conditions.items()
             if wanted not in (self._tools if field == "tool" else self._texts[field])
+            and not (field == "user" and script.skip_history and wanted in self._latest_prompt)
         ]
+
+    @cached_property
+    def _latest_prompt(self) -> str:
+        return comparable(latest_prompt(self._transcript))
 
     def _closeness(self, script: Script) -> float:
         """The mean, over a script's conditions, of how much of each was found."""
@@ -86,14 +97,3 @@ def offered(names: Iterable[str]) -> str:
     return "the request offers " + (
         shorten(", ".join(names), 300, placeholder=" ...") or "no tools"
     )
-
-
-def next_step(script: Script, origin: Origin | None, later_passes: list[str | None]) -> int:
-    step = origin.step + 1 if origin else 0
-    droppable = script.steps_with_calls - {len(script.steps) - 1}
-    for call_id in later_passes:
-        # A client that keeps only a turn's text has dropped the steps with calls too.
-        while call_id is None and step in droppable:
-            step += 1
-        step += 1
-    return step

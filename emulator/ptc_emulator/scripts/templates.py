@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import orjson
 
@@ -38,6 +38,20 @@ def render_input(value: Json, variables: Callable[[], Json]) -> Json:
     return dict(_map_templates(value, render))
 
 
+def check_condition(source: str | bool) -> str | bool:
+    if isinstance(source, str):
+        _condition(source)
+    return source
+
+
+def holds(condition: str | bool, variables: Callable[[], Json]) -> bool:
+    """Whether a step's `when` is true."""
+    if isinstance(condition, bool):
+        return condition
+    expression = _condition(condition)
+    return bool(_run(lambda values: bool(expression(values)), variables()))
+
+
 def literal(text: str) -> str:
     """A template that renders as exactly `text`."""
     if not _SYNTAX.search(text):
@@ -45,8 +59,15 @@ def literal(text: str) -> str:
     return re.sub(r"\{+|\r", lambda match: f"{{{{ {match[0]!r} }}}}", text)
 
 
-def literal_input(value: Json) -> Json:
-    return dict(_map_templates(value, literal))
+def literal_input(value: T) -> T:
+    """A copy in which every string renders as itself."""
+    return cast(T, _map_templates(value, literal))
+
+
+def _condition(source: str) -> Callable[[Json], Any]:
+    """People write it with braces as well as without."""
+    lone = _LONE_EXPRESSION.fullmatch(source.strip())
+    return _compile(lone[1] if lone else source, is_expression=True)
 
 
 def _map_templates(value: Any, change: Callable[[str], Any]) -> Any:
@@ -77,6 +98,8 @@ def _compile(source: str, *, is_expression: bool = False) -> Callable[[Json], An
             return ENVIRONMENT.compile_expression(source, undefined_to_none=False)
         return ENVIRONMENT.from_string(source).render
     except (TemplateSyntaxError, RecursionError) as error:
+        if is_expression:
+            raise TemplateProblem(f"not a valid expression: {error}") from None
         raise TemplateProblem(
             f"not a valid template: {error}. For literal braces, use {{% raw %}}"
         ) from None

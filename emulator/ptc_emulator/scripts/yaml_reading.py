@@ -15,7 +15,7 @@ _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _EXPONENT = re.compile(r"-?((0|[1-9]\d*)[eE][-+]\d+|[1-9][eE]\d\d?|[1-9]\d\d?[eE]\d)$", re.ASCII)
 
 _DATA = {"input", "input_schema", "editor", "vars"}  # Beneath these, the keys are the author's own.
-_HOLDS_NUMBERS = {"input", "input_schema", "fault"}
+_HOLDS_NUMBERS = {"input", "input_schema", "fault", "vars"}
 _PROGRAMS = {"code", "bash", "file_text"}
 # No value of these holds a space, so whatever follows one is a comment.
 _ONE_WORD = {
@@ -27,7 +27,7 @@ _HASH_IN_TEXT = re.compile(r"[ \t]+#\d|[ \t]#+(?!TODO|FIXME|NOTE|XXX|noqa)[^\s#]
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\\.""")
 
 
-class Loader(yaml.CSafeLoader):
+class _Loader(yaml.CSafeLoader):
     """Reads unquoted values as JSON would: `no`, `2027-01-02` and `007` stay text."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012 - the base class's own registry
@@ -40,15 +40,27 @@ for _name, _pattern in {
     "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }.items():
-    Loader.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), None)
+    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), None)
 
 
 def documents(text: str) -> Iterator[Any]:
     """Raises `yaml.YAMLError`, also for a value that would not be read as it was written."""
     source = _Source(text)
-    for node in yaml.compose_all(text, Loader):
+    for node in yaml.compose_all(text, _Loader):
         source.review(node, ())
-        yield Loader("").construct_document(node)
+        yield _Loader("").construct_document(node)
+
+
+def nodes(text: str) -> list[Any]:
+    """The tree of each document, which says where its values are."""
+    # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
+    text = re.sub(r"(?<=\\u)[dD](?=[89a-fA-F])|[\x7f-\x9f\ufffe\uffff]", "0", text)
+    return list(yaml.compose_all(text, _Loader))
+
+
+def offset(text: str, mark: yaml.Mark) -> int:
+    starts = [0, *(each.end() for each in _LINE_BREAK.finditer(text)), len(text)]
+    return starts[mark.line] + mark.column
 
 
 class _Source:

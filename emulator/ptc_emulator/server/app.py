@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http import clouds, control, files, messages, models, plan
+from ptc_emulator.http import clouds, control, files, function_model, messages, models, plan
 from ptc_emulator.http.context import api_workspace, key_of
 from ptc_emulator.http.guard import OriginGuard
 from ptc_emulator.http.responses import error_response
@@ -24,6 +24,7 @@ def create_app(emulation: Emulation) -> FastAPI:
             Route("/v1/messages", messages.create_message, methods=["POST"]),
             Route("/v1/messages/count_tokens", messages.count_tokens, methods=["POST"]),
             *control.ROUTES,
+            *function_model.ROUTES,
             *plan.ROUTES,
             *clouds.ROUTES,
             *inspector_routes(emulation),

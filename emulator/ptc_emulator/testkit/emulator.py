@@ -17,6 +17,7 @@ from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, a
 if TYPE_CHECKING:
     import anthropic
 
+    from ptc_emulator.testkit.function_model import FunctionRunner, ModelFunction
     from ptc_emulator.variations.faults import FaultType
 
 Json = dict[str, Any]
@@ -51,6 +52,8 @@ class Emulator:
         self._arguments = [*as_arguments(options), *args]
         self._show_log = options.get("log") in ("text", "json")
         self._script_owners: dict[str, Path] = {}
+        self._accepted: list[Json] = []
+        self._function: FunctionRunner | None = None
         self._process: ServerProcess | None = None
         self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
 
@@ -74,6 +77,8 @@ class Emulator:
 
     def close(self) -> None:
         """Close connections, and stop the server if this object started it."""
+        if self._function:
+            self._function.stop()
         while self._clients:
             self._clients.pop().close()
         if self._process:
@@ -126,6 +131,17 @@ class Emulator:
             raise EmulatorError(f"{path}: holds no script")
         self._send("POST", f"scripts?optional={optional}", [script.as_json() for script in scripts])
 
+    def model(self, function: "ModelFunction") -> None:
+        """Let a function play Claude. It gets what templates see, and returns a step."""
+        from ptc_emulator.testkit.function_model import FunctionRunner
+
+        if not callable(function):
+            raise TypeError(f"the model must be a function, not {function!r}")
+        try:
+            self._function = FunctionRunner(function, f"{self.url}/_emulator/model", self.api_key)
+        except NoAnswer as error:
+            raise EmulatorError(f"no emulator answers at {self.url}: {error}") from None
+
     def fault(self, type: "FaultType", **options: Any) -> None:  # noqa: A002 - the field's name
         """Make something go wrong at the next chance."""
         self._send("POST", "faults", {"type": type, **options})
@@ -152,6 +168,7 @@ class Emulator:
         """Forget scripts, containers, files, faults and the journal."""
         self.expected.clear()
         self._script_owners.clear()
+        self._accepted.clear()
         self._send("POST", "reset")
 
     # Asserting
@@ -219,7 +236,26 @@ class Emulator:
     def verify(self, *, everywhere: bool = False) -> Verdict:
         """The problems in this workspace, or in all of the server's."""
         verdict = self._send("GET", f"verify?everywhere={everywhere}")
-        return Verdict([Problem(**each) for each in verdict["problems"]], verdict["requests"])
+        problems = (Problem(**each) for each in verdict["problems"])
+        standing = [each for each in problems if each.drift not in self._accepted]
+        return Verdict(standing, verdict["requests"])
+
+    def accept_output(self, *paths: Path, everywhere: bool = False) -> list[Problem]:
+        """Write new output into the `expect` of the loaded files, and of those at `paths`.
+
+        Gives the `output_drift` problems that this has ended.
+        """
+        from ptc_emulator.scripts.accepting import accept_output
+        from ptc_emulator.scripts.loading import ScriptError
+
+        problems = self.verify(everywhere=everywhere).problems
+        if not (drifts := [each.drift for each in problems if each.drift]):
+            return []
+        try:
+            self._accepted += accept_output([*paths, *self._script_owners.values()], drifts)
+        except (ScriptError, OSError) as error:
+            raise EmulatorError(f"can't accept the new output: {error}") from None
+        return [each for each in problems if each.drift in self._accepted]
 
     def check(self) -> None:
         """Raise `AssertionError` unless the problems are exactly the expected ones."""

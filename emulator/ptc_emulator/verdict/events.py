@@ -37,3 +37,8 @@ class ReplyDelivered(Event):
     request: Request
     content: list[Json]
     stop_reason: str
+
+
+@dataclass(frozen=True)
+class FailureRead(Event):
+    """A model function has looked at how the latest execution ended."""

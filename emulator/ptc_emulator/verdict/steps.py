@@ -39,7 +39,9 @@ class ReachedSteps:
 
 def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
     """The problem with an execution that failed, unless its script is ready for that."""
-    if not run.return_code or _reads_failure(script.steps[step + 1 :]):
+    if not run.return_code or _reads_failure(
+        [] if script.is_function else script.steps[step + 1 :]
+    ):
         return None
     last_line = run.stderr.strip().rpartition("\n")[2]
     message = f"The code of {script.step_name(step)} exited with {run.return_code}"
@@ -57,13 +59,19 @@ def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem |
     return Problem("code_failed", message, run.conversation, tool=run.tool)
 
 
+def goes_on_after(script: Script, step: int) -> bool:
+    """Whether a later step is meant to follow this one, and is not just its alternative."""
+    later = [each.when for each in script.steps[step + 1 :] if each.when is not False]
+    return True in later if step in script.conditional_steps else bool(later)
+
+
 def _reads_failure(later_steps: list[Step]) -> bool:
     """Whether a step looks at the outcome, before another execution replaces it."""
     for step in later_steps:
         written = orjson.dumps(step.model_dump(exclude={"code", "bash"})).decode()
-        if any(map(_READS_FAILURE.search, _EXPRESSION.findall(written))):
+        if any(map(_READS_FAILURE.search, [str(step.when), *_EXPRESSION.findall(written)])):
             return True
-        if step.code or step.bash:
+        if step.executions and step.when is True:
             break
     return False
 
@@ -73,7 +81,9 @@ def _uses_container(step: Step) -> bool:
 
 
 def _unreached(script: Script, reached: set[int]) -> Iterator[Problem]:
-    missing = [str(index + 1) for index in range(len(script.steps)) if index not in reached]
+    due = range(0 if script.is_function else len(script.steps))
+    excused = reached | script.conditional_steps
+    missing = [str(index + 1) for index in due if index not in excused]
     if not reached:
         message = (
             f"Script '{script.name}' was posted and never used. Check its `match`, and that the "

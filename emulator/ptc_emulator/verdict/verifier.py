@@ -1,16 +1,23 @@
 """The observer that finds a workspace's problems. It keeps its own state, as journals forget."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ptc_emulator.journal import events
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.lru import LruMap
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.variations.faults import VARIATIONS, Fault
-from ptc_emulator.verdict.events import HistoryRead, InputWritten, ReplyDelivered, StepStarted
+from ptc_emulator.verdict.drift import output_drift
+from ptc_emulator.verdict.events import (
+    FailureRead,
+    HistoryRead,
+    InputWritten,
+    ReplyDelivered,
+    StepStarted,
+)
 from ptc_emulator.verdict.inputs import InputChecks
-from ptc_emulator.verdict.steps import ReachedSteps, code_failure
+from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after
 from ptc_emulator.verdict.turns import OpenTurns
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
 
@@ -25,6 +32,8 @@ class _Progress:
     script: Script | None = None
     step: int = 0
     lost_state: bool = False  # The test has taken away something that later code may need.
+    executed: set[int] = field(default_factory=set)  # Which of the step's executions have ended.
+    failures: list[Problem] = field(default_factory=list)  # Of the latest step that ran code.
 
 
 class Verifier:
@@ -52,11 +61,12 @@ class Verifier:
             case StepStarted():
                 progress = self._of(event)
                 progress.script, progress.step = event.script, event.step
+                progress.executed = set()
             case ReplyDelivered():
                 self._passing.pop(event.conversation, None)
                 self._passing.pop(None, None)
                 self._report(*self._turns.delivered(event, needs_answer=self._needs_answer(event)))
-            case events.PassWritten() | InputWritten() | events.ExecutionFinished():
+            case events.PassWritten() | InputWritten() | events.ExecutionFinished() | FailureRead():
                 self._check_step(event)
             case events.ErrorSent():
                 self._note_error(event)
@@ -88,8 +98,29 @@ class Verifier:
                     # Once for each tool and step, though a loop may make thousands of such calls.
                     self._report(problem, key=(script.identity, progress.step, event.tool.name))
             case events.ExecutionFinished() if not progress.lost_state:
-                if problem := code_failure(event, script, progress.step):
-                    self._report(problem)
+                self._check_execution(event, script, progress)
+            case FailureRead():
+                for failure in progress.failures:
+                    self._found.pop(failure, None)
+
+    def _check_execution(
+        self, run: events.ExecutionFinished, script: Script, progress: _Progress
+    ) -> None:
+        if not progress.executed:
+            progress.failures = []
+        step = script.steps[progress.step]
+        # By its source, which `vars` may precede: one that a fault struck is never heard of.
+        fitting = (n for n, source in enumerate(step.executions) if run.code.endswith(source))
+        index = next((n for n in fitting if n not in progress.executed), -1)
+        progress.executed.add(index)
+        if step.expect and index >= 0:
+            if drift := output_drift(run, script, progress.step, index):
+                self._report(drift)
+            if step.expect[index].return_code == run.return_code:
+                return
+        if failure := code_failure(run, script, progress.step):
+            progress.failures.append(failure)
+            self._report(failure)
 
     def _note_disturbance(self, event: events.Event) -> None:
         """Remember what the test did to a conversation, which excuses what follows from it."""
@@ -125,10 +156,10 @@ class Verifier:
         if any(map(calling_code, reply.content)):
             return True
         progress = self._of(reply)
-        if progress.script is None:
+        if progress.script is None or progress.script.is_function:
             return not reply.request.forces_tool
         answered = {block.get("tool_use_id") for block in reply.content}
-        return progress.step + 1 < len(progress.script.steps) or any(
+        return goes_on_after(progress.script, progress.step) or any(
             block["type"] in SERVER_CALL_TYPES and block["id"] not in answered
             for block in reply.content
         )

@@ -1,6 +1,6 @@
 """Token usage, summed over the passes of one response."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from ptc_emulator.wire.blocks import Json
 
@@ -20,6 +20,14 @@ class Usage:
     @property
     def all_input(self) -> int:
         return self.input + self.cache_read + self.cache_write_5m + self.cache_write_1h
+
+    def with_counts(self, counts: Json) -> "Usage":
+        """A copy with these counts, which have the API's names."""
+        usage = replace(self, **{_BY_API_NAME[name]: count for name, count in counts.items()})
+        usage.thinking = min(usage.thinking, usage.output)
+        if "cache_creation_input_tokens" in counts:
+            usage.cache_write_1h = 0
+        return usage
 
     def totals(self) -> Json:
         """As in `message_delta`."""
@@ -49,4 +57,10 @@ class Usage:
         return entry
 
 
+_BY_API_NAME = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read_input_tokens": "cache_read",
+    "cache_creation_input_tokens": "cache_write_5m",
+}
 _COUNTERS = [counter.name for counter in fields(Usage)]

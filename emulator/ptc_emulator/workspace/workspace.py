@@ -25,6 +25,7 @@ from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
 from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
+from ptc_emulator.workspace.known_replies import KnownReplies
 from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
@@ -49,6 +50,7 @@ class SharedParts:
     conversations: Quota = field(default_factory=lambda: Quota(2 * MAX_CONVERSATIONS))
     open_threads: Quota = field(default_factory=lambda: Quota(MAX_THREADS))
     continued_threads: Quota = field(default_factory=lambda: Quota(4 * MAX_THREADS))
+    known_replies: Quota = field(default_factory=lambda: Quota(16 * MAX_CONVERSATIONS))
     replies: Quota = field(default_factory=lambda: Quota(_MAX_KEPT_REPLIES))
 
 
@@ -62,6 +64,7 @@ class Workspace:
         self.decisions = Decisions(self.emit)
         self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
         self.threads = Threads(self.clock, self.emit, shared.open_threads, shared.continued_threads)
+        self.known_replies = KnownReplies(shared.known_replies)
         self.replies = Replies(shared.replies)
         self.files = Files(self.clock, self.new_id)
         self.prompt_cache = PromptCache(self.clock)
@@ -69,7 +72,12 @@ class Workspace:
         self.containers = Containers(
             shared.sandboxes, self.clock, self.emit, shared.settings, self.spawn
         )
-        self._observers = [self.journal.observe, self.verifier.observe, *shared.observers]
+        self._observers = [
+            self.journal.observe,
+            self.verifier.observe,
+            self.known_replies.observe,
+            *shared.observers,
+        ]
         self._tasks: set[asyncio.Task[Any]] = set()
         self._serials: dict[str, int] = {}
         if shared.settings.seed is not None:
@@ -144,6 +152,7 @@ class Workspace:
         self.threads.close()
         self.conversations.close()
         self.replies.close()
+        self.known_replies.close()
         self.files.close()
         self.journal.close()
 
