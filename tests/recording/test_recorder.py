@@ -8,7 +8,7 @@ import yaml
 from ptc_emulator import Emulator
 from tests.sandbox.support import wait_until
 from tests.support.agents import CODE, Chat, assistant, direct_tool, error_of, text_in, tool, user
-from tests.support.upstream import UPSTREAM_KEY, calls, says
+from tests.support.upstream import UPSTREAM_KEY, calls, delta, ending, says, start, text
 
 
 @pytest.fixture(scope="module")
@@ -116,10 +116,20 @@ def test_going_back_starts_another_file(recording, upstream, folder):
     assert texts(folder / ".retakes/go.yaml") == [None, "Second."]
 
 
+def test_a_server_call_with_bad_input_is_replayed(recording, upstream, folder, emulator):
+    upstream.will(calls("code_execution", {"source": "print(1)"}), says("Sorry."))
+    recorded = Chat(recording, tools=[CODE]).send()
+    emulator.load(folder)
+    call, result, _ = Chat(emulator, tools=[CODE]).send()["content"]
+    assert call["input"] == {"source": "print(1)"}
+    assert result["content"] == recorded["content"][1]["content"]
+
+
 def test_a_recording_that_cannot_go_on_says_so(recording, upstream, folder, emulator):
-    code = [calls("code_execution", {"code": each}) for each in ("print(1)", {"not": "text"})]
-    upstream.will(*code, says("Sorry."))
-    assert text_in(Chat(recording, tools=[CODE]).send()) == "Sorry."
+    code = calls("code_execution", {"code": "print(1)"})
+    cites_nothing = delta(0, "citations_delta", citation={"cited_text": "a", "document_index": "?"})
+    upstream.will(code, [start(), cites_nothing, *text("Sorry."), *ending()])
+    Chat(recording, tools=[CODE]).send()
     assert "stops before step 2" in notices(recording)
     assert (folder / "go.yaml").read_text().startswith("# Incomplete")
     emulator.load(folder)

@@ -164,7 +164,7 @@ AnyToolSearch = Annotated[ToolSearch, BeforeValidator(_short_for("query"))]
 class Step(_Part):
     """One pass of the model. Its calls are one parallel group, in the order written."""
 
-    when: Annotated[str | bool, AfterValidator(check_condition)] = Field(
+    when: Annotated[Text | bool, AfterValidator(check_condition)] = Field(
         True, description="A Jinja expression. If it is false, the step is skipped."
     )
     vars: Annotated[Object, AfterValidator(_variable_names), AfterValidator(_templates)] = Field(

@@ -32,10 +32,20 @@ else:
     multiple=True,
     help="A problem that must happen, and is excused. NAME is a tool or a rule. Repeatable.",
 )
+@click.option(
+    "--accept-output",
+    is_flag=True,
+    help="Where code prints other than a step's `expect`, write the new output into its script.",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.pass_context
 def command(
-    context: click.Context, /, words: tuple[str, ...], expected: tuple[str, ...], **options: Any
+    context: click.Context,
+    /,
+    words: tuple[str, ...],
+    expected: tuple[str, ...],
+    accept_output: bool,
+    **options: Any,
 ) -> None:
     """Run a command against a server of its own, and print the verdict.
 
@@ -49,6 +59,9 @@ def command(
         try:
             with Emulator(server.url, api_key=options["client_key"]) as emulator:
                 status = _run(words, emulator)
+                if accept_output:
+                    accepted = emulator.accept_output(*options["scripts"], everywhere=True)
+                    click.echo(f"ptc-emulator: accepted {len(accepted)} new output(s).", err=True)
                 verdict = emulator.verify(everywhere=True)
         finally:
             server.stop()  # This flushes its log, so the verdict comes last.
