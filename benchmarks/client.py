@@ -19,12 +19,12 @@ def request_body(messages, **fields):
 
 
 class Client:
-    def __init__(self, url, key="bench"):
+    def __init__(self, url, key="bench", betas=()):
         self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=300)
         self._headers = {
             "x-api-key": key,
             "anthropic-version": "2023-06-01",
-            "anthropic-beta": "message-threads-2026-08-12",
+            "anthropic-beta": ",".join(["message-threads-2026-08-12", *betas]),
             "content-type": "application/json",
         }
 

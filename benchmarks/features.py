@@ -72,6 +72,34 @@ def tool_search(client, variant, count):
     return conversation(client, steps, "tool_7", tools=[search, *tools])
 
 
+def long_history(emulator, calls, *, compacting):
+    """Has its old results cleared, or asks for a summary and goes on from it."""
+    client = Client(emulator.url, betas=["context-management-2025-06-27", "compact-2026-09-04"])
+    messages = [*GO]
+    for number in range(calls):
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "ask", "input": {"n": number}}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": prose(number, 20)}
+        messages += [
+            {"role": "assistant", "content": [call]},
+            {"role": "user", "content": [result]},
+        ]
+    client.script(*[{"text": "Done."}] * (calls + 1))
+    edit = {"type": "clear_tool_uses_20250919", "trigger": {"type": "tool_uses", "value": 3}}
+
+    def clear():
+        message = client.message(request_body(messages, context_management={"edits": [edit]}))
+        expect(message["context_management"]["applied_edits"][0]["cleared_tool_uses"], calls - 3)
+
+    def compact():
+        summary = client.message(request_body(messages, compaction={"type": "summarize"}))
+        message = client.message(
+            request_body([{"role": "assistant", "content": summary["content"]}])
+        )
+        expect(message["content"][0]["text"], "Done.")
+
+    return compact if compacting else clear
+
+
 def file_round_trip(emulator, size):
     content, sdk = os.urandom(size), emulator.client()
 
@@ -184,6 +212,12 @@ def on_one_server(sandbox):
             ),
             "Regex tool search: 20 tools, 10,000": lambda size: tool_search(
                 client, "regex", (20, 10_000)[size]
+            ),
+            "Clearing old results: 10 calls, 2,000": lambda size: long_history(
+                emulator, (10, 2000)[size], compacting=False
+            ),
+            "Compacting on demand and going on: 10 calls, 2,000": lambda size: long_history(
+                emulator, (10, 2000)[size], compacting=True
             ),
             "Upload, copy in bash and download, by SDK: 1 kB, 100 MB": lambda size: file_round_trip(
                 emulator, (10**3, 10**8)[size]

@@ -58,11 +58,6 @@ GAPS = {
         ],
         "recorded='unavailable'",
     ),
-    "memory": Gap(
-        "Context management is not emulated, so responses have no report of its edits.",
-        ["0.context_management", "1.context_management"],
-        "applied_edits",
-    ),
     "ptc_dice_loop_stream": Gap(
         "In 2025 the response that finished the code had no `container`. Ours has one.",
         ["14.container", "14.last.delta.container"],

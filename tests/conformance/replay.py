@@ -17,6 +17,7 @@ from tests.support.agents import (
     send,
     user,
 )
+from tests.support.context import CLEARING
 
 # Several recorders strip headers. A file with an old shape shows that this one was sent.
 FILES_BETA = "files-api-2025-04-14"
@@ -56,6 +57,8 @@ class Replay:
             self._body = request["body"] or self._follow_on(recorded)
             self._upload_earlier_file()
             body = json.loads(self._with_our_ids(json.dumps(self._body)))
+            if "context_management" in recorded.get("body", ()):  # The recorder left its beta out.
+                headers.setdefault("anthropic-beta", CLEARING)
             headers.setdefault("anthropic-beta", ",".join(body.pop("betas", ())) or None)
             options = {"json": body}
         path = self._with_our_ids(request["path"])

@@ -66,8 +66,8 @@ def test_claude_s_own_code_makes_the_recorded_calls(replay, name, calls, sandbox
 
 
 def test_input_tokens_are_within_15_percent_on_nine_in_ten_recordings(replay):
-    names = [name for name in recordings.NAMES if name != "pause_turn_2_stream"]  # Has no request.
-    replays = [replay(name) for name in names]
+    left_out = {"pause_turn_2_stream", *NEEDS}  # The first has no request.
+    replays = [replay(name) for name in recordings.NAMES if name not in left_out]
     measured, misses = _token_misses(replays, first_pass_tokens)
     assert measured >= 15
     assert len(misses) <= measured / 10

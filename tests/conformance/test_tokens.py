@@ -40,8 +40,7 @@ def measured(*, held_out):
         # An MCP server's tools are not in the request.
         if not isinstance(body, dict) or "messages" not in body or body.get("mcp_servers"):
             continue
-        real = first_pass_tokens({"body": exchange["response"] or {}})
-        if real and model_info(body["model"]).version:
+        if real := first_pass_tokens({"body": exchange["response"] or {}}):
             yield exchange, request_of(body).input_tokens() / real - 1
 
 
@@ -72,7 +71,7 @@ def report(*, held_out):
 
 def test_input_tokens_are_close_on_repositories_that_were_not_fitted_to():
     count, middle, high = report(held_out=True)["all"]
-    assert count > 50
+    assert count > 150
     assert middle <= 0.05
     assert high <= 0.25
 

@@ -51,7 +51,7 @@ def test_old_results_are_cleared_from_the_model_s_input(emulator, stream):
     assert 1800 < saved < 2200
     entry = [entry for entry in emulator.journal() if entry["kind"] == "cleared"][-1]
     assert entry["edits"] == cleared["context_management"]["applied_edits"]
-    emulator.verify()
+    emulator.check()
 
 
 @pytest.mark.parametrize(

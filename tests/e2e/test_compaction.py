@@ -121,7 +121,35 @@ def test_the_script_goes_on_whatever_the_client_keeps(emulator, keep, pauses):
     ]
     assert chat.last["usage"]["input_tokens"] < 500
     assert len({entry["conversation"] for entry in emulator.journal()}) == 1
-    emulator.verify()
+    emulator.check()
+
+
+def test_a_pause_that_is_taken_for_the_answer_is_a_problem(emulator):
+    emulator.script(*TALK)
+    Chat(emulator, PAST_TRIGGER, **compacting(pause_after_compaction=True)).send()
+    assert "unresumed_pause" in [problem.kind for problem in emulator.verify().problems]
+
+
+def test_blocks_before_a_summary_may_be_dropped_in_mid_turn(emulator):
+    emulator.script({"code": "print('1 ' * 35_000)"}, ASK, {"text": "Got {{ stdout | length }}."})
+    chat = Chat(emulator, tools=[CODE, direct_tool()], **compacting())
+    chat.body["messages"] = [assistant(chat.send()["content"][2:])]
+    assert text_in(chat.answer()) == "Got 70001."
+    emulator.check()
+
+
+def test_a_retry_keeps_the_summary_that_was_written(emulator):
+    emulator.script({"text": "One.", "fault": "overloaded"})
+    create = emulator.client(max_retries=1).beta.messages.create
+    message = create(model=MODEL, max_tokens=99, messages=[user(PAST_TRIGGER)], **compacting())
+    assert [each.type for each in message.usage.iterations] == ["compaction", "message"]
+    assert [entry["kind"] for entry in emulator.journal()].count("compaction") == 1
+
+
+def test_what_was_summarised_counts_as_seen(emulator):
+    emulator.script(*TALK)
+    Chat(emulator, f"Secret. {PAST_TRIGGER}", **compacting()).send()
+    assert "Secret." in "".join(emulator.model_saw)
 
 
 def test_a_failed_compaction_hides_nothing(emulator):
@@ -186,7 +214,7 @@ def test_on_demand_the_answer_is_one_signed_block(emulator, stream):
     assert chat.last["usage"]["input_tokens"] < 200
     compact(chat)
     assert text_in(chat.send(user("More."))) == "Three."
-    emulator.verify()
+    emulator.check()
 
 
 def test_on_demand_the_block_streams_whole(emulator):
@@ -244,7 +272,7 @@ def run_compacting_each_round(emulator, **options):
         messages.append(each.get_final_message() if options["stream"] else each)
         if messages[-1].stop_reason == "tool_use":
             runner.compact_before_next_turn()
-    emulator.verify()
+    emulator.check()
     return [message.stop_reason for message in messages], messages[-1].content[-1].text
 
 

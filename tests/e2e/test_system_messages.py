@@ -37,7 +37,7 @@ def test_a_system_message_counts_until_it_is_cleared(emulator, clear_at, lasts):
     chat = chat_with(emulator, direct_tool(), betas=["mid-conversation-system-clear-at-2026-08-21"])
     assert chat.send(system(LONG, clear_at=clear_at))["usage"]["input_tokens"] > 2000
     assert (chat.answer()["usage"]["input_tokens"] > 2000) == lasts
-    emulator.verify()
+    emulator.check()
 
 
 def test_a_message_that_only_sets_the_effort_may_go_anywhere(emulator):
@@ -175,4 +175,4 @@ def test_the_tool_runner_adds_and_removes_tools(emulator, stream, options):
     )
     assert runner.until_done().content[0].text == "Done."
     assert offered(emulator) == [["tide"], ["moon"], ["moon"]]
-    emulator.verify()
+    emulator.check()

@@ -12,7 +12,9 @@ from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.summaries import Bookmark
 
 DEFAULT_TRIGGER = 150_000
-_MAX_TURN_BYTES = 64 << 10
+# How much of the latest turn a bookmark holds. The next step may quote the unread results.
+_MAX_UNREAD_RESULT_BYTES = 8 << 20
+_MAX_OTHER_BYTES = 64 << 10
 _QUOTED_LENGTH = 300
 
 
@@ -54,14 +56,16 @@ def _synthetic(transcript: Transcript, bookmark: Bookmark) -> str:
 def _bookmark(transcript: Transcript, opening_id: str) -> Bookmark:
     _, later_passes = newest_origin(transcript)
     issued = (call_id for call_id in reversed(transcript.passes) if call_id and origin_of(call_id))
-    turn, read, room = [], 0, _MAX_TURN_BYTES
+    turn, read = [], 0
+    room = {True: _MAX_UNREAD_RESULT_BYTES, False: _MAX_OTHER_BYTES}
     for index in reversed(range(transcript.turn_from, len(transcript.seen))):
         role, block, *_ = transcript.seen[index]
-        if block["type"] == "text" or block["type"] in CALL_TYPES or "tool_use_id" in block:
-            size = len(orjson.dumps(block))
-            if size <= room:
-                room -= size
-                read += index < transcript.unread_from
+        is_read, is_result = index < transcript.unread_from, "tool_use_id" in block
+        if is_result or block["type"] == "text" or block["type"] in CALL_TYPES:
+            size, is_unread_result = len(orjson.dumps(block)), is_result and not is_read
+            if size <= room[is_unread_result]:
+                room[is_unread_result] -= size
+                read += is_read
                 turn.append((role, block))
     call_id = next(issued, opening_id)
     return Bookmark(call_id, len(later_passes), list(transcript.found_tools), turn[::-1], read)

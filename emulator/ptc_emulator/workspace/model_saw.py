@@ -32,7 +32,7 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
             case "call":
                 hidden_ids.add(entry["id"])
                 hidden_ids.update([_result_id(entry["id"])] if entry["execution"] else [])
-            case "pass":
+            case "pass" | "compaction":
                 newest = [block["text"] for block in entry["saw"]]
                 known.update(newest)
                 for block in _blocks_in(unread.pop(entry["conversation"], {}), hidden_ids):
@@ -40,7 +40,7 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
                         known.add(text)
                         texts.append(text)
                 texts += newest
-                known.update(map(block_text, entry["wrote"]))
+                known.update(map(block_text, entry.get("wrote", ())))
     return texts
 
 
