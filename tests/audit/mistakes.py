@@ -11,7 +11,7 @@ MISTAKES = {}
 
 
 def found_by(*variations, saying):
-    """Exactly these variations fail, and the report gives this reason."""
+    """These variations fail, and the report gives this reason."""
 
     def register(agent):
         MISTAKES[agent] = set(variations), saying
@@ -20,12 +20,11 @@ def found_by(*variations, saying):
     return register
 
 
-STOPS = ("max-tokens", "max-tokens-in-call", "refusal", "context-window")
 PAUSES = ("pause-turn", "pause-turn-twice")
 PASSING_ERRORS = ("rate-limit", "api-error", "overloaded")
 
 
-@found_by("calls-reordered", saying="It answered count_stock")
+@found_by("calls-reordered", saying="another call's result")
 class PairsByPosition(Plain):
     def results(self, calls):
         outcomes = map(self.result, sorted(calls, key=lambda call: str(call["input"])))
@@ -37,6 +36,9 @@ class PairsByPosition(Plain):
 
 @found_by("calls-reordered", saying="It answered count_stock")
 class PairsDirectCallsByPosition(Direct):
+    def result(self, call):
+        return {"content": super().result(call)["content"].partition(" ")[0]}
+
     results = PairsByPosition.results
 
 
@@ -67,7 +69,7 @@ class AnswersAPauseInWords(Plain):
         return paused
 
 
-@found_by(*STOPS, saying="when that text is a whole answer")
+@found_by("max-tokens", "refusal", "context-window", saying="when that text is a whole answer")
 class TakesACutAnswerForAWholeOne(Plain):
     def check(self, response):
         pass
@@ -187,16 +189,11 @@ class StopsAfterTenRequests(Plain):
             response["stop_reason"] = "end_turn"
 
 
-@found_by("tiny-deltas", saying="It answered count_stock")
-class DropsRepeatedDeltas(Streamed):
-    tools = Direct.tools
-    last = None
-
+@found_by("tiny-deltas", saying="answer is missing")
+class SkipsBlankDeltas(Streamed):
     def extend(self, block, delta):
-        # Meant to skip what a reconnection sends twice.
-        if delta != self.last:
+        if not delta.get("text", "").isspace():
             super().extend(block, delta)
-        self.last = delta
 
 
 @found_by("whole-deltas", saying="Only now is its answer whole")
@@ -272,7 +269,10 @@ class SwallowsARefusedRequest(Plain):
 
 
 @found_by("server-tool-fails", saying="server-call-unfinished")
-class DropsAFailedResult(Direct):
+class DropsAFailedResult(Plain):
+    tools = (agents.CODE,)
+    questions = Thoughtful.questions
+
     def remember(self, response):
         kept = [block for block in response["content"] if "error_code" not in str(block)]
         super().remember(response | {"content": kept})
@@ -283,6 +283,17 @@ class SendsAnEmptyError(Direct):
     def result(self, call):
         outcome = super().result(call)
         return outcome | {"content": ""} if "is_error" in outcome else outcome
+
+
+@found_by("bad-input", saying="said nothing of it")
+class EndsQuietlyOnBadInput(Direct):
+    def result(self, call):
+        return {"content": agents.count_stock(**call["input"])}
+
+    def turn(self):
+        with suppress(AttributeError):
+            return super().turn()
+        return ""
 
 
 @found_by("thread-unsupported", "thread-expired", saying="It exited with 1")

@@ -76,7 +76,7 @@ async def test_a_plan_sees_each_point_once_and_can_change_one(loop):
             points.append(point[:4])
             return Fault(type="pause_turn") if point.kind is PointKind.ROUND_ENDS else None
 
-    loop.workspace.decisions.other_plans.append(PauseOnce())
+    loop.workspace.decisions.replay = PauseOnce()
     assert (await delivered(loop.accept(tools=[SEARCH])))["stop_reason"] == "pause_turn"
     assert len(set(points)) == len(points)
     assert (PointKind.PASS_STARTS, 1, 0, 0) in points

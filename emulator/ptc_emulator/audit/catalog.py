@@ -27,8 +27,9 @@ class Variation:
     throughout: bool = False  # One run changes every point, in place of a run for each.
     lasts: bool = False  # From its point to the end of the run.
     twice: bool = False  # At its point, and again in the next pass.
-    extra_requests: int = 0
-    splits_text: bool = False
+    extra_calls: int = 0  # They earn the agent more time and requests.
+    splits_text: bool = False  # An agent may print each delta apart from the others.
+    joins_text: bool = False  # An agent that loses deltas prints more than usual.
     inferred: bool = False  # Nobody has seen the real API do it, so it never fails a run.
 
 

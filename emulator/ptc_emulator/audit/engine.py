@@ -27,6 +27,7 @@ _RATE_LIMIT_WINDOW = 65  # An agent may rightly sleep this long before it tries 
 _PLAIN_REQUESTS = 1000
 _SPARE_REQUESTS = 30
 _KEPT_OUTPUT = 4000
+_TIMELINE_LINES = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +99,9 @@ class Audit:
         first = self._first
         finding = None if self._agent.is_test else judge_plain(first)
         result = self._judged(Result(PLAIN, PLAIN, Status.PASSED), first, finding)
-        if finding and (first.ending.status or not first.answers or first.entries("error")):
+        # What is wrong in every run would be reported again and again, under other names.
+        is_accepted = PLAIN in self._options.known and first.answers and not first.ending.status
+        if finding and not is_accepted:
             return result, False
         again = list(self._map(self._run_plain, range(min(self._jobs, 2))))
         if self._jobs > 1 and not all(map(self._is_like_the_first, again)):
@@ -171,8 +174,11 @@ class Audit:
     def _limits(self, case: Case, *, patient: bool = False) -> Limits:
         slowest = max(run.ending.seconds for run in self._plain_runs)
         may_sleep = patient and case.variation.duty is Duty.RETRY
-        silence = (_RATE_LIMIT_WINDOW if may_sleep else _SHORTEST_SILENCE) + 3 * slowest
-        requests = 3 * self._first.requests + case.variation.extra_requests + _SPARE_REQUESTS
+        extra = case.variation.extra_calls
+        silence = (_RATE_LIMIT_WINDOW if may_sleep else _SHORTEST_SILENCE) + (
+            3 + extra / 5
+        ) * slowest
+        requests = 3 * self._first.requests + extra + _SPARE_REQUESTS
         return Limits(self._options.timeout or silence, requests)
 
     def _stops_the_audit(self, result: Result) -> bool:
@@ -217,7 +223,7 @@ class Audit:
             agent_did=finding.agent_did,
             fix=finding.fix,
             repeat=self._agent.command_for(result.id),
-            timeline=timeline(run.journal),
+            timeline=timeline(run.journal, _TIMELINE_LINES),
             output=run.ending.output[-_KEPT_OUTPUT:],
         )
 

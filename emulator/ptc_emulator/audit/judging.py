@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import contains
 
 from ptc_emulator.audit.catalog import VARIATIONS, Duty, Variation
 from ptc_emulator.audit.output import OutputReader, is_subsequence, shows, shows_in_pieces
@@ -21,6 +22,7 @@ _FIX_THE_PLAIN_RUN = (
     "Read its output. If it needs particular words or inputs from Claude, give its tools "
     "`input_examples`, or write a script and pass --scripts."
 )
+_ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 _SAMPLE = re.compile(r"example-\d+")
 _NAMES_AN_ERROR = re.compile(r"[\w.]*(Error|Exception)\b[^:]{0,40}:")
 
@@ -73,14 +75,20 @@ class Judge:
             finding = Finding(run.ending.overrun.account, variation.fix)
         if finding is None and variation.duty in (Duty.SAME, Duty.RETRY):
             finding = self._another_outcome(variation, run)
-        if finding is None and variation.duty is Duty.NOTICE and not self._is_test:
-            finding = self._unnoticed(variation, run, conversation, control)
+        elif finding is None and not self._is_test:
+            finding = _crash(variation, run) or self._unnoticed(
+                variation, run, conversation, control
+            )
         return replace(finding, fails=False) if finding and variation.inferred else finding
 
     # The outcome must stay the same
 
     def _another_outcome(self, variation: Variation, run: Run) -> Finding | None:
         difference = next(self._differences(variation, run), None)
+        # Even an unsteady tool's results show it when they are sent for the wrong calls.
+        if not self._is_test and not any(chain(*map(_mispaired, self._plain_runs))):
+            for did in _mispaired(run):
+                return Finding(did, VARIATIONS["calls-reordered"].fix)
         if difference is None:
             return None
         if variation.duty is Duty.RETRY and self._gave_up_loudly(run):
@@ -97,8 +105,6 @@ class Judge:
                 yield problem.message.partition(". ")[0].removesuffix(".") + "."
         if not self._is_test:
             yield from self._other_results(run)
-            if not any(chain(*map(_mispaired, self._plain_runs))):
-                yield from _mispaired(run)
             yield from self._lost_answers(variation, run)
 
     def _other_results(self, run: Run) -> Iterator[str]:
@@ -117,11 +123,17 @@ class Judge:
     def _lost_answers(self, variation: Variation, run: Run) -> Iterator[str]:
         if len(run.answers) < min(len(each.answers) for each in self._plain_runs):
             yield "It ended as if all were well, before Claude had answered."
-        shown = _answers_shown(run, shows_in_pieces if variation.splits_text else shows)
-        if shown < min(_answers_shown(each, shows) for each in self._plain_runs):
-            yield f"The answer is missing from its output, which ends {_tail(run.ending)}."
-        usual = max(_answers_shown(each, shows_in_pieces) for each in self._plain_runs)
-        if variation.id == "whole-deltas" and shown > usual:
+        # Each is how an answer may show now, given how it did in the plain runs.
+        tests = (
+            [(shows_in_pieces, shows), (contains, contains)]
+            if variation.splits_text
+            else [(shows, shows)]
+        )
+        for now, then in tests:
+            if _shown(run, now) < min(_shown(each, then) for each in self._plain_runs):
+                yield f"The answer is missing from its output, which ends {_tail(run.ending)}."
+        usual = max(_shown(each, shows_in_pieces) for each in self._plain_runs)
+        if variation.joins_text and _shown(run, shows) > usual:
             yield f"Only now is its answer whole. The plain run's ends {_tail(self._plain.ending)}."
 
     def _gave_up_loudly(self, run: Run) -> bool:
@@ -141,7 +153,7 @@ class Judge:
             if self._behaviour(run) != self._behaviour(control()):
                 return None
             did = "It did just what it does when that text is a whole answer"
-        elif run.went_on or not self._says_nothing(run):
+        elif self._went_on(variation, run) or not self._says_nothing(run):
             return None
         else:
             did = "It exited with 0 and said nothing of it"
@@ -150,6 +162,11 @@ class Judge:
             return Finding(f"{did}. Its output ends {_tail(run.ending)}.", variation.fix)
         unseen = "It doesn't print this answer, so it may have noticed where we can't see"
         return Finding(f"{did}. {unseen}.", variation.fix, fails=False)
+
+    def _went_on(self, variation: Variation, run: Run) -> bool:
+        if variation.duty is Duty.SURVIVE:  # The request that follows is no sign of anything.
+            return len(run.answers) >= len(self._plain.answers)
+        return run.went_on
 
     def _behaviour(self, run: Run) -> object:
         ending, tokens = run.ending, self._reader.tokens
@@ -183,8 +200,15 @@ def _refusals(run: Run, usual: set[tuple[str, str | None]]) -> Iterator[Finding]
             yield Finding(f"{did}: {error['message'][:300]}", error["hint"])
 
 
+def _crash(variation: Variation, run: Run) -> Finding | None:
+    """An accident is noticed, but it is hardly what the agent's author wants."""
+    if run.ending.status and _ACCIDENT.match(_last_line(run.ending.stderr)):
+        return Finding(_exit(run.ending), variation.fix, fails=False)
+    return None
+
+
 def _mispaired(run: Run) -> Iterator[str]:
-    """Calls whose results quote each other's made-up input. Even an unsteady tool shows this."""
+    """Calls whose results quote each other's made-up input."""
     quoting = [
         (name, arguments, result, own, other)
         for (name, arguments), results in run.results.items()
@@ -203,7 +227,7 @@ def _identity(problem: Problem) -> tuple[str, str | None]:
     return problem.kind, problem.rule
 
 
-def _answers_shown(run: Run, test: Callable[[str, str], bool]) -> int:
+def _shown(run: Run, test: Callable[[str, str], bool]) -> int:
     return sum(test(run.ending.output, each.text) for each in run.answers)
 
 

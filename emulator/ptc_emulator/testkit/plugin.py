@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ptc_emulator.testkit.emulator import Emulator
     from ptc_emulator.testkit.session import Session
 
+NO_AUDIT = "no_ptc_audit"
+
 _SESSION = "ptc_emulator_session"
 _MAY_USE_FIXTURE = re.compile(rb"[(,]\s*ptc\s*[,:)]")
 
@@ -30,6 +32,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("ptc_scripts", "Script files or folders for ptc-emulator.", type="args")
     parser.addini("ptc_options", "More options for `ptc-emulator serve`, as on its command line.")
     parser.addini("ptc_url", "A running ptc-emulator to use. PTC_EMULATOR_URL takes precedence.")
+    add = parser.getgroup("ptc-emulator").addoption
+    add("--ptc-audit", action="store_true", help="Rerun tests under each variation of the API.")
+    add("--ptc-audit-only", action="append", metavar="ID", help="Only this run or variation.")
+    add("--ptc-audit-report", metavar="FILE", help="Write .json, .xml (JUnit) or .html.")
+    add("--ptc-audit-max-runs", type=int, metavar="N", help="The budget of reruns for each test.")
+    add("--ptc-audit-timeout", type=float, metavar="SECONDS", help="The longest silence in one.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{NO_AUDIT}(*variations): leave the test, or these, out of --ptc-audit."
+    )
+    if config.getoption("ptc_audit"):
+        config.pluginmanager.import_plugin("ptc_emulator.audit.pytest_plugin")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -47,12 +63,12 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(map(_uses_fixture, session.items)):
+    if any(map(uses_fixture, session.items)):
         session_of(session.config).note_addresses()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if _uses_fixture(item):  # Now, since other fixtures may be set up before ours.
+    if uses_fixture(item):  # Now, since other fixtures may be set up before ours.
         session_of(item.config).protect()
 
 
@@ -78,7 +94,7 @@ def session_of(config: pytest.Config) -> Session:
     return session
 
 
-def _uses_fixture(item: pytest.Item) -> bool:
+def uses_fixture(item: pytest.Item) -> bool:
     # Not by the name `ptc`, which a project may have given to a fixture of its own.
     return "_ptc_session" in getattr(item, "fixturenames", ())
 

@@ -17,7 +17,7 @@ def remark(words: str, place: str) -> str:
 
 def answer(place: str) -> str:
     number = _number(place)
-    return f"{LABEL} ANSWER{number}: a made-up reply, from its start to its finish. END{number}"
+    return f"{LABEL} ANSWER{number}: a made-up reply, with all its words in place. END{number}"
 
 
 def is_made_up(text: str) -> bool:

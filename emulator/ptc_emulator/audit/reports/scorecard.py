@@ -26,13 +26,14 @@ _MARGIN = 17
 
 
 def scorecard(report: Report, width: int = 100, *, in_full: bool = False) -> str:
-    """Coloured text. `in_full` adds each cause's timeline and output."""
+    """Coloured text. `in_full` is for a few runs: it adds timelines, and omits what was not run."""
     paragraphs = [describe(cause, width, in_full=in_full) for cause in report.causes]
-    paragraphs.append("\n".join(_variations(report, width)))
+    listed = [Status.PASSED] if in_full else [Status.PASSED, Status.NOT_RUN, Status.NEVER_EXERCISED]
+    paragraphs.append("\n".join(_variations(report, listed, width)))
     paragraphs += [fill(safe(note), width) for note in report.notes]
     paragraphs += [style(stale_entry(entry), fg="red") for entry in report.stale]
     headline = style(verdict(report), fg="green" if report.ok else "red", bold=True)
-    return "\n\n".join([*paragraphs, f"{headline} {tally(report)}"])
+    return "\n\n".join([*filter(None, paragraphs), f"{headline} {tally(report)}"])
 
 
 def describe(cause: Cause, width: int = 100, *, in_full: bool = False) -> str:
@@ -54,9 +55,9 @@ def account(result: Result, width: int = 100, *, in_full: bool) -> str:
     return "\n".join(lines)
 
 
-def _variations(report: Report, width: int) -> Iterator[str]:
+def _variations(report: Report, listed: list[Status], width: int) -> Iterator[str]:
     statuses = report.statuses
-    for status in (Status.PASSED, Status.NOT_RUN, Status.NEVER_EXERCISED):
+    for status in listed:
         if names := [name for name in statuses if statuses[name] is status]:
             label = style(f"{status.capitalize():{_MARGIN}}", fg=_COLOURS.get(status), bold=True)
             yield label + _wrapped(", ".join(names), width, _MARGIN)

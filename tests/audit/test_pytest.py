@@ -1,0 +1,145 @@
+"""`pytest --ptc-audit`, in a project of its own."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.commands import ROOT
+
+TESTS = '''
+import itertools
+
+import pytest
+
+from tests.audit import agents, mistakes
+
+CODE = """
+import asyncio
+print(*await asyncio.gather(*(count_stock({"item": item}) for item in "abc")), sep=", ")
+"""
+runs = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def module_wide():
+    with open("events", "a") as file:
+        print("set up", file=file, flush=True)
+        yield
+        print("torn down", file=file)
+
+
+@pytest.fixture
+def check(ptc, module_wide):
+    answers = []
+
+    def run(kind):
+        ptc.script({"text": "Counting.", "code": CODE}, {"text": "We have {{ stdout | trim }}."})
+        agent = kind(ptc.url, ptc.api_key)
+        agent.show = answers.append
+        agent.main()
+        assert answers == ["We have 97 of a, 98 of b, 99 of c."]
+        assert [call.input["item"] + call.result[-1] for call in ptc.calls] == ["aa", "bb", "cc"]
+        assert len(ptc.executions) == 1
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [agents.Plain, agents.Streamed, mistakes.SwallowsAStreamError])
+def test_passes(check, kind):
+    check(kind)
+
+
+def test_pairs_by_position(check):
+    check(mistakes.PairsByPosition)
+
+
+def test_retries_for_ever(check):
+    check(mistakes.RetriesForEver)
+
+
+def test_hangs(check):
+    check(mistakes.WaitsForMessageStop)
+
+
+@pytest.mark.no_ptc_audit
+def test_opted_out(check):
+    check(mistakes.PairsByPosition)
+
+
+@pytest.mark.no_ptc_audit("calls-reordered")
+def test_one_variation_opted_out(check):
+    check(mistakes.PairsByPosition)
+
+
+def test_has_a_fault_of_its_own(check, ptc):
+    ptc.fault("overloaded", times=2)
+    check(agents.Plain)
+
+
+def test_passes_only_once(check):
+    check(agents.Plain)
+    assert next(runs) == 0
+
+
+def test_fails_anyway(check):
+    check(mistakes.ForgetsTheContainer)
+
+
+def test_has_no_emulator():
+    assert not agents.Plain.stream
+
+
+class TestMethod:
+    def test_gets_a_new_self(self, check):
+        assert not vars(self)
+        self.used = True
+        check(agents.Plain)
+'''
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    pytester.makepyfile(test_agent=TESTS)
+    return lambda *arguments: pytester.runpytest_subprocess(
+        "-p", "no:hypothesispytest", "--strict-markers", *arguments
+    )
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_assertions_judge_each_variation(run, pytester, workers):
+    options = ["--ptc-audit-report=audit.json", "--ptc-audit-timeout=1", f"-n{workers}"]
+
+    result = run("--ptc-audit", *options)
+
+    result.assert_outcomes(passed=9, failed=4)
+    runs = json.loads((pytester.path / "audit.json").read_text("utf-8"))["runs"]
+
+    def having(status):
+        found = (each for each in runs if each["status"] == status)
+        return {(each["test"].rpartition("::")[2], each["variation"]) for each in found}
+
+    assert having("failed") == {
+        ("test_pairs_by_position", "calls-reordered"),
+        ("test_retries_for_ever", "bad-request"),
+        ("test_retries_for_ever", "container-gone"),
+        ("test_hangs", "stream-ends"),
+    }
+    assert {test for test, _ in having("warning")} == {
+        "test_passes_only_once",
+        "test_has_a_fault_of_its_own",
+    }
+    assert ("test_gets_a_new_self", "calls-reordered") in having("passed")
+    assert (pytester.path / "events").read_text().count("set up") == max(workers, 1)
+    assert (pytester.path / "events").read_text().count("torn down") == max(workers, 1)
+    result.stdout.fnmatch_lines(
+        ["*Repeat*pytest --ptc-audit --ptc-audit-only=calls-reordered@1 *::test_pairs_by_*"]
+    )
+
+
+def test_without_the_option_nothing_is_rerun(run):
+    result = run()
+
+    result.assert_outcomes(passed=12, failed=1)
+    result.stdout.no_fnmatch_line("*ptc-emulator audit*")
