@@ -97,6 +97,12 @@ def shut_down(namespace: dict[str, Any]) -> None:
     gc.collect()
 
 
+def has_workers() -> bool:
+    """Whether a pool or a manager has processes, to which a later cell could give work."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.active_children())
+
+
 def _wait_for_threads() -> None:
     """A pool's threads never end by themselves, so its jobs are waited for instead."""
     while threading.active_count() > 1:
@@ -136,8 +142,7 @@ def _end_child_processes() -> None:
                 child.terminate()
             child.join()
     # A fork server would give the next cell's children this cell's `$OUTPUT_DIR`.
-    forkserver = sys.modules.get("multiprocessing.forkserver")
-    if forkserver and not multiprocessing.active_children():
+    if (forkserver := sys.modules.get("multiprocessing.forkserver")) and not has_workers():
         forkserver._forkserver._stop()
 
 

@@ -22,6 +22,7 @@ from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
 
 _CHANNEL = 3
+_FINISHED = b'{"return_code": %d, "has_workers": %d}'
 _REHEARSAL = Cell(code="await __import__('asyncio').sleep(0)", filename="<rehearsal>", stubs={})
 
 
@@ -36,12 +37,13 @@ def serve(when_ready: Callable[[], None] = lambda: None) -> NoReturn:
         interpreter.rehearse()
     when_ready()
     while True:
-        request = channel.receive()
+        request, descriptors = channel.receive_cell()
+        interpreter.streams.redirect(descriptors)
         return_code = interpreter.run(json.loads(request.body), **request.fields())
         if os.getpid() != pid:  # The code forked, and this is its child.
             os._exit(return_code)
         try:
-            channel.answer(Op.FINISHED, b'{"return_code": %d}' % return_code)
+            channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
         except OSError:  # The code closed the channel. An exit says the same.
             os._exit(return_code)
 
@@ -56,7 +58,7 @@ class Interpreter:
         self._cells: list[str] = []
         spawning.install(self._cells)
         self._exit_handlers = ending.ExitHandlers()
-        self._streams = StandardStreams()
+        self.streams = StandardStreams()
         self._switchboard = Switchboard(channel)
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
@@ -71,7 +73,7 @@ class Interpreter:
             ending.shut_down(self._namespace)
         else:
             ending.save_files(output_folder)
-        self._streams.flush()
+        self.streams.flush()
         return return_code
 
     def rehearse(self) -> None:
@@ -84,10 +86,10 @@ class Interpreter:
         error = self._execute(cell["code"], cell["filename"])
         return_code, report = (0, "") if error is None else tracebacks.report(error)
         if report:
-            self._streams.write_error(report)
+            self.streams.write_error(report)
         ending.finish_work(self._exit_handlers)  # Its threads may still call tools.
         self._switchboard.close()
-        self._streams.mute_daemon_threads()
+        self.streams.mute_daemon_threads()
         return return_code
 
     def _save(self, cell: Cell) -> None:
@@ -101,7 +103,7 @@ class Interpreter:
         self._cells.append(cell["code"])
 
     def _prepare(self, cell: Cell) -> None:
-        self._streams.restore()
+        self.streams.restore()
         event_loop.Task.count = 0
         importlib.invalidate_caches()  # A command may have written a module since the last cell.
         if self._loop.is_closed():

@@ -15,7 +15,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -42,6 +42,7 @@ class _Interpreter:
     output: Output
     used: bool = False
     last: bool = False  # It ends with its cell.
+    has_workers: bool = False
 
 
 @dataclass
@@ -102,13 +103,18 @@ class Lease:
         if stale or preloaded:
             self._retire_interpreter()
             self._interpreter = preloaded or self._fork_interpreter()
-        self._interpreter.used, self._interpreter.last = True, fresh
-        process, channel = self._interpreter.process, self._interpreter.channel
+            current = self._interpreter
+        # New pipes leave behind what earlier cells started. A pool's workers need the old ones.
+        if renew := current.used and not current.has_workers:
+            self._leftovers.adopt(current.output)
+            current.output = Output(self._settings["output_bytes"])
+        current.used, current.last = True, fresh
         folder = self._files.new_output_folder()
-        self._begin(request, process, channel, self._interpreter.output, folder)
-        self.resume(
-            Frame.of(request.op, request.request_id, request.body, output_folder=folder, last=fresh)
+        self._begin(request, current.process, current.channel, current.output, folder)
+        cell = Frame.of(
+            request.op, request.request_id, request.body, output_folder=folder, last=fresh
         )
+        self.resume(cell, current.output.writers if renew else ())
 
     def run_bash(self, request: Frame) -> None:
         self._abandon()
@@ -118,7 +124,7 @@ class Lease:
         self._begin(request, process, None, output, folder)
         self.resume(request)
 
-    def resume(self, request: Frame) -> None:
+    def resume(self, request: Frame, descriptors: Sequence[int] = ()) -> None:
         execution = self._execution
         assert execution, "the host resumes only what is suspended"
         execution.request_id = request.request_id
@@ -126,7 +132,7 @@ class Lease:
         execution.deadline, self._next_tick = now + execution.seconds_left, now + self._until_tick
         if execution.channel and request.op is not Op.CONTINUE:
             execution.relayed_id = request.request_id
-            execution.channel.send(request)
+            execution.channel.send(request, descriptors)
         self._processes.thaw()
 
     def abort(self, request: Frame) -> None:
@@ -213,9 +219,10 @@ class Lease:
             case [Frame(Op.SUSPENDED, execution.relayed_id) as answer]:
                 self._suspend(execution, answer._replace(request_id=execution.request_id))
             case [Frame(Op.FINISHED, execution.relayed_id) as answer]:
-                code = answer.fields().get("return_code")
-                if type(code) is not int:
+                fields = answer.fields()
+                if type(code := fields.get("return_code")) is not int:
                     raise ProtocolError("no return code")
+                self._interpreter.has_workers = bool(fields.get("has_workers"))
                 self._finish(execution, code % 256)
             case _:
                 raise ProtocolError("a frame that answers no request")
@@ -292,10 +299,10 @@ class Lease:
     # Children
 
     def _fork_interpreter(self) -> _Interpreter:
-        ours, theirs = (end.detach() for end in socket.socketpair())
+        ours, theirs = socket.socketpair()
         output = Output(self._settings["output_bytes"])
-        process = self._fork(interpreter.serve, output, theirs)
-        os.close(theirs)
+        with theirs:
+            process = self._fork(interpreter.serve, output, theirs.fileno())
         return _Interpreter(process, SupervisorEnd(ours), output)
 
     def _preloaded(self, modules: list[str]) -> _Interpreter | None:
@@ -303,13 +310,13 @@ class Lease:
             return None
         if taken := self._templates.take(modules, self._needs):
             process, (channel, output) = taken
-            return _Interpreter(process, SupervisorEnd(channel.detach()), output)
+            return _Interpreter(process, SupervisorEnd(channel), output)
         self._virtualenv.read_needs(self._needs)  # The template's. The cell may get by without.
         return None
 
     def _retire_interpreter(self) -> None:
         self._processes.kill(self._interpreter.process)
-        os.close(self._interpreter.channel.descriptor)
+        self._interpreter.channel.close()
         self._leftovers.adopt(self._interpreter.output)
 
     def _fork(self, main: Callable[[], NoReturn], output: Output, *extra: int) -> Child:

@@ -74,7 +74,7 @@ class _Stream:
 
 
 class Leftovers:
-    """The pipes of dead commands and interpreters. Background jobs write on, into no result."""
+    """The pipes of executions that have ended. Background jobs write on, into no result."""
 
     def __init__(self) -> None:
         self.readers: list[int] = []

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -16,6 +17,13 @@ class StandardStreams:
         self._spares = {number: os.dup(number) for number in (0, 1, 2)}
         self._outputs: list[IO[str]] = []
         self._muted: set[threading.Thread] = set()
+
+    def redirect(self, descriptors: Sequence[int]) -> None:
+        """Take these as standard output and error from the next cell on."""
+        for number, descriptor in enumerate(descriptors, start=1):
+            os.dup2(descriptor, self._spares[number], inheritable=False)
+            if descriptor != self._spares[number]:  # It is if code had closed the spare.
+                os.close(descriptor)
 
     def restore(self) -> None:
         for number, spare in self._spares.items():

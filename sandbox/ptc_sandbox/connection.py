@@ -1,6 +1,7 @@
 """The host's end of the conversation with one supervisor, over all of its leases."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Self, cast
@@ -27,6 +28,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = FrameParser(MAX_BATCH_BYTES + 2 * limits.output_bytes)
         self._request_id = 0
+        self._answered_at = -math.inf
         self._answer: asyncio.Future[Frame | SandboxLost] = self._loop.create_future()
         self._lost: str | None = None
         self._closed = asyncio.Event()
@@ -63,7 +65,14 @@ class Connection(asyncio.Protocol):
         self.abandon_request("another operation was started on the sandbox")
         self._request_id = (self._request_id + 1) % 2**32
         self._answer = self._loop.create_future()
-        return await self._exchange(Frame.of(op, self._request_id, body, **fields).encode(), within)
+        request = Frame.of(op, self._request_id, body, **fields)
+        answer = await self._exchange(request.encode(), within)
+        self._answered_at = self._loop.time()
+        return answer
+
+    def answered_within(self, seconds: float) -> bool:
+        """Whether it has answered a request that recently, and not been lost since."""
+        return not self._lost and self._loop.time() - self._answered_at < seconds
 
     def abandon_request(self, reason: str) -> None:
         if not self._answer.done():

@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 _MAX_STARTING = 4  # More at once start no sooner, and a release may yet make them needless.
 _PING_SECONDS = 5
+_TRUSTED_SECONDS = 0.25  # A spare whose scrub is this recent needs no ping.
 _CLOSED = "the pool is closed"
 
 
@@ -76,7 +77,7 @@ class Pool:
         waiter: asyncio.Future[Sandbox] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         if self._spares:  # Sooner ready than any that is on its way.
-            self._ping_spare()
+            self._take_spare()
         self._meet_demand()
         try:
             return await waiter
@@ -116,7 +117,7 @@ class Pool:
 
     def _meet_demand(self) -> None:
         while self._surplus < 0 and self._spares:
-            self._ping_spare()
+            self._take_spare()
         while self._surplus < 0 and self._starting < _MAX_STARTING:
             self._start()
 
@@ -153,9 +154,12 @@ class Pool:
         launcher.fallback = None
         return connection
 
-    def _ping_spare(self) -> None:
-        # The oldest has had the most time to warm up its interpreter.
-        self._recall(self._spares.popleft(), Op.PING, _PING_SECONDS)
+    def _take_spare(self) -> None:
+        spare = self._spares.popleft()  # The oldest has had the most time to warm up.
+        if spare.answered_within(_TRUSTED_SECONDS):
+            self._offer(spare)
+        else:
+            self._recall(spare, Op.PING, _PING_SECONDS)
 
     def _recall(self, connection: Connection, op: Op, within: float) -> None:
         async def recall() -> None:

@@ -93,3 +93,6 @@ async def test_a_background_jobs_output_turns_up_in_no_later_result(sandbox):
     await printed(sandbox, f"import subprocess; job = subprocess.Popen({job!r}, shell=True)")
     assert await sandbox.run_bash("echo > go; read < done") == Finished("", "", 0)
     assert await printed(sandbox, "pass") == ""
+
+    await printed(sandbox, f"job = subprocess.Popen({job!r}, shell=True)")
+    assert await printed(sandbox, "open('go', 'w').close(); open('done').read()") == ""
