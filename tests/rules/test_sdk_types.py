@@ -28,7 +28,7 @@ def bodies(params):
     return list({orjson.dumps(body): body for body in stripped}.values())
 
 
-def complaints(params, schema):
+def errors_in(params, schema):
     violations = (schema_violations(body, schema.strict) for body in bodies(params))
     return {
         violation.message
@@ -50,7 +50,7 @@ def complaints(params, schema):
     ids=["create", "beta create", "count", "beta count"],
 )
 def test_every_field_and_block_is_known(params, schema):
-    assert complaints(params, schema) == set()
+    assert errors_in(params, schema) == set()
 
 
 def test_the_walk_notices_a_new_field():
@@ -60,7 +60,7 @@ def test_the_walk_notices_a_new_field():
     class Params(message_create_params.MessageCreateParamsStreaming, total=False):
         metadata: Required[Metadata]
 
-    assert complaints(Params, MESSAGES_BODY) == {"metadata.team: Extra inputs are not permitted"}
+    assert errors_in(Params, MESSAGES_BODY) == {"metadata.team: Extra inputs are not permitted"}
 
 
 def test_the_fields_that_the_walk_leaves_out_never_reach_the_body(emulator):

@@ -94,6 +94,7 @@ class Transcript:
         self._in_pass = False
         self._ends_inside_code = False
         self._unanswered: dict[str, Json] = {}
+        self._answered: set[str] = set()  # The ids in `answers`.
         self._late_results: list[str] = []
         self._holds_more_than_results = False
         self._turn_server_ids: set[str] = set()
@@ -189,7 +190,7 @@ class Transcript:
 
     def _add_content(self, role: str, blocks: list[Json]) -> None:
         for sent in blocks:
-            is_under_code = self.open_calls and sent["type"] == "tool_use"
+            is_under_code = self._has_run_code and self.open_calls and sent["type"] == "tool_use"
             block = self._with_caller(sent) if is_under_code else sent
             if self._is_plain(role, block):
                 self._add(role, block)
@@ -232,7 +233,7 @@ class Transcript:
         self._message += 1
         self._position = 0
         self._in_pass = self._holds_more_than_results = False
-        self.answers, self._late_results = [], []
+        self.answers, self._answered, self._late_results = [], set(), []
 
     def _leave(self) -> None:
         if self.last_role != "user" or not (self._unanswered or self._holds_more_than_results):
@@ -296,16 +297,16 @@ class Transcript:
 
     def _with_caller(self, call: Json) -> Json:
         """The call, with the `caller` that a client dropped if it was made by running code."""
-        running = [each for each in self.open_calls.values() if _is_python(each)]
+        running = next(filter(_is_python, self.open_calls.values()), None)
         if not running or calling_code(call):
             return call
         origin = origin_of(call["id"])
         # The model does not write again while its code runs, so a later call is the code's.
-        is_later = running[0].message < self._message and not call.get("caller")
+        is_later = running.message < self._message and not call.get("caller")
         if not (origin.from_code if origin else is_later):
             return call
         self.lost_callers.add(call["id"])
-        caller = {"type": server_tools.PERSISTENT_CODE, "tool_id": running[0].block["id"]}
+        caller = {"type": server_tools.PERSISTENT_CODE, "tool_id": running.block["id"]}
         return call | {"caller": caller}
 
     def _note_unusual(self, role: str, block: Json, message: list[Json]) -> None:
@@ -374,12 +375,13 @@ class Transcript:
         call_id = block["tool_use_id"]
         call = self._unanswered.pop(call_id, None)
         if call is None:
-            repeated = any(answer.call["id"] == call_id for answer in self.answers)
+            repeated = call_id in self._answered
             self._flag("result-repeated" if repeated else "result-orphaned", id=call_id)
             return False
         if self._holds_more_than_results:
             self._late_results.append(call_id)
         self.answers.append(Answer(call, block))
+        self._answered.add(call_id)
         if isinstance(block.get("content"), list):
             self._note_references(block["content"])
         return calling_code(call) is not None

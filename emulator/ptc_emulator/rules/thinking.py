@@ -1,4 +1,4 @@
-"""Thinking signatures: what one vouches for, and the rules that check it."""
+"""Thinking signatures: what one holds, and the rules that check it."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ptc_emulator.wire.blocks import block_identity, is_server_result, text_of
 from ptc_emulator.wire.ids import digest
 from ptc_emulator.wire.seals import seal, sealed_text
 
-# What a live model signed is for that model's server to judge.
+# Only a live model's own server can check what that model signed.
 SIGNATURE_RULES = frozenset(
     {"thinking-signature", "thinking-data", "thinking-edited", "thinking-rebound"}
 )

@@ -1,4 +1,4 @@
-"""Rules about `tools` alone. Their verdict is cached with the toolbox."""
+"""Rules about `tools` alone. What they find is cached with the toolbox."""
 
 import re
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ def _example_violations(path: str, tool: Tool) -> Iterator[Violation]:
     try:
         validator = validator_for(tool.schema)
     except BAD_SCHEMA:
-        return  # A remote or dangling `$ref`: there is nothing to judge the examples by.
+        return  # A remote or dangling `$ref`: there is nothing to check the examples against.
     for index, example in enumerate(tool.examples):
         if error := next(validator.iter_errors(example), None):
             yield Violation("tool-example-invalid", path=path, index=index, reason=error.message)
