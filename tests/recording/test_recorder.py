@@ -127,9 +127,9 @@ def test_a_server_call_with_bad_input_is_replayed(recording, upstream, folder, e
 
 def test_a_recording_that_cannot_go_on_says_so(recording, upstream, folder, emulator):
     code = calls("code_execution", {"code": "print(1)"})
-    cites_nothing = delta(0, "citations_delta", citation={"cited_text": "a", "document_index": "?"})
+    cites_nothing = delta(0, "citations_delta", citation={"cited_text": [], "document_index": 0})
     upstream.will(code, [start(), cites_nothing, *text("Sorry."), *ending()])
-    Chat(recording, tools=[CODE]).send()
+    assert Chat(recording, tools=[CODE]).post().is_success
     assert "stops before step 2" in notices(recording)
     assert (folder / "go.yaml").read_text().startswith("# Incomplete")
     emulator.load(folder)

@@ -77,8 +77,7 @@ class ScriptProvider:
         conversation.script, conversation.is_unscripted = script, script is None
         if script is None:
             return None
-        is_own = known and known.reply.script.identity == script.identity
-        step = known.reply.step + 1 if known and is_own else None
+        step = known.reply.step + 1 if known and known.reply.script.name == script.name else None
         attempt = workspace.known_replies.attempt(script, request.transcript)
         if isinstance(script, FunctionScript):
             on_read = partial(workspace.emit, FailureRead(conversation.id))
@@ -90,16 +89,14 @@ def _choose(
     request: Request, conversation: Conversation, library: Library, known: Recognition | None
 ) -> Script | None:
     """The script for a history that no tool id ties to one."""
+    speaker = None
+    if known and Subject(request).fits_apart_from_user(known.reply.script):
+        speaker = library.with_identity(known.reply.script.identity) or known.reply.script
+        # What `match.user` was looking for is gone, or was never in the first message.
+        if known.is_sure and (known.is_trimmed or speaker.skip_history):
+            return speaker
+    script = library.match(request) or speaker
     begun = conversation.script if request.transcript.passes else None
-    if known and not known.reply.script.is_function:
-        begun = known.reply.script
-        if Subject(request).fits_apart_from_user(begun):
-            # What `match.user` was looking for is gone, or was never in the first message.
-            if known.is_sure and (known.is_trimmed or begun.skip_history):
-                return begun
-            if library.match(request) is None:
-                return begun
-    script = library.match(request)
     is_newer_version = script and begun and begun.name == script.name and not script.is_function
     return begun if is_newer_version else script
 

@@ -117,6 +117,8 @@ def _opens_turn(transcript: Transcript) -> bool:
 
 
 def _turn_key(script: Script, transcript: Transcript) -> int:
-    start, prompt = transcript.turn_from, latest_prompt(transcript)
-    before = transcript.seen[start - 1].block.get("text") if start else None
-    return hash((script.identity, transcript.opening, start, before, prompt))
+    """The turn's prompt, and the block before it."""
+    seen, start = transcript.seen, transcript.turn_from
+    end = next((n for n in range(start, len(seen)) if seen[n].role == "assistant"), len(seen))
+    texts = (entry.block.get("text") for entry in seen[max(start - 1, 0) : end])
+    return hash((script.identity, transcript.opening, start, *texts))

@@ -52,7 +52,7 @@ def command(
     The command gets ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. The exit status is the command's,
     or 1 if it succeeded although the verdict is bad or no request arrived.
     """
-    typed = options_as_typed(without=["--expect"])
+    typed = options_as_typed(without=["--expect", "--accept-output"])
     try:
         arguments = ["--started-by=command", f"--port={options['port']}", *typed]
         server = ServerProcess(arguments, show_log=True)
