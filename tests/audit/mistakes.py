@@ -42,7 +42,7 @@ class PairsDirectCallsByPosition(Direct):
     results = PairsByPosition.results
 
 
-@found_by(*PAUSES, saying="was never resumed")
+@found_by(*PAUSES, saying="never resumed")
 class TakesAPauseForTheEnd(Plain):
     def is_paused(self, response):
         return False

@@ -56,7 +56,7 @@ def test_the_page_opens_offline_and_shows_each_timeline(report, tmp_path):
         page.locator("a.run.failed").first.click()
         page.locator("article:target summary").first.click()
 
-        shown = page.locator("details[open]").inner_text()
+        shown = page.locator("details details[open]").inner_text()
         assert "injected cut_text" in shown
         assert HOSTILE.partition("\x1b")[0] in shown
         assert page.get_by_role("heading", level=1).inner_text().startswith("1 bug found.")

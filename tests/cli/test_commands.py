@@ -89,6 +89,8 @@ def test_the_demo_shows_the_code_each_suspension_and_the_answer():
         'track_order({"id": "B-41"})',
         "held at customs",
         "finished",
+        f"Claude\n    {DEMO_ANSWER}\n",
+        "FAILED pause-turn",
+        "1 bug found.",
     ]
     assert re.search(".*".join(map(re.escape, story)), shown, re.DOTALL), shown
-    assert shown.endswith(f"Claude\n    {DEMO_ANSWER}\n")

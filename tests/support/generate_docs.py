@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 from click.testing import CliRunner
 
+from ptc_emulator.audit.catalog import by_section
 from ptc_emulator.cli import main
 from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
 from ptc_emulator.scripts.schema import script_schema
@@ -93,11 +94,20 @@ Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--con
 `PTC_EMULATOR_CONTAINER_TTL`.
 """
 
+VARIATIONS_INTRODUCTION = """\
+<!-- Made from emulator/ptc_emulator/audit/catalog.toml by `make docs`. -->
+
+# The audit's variations
+
+Each is one way in which the real API may answer. [The audit](audit.md#judging) explains the duties.
+"""
+
 
 def generated_files():
     return {
         "docs/rules.md": rules_page,
         "docs/cli.md": cli_page,
+        "docs/variations.md": variations_page,
         "emulator/ptc_emulator/scripts/script.schema.json": schema_file,
     }
 
@@ -126,6 +136,15 @@ def cli_page():
         for words in _commands(main)
     )
     return "\n".join([CLI_INTRODUCTION, *sections])
+
+
+def variations_page():
+    parts = [VARIATIONS_INTRODUCTION]
+    for title, variations in by_section().items():
+        rows = (f"| `{v.id}` | {v.what} | {v.duty} | {v.evidence} |\n" for v in variations)
+        header = "| Id | What the API does | Duty | Evidence |\n|---|---|---|---|\n"
+        parts.append(f"## {title}\n\n{header}{''.join(rows)}")
+    return "\n".join(parts)
 
 
 def schema_file():

@@ -44,3 +44,14 @@ def _load() -> dict[str, Variation]:
 
 VARIATIONS = _load()
 PLAIN = "plain"  # The id of the run in which nothing is varied.
+
+
+def by_section() -> dict[str, list[Variation]]:
+    sections = {
+        "The outcome must stay the same": (Duty.SAME, Duty.RETRY),
+        "The agent must notice": (Duty.NOTICE, Duty.SURVIVE),
+    }
+    return {
+        title: [each for each in VARIATIONS.values() if each.duty in duties]
+        for title, duties in sections.items()
+    }

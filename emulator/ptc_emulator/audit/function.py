@@ -3,10 +3,11 @@
 import io
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 
+from ptc_emulator.audit.command import quoted
 from ptc_emulator.audit.runs import Change, Ending, Run, arrange, observe
 from ptc_emulator.audit.watchdog import Limits, Stopped, watching_this_thread
 from ptc_emulator.testkit.emulator import Emulator
@@ -16,7 +17,7 @@ from ptc_emulator.testkit.emulator import Emulator
 class FunctionAgent:
     emulator: Emulator
     function: Callable[[], object]
-    command: str = ""  # The same agent as a command, if there is one.
+    arguments: Sequence[str] = ()  # With which `ptc-emulator audit` would run the same agent.
     is_test: bool = False
 
     def run(self, change: Change | None, limits: Limits) -> Run:
@@ -41,4 +42,4 @@ class FunctionAgent:
         return observe(self.emulator, ending)
 
     def command_for(self, run_id: str) -> str:
-        return f"ptc-emulator audit --only {run_id} -- {self.command}"
+        return quoted(["ptc-emulator", "audit", "--only", run_id, *self.arguments])

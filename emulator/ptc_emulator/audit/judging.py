@@ -44,8 +44,8 @@ def _plain_findings(run: Run) -> Iterator[Finding]:
     if run.ending.status:
         yield Finding(_exit(run.ending), _FIX_THE_PLAIN_RUN)
     for problem in run.problems:
-        did, _, fix = problem.message.partition(". ")
-        yield Finding(f"{did}.", fix or _FIX_THE_PLAIN_RUN)
+        fix = problem.message.partition(". ")[2]
+        yield Finding(_in_brief(problem, run.ending), fix or _FIX_THE_PLAIN_RUN)
     for did in _mispaired(run):
         yield Finding(did, VARIATIONS["calls-reordered"].fix)
     # An agent may show every remark as progress, and put the answer somewhere else.
@@ -102,7 +102,7 @@ class Judge:
             yield _exit(run.ending)
         for problem in run.problems:
             if _identity(problem) not in self._usual:
-                yield problem.message.partition(". ")[0].removesuffix(".") + "."
+                yield _in_brief(problem, run.ending)
         if not self._is_test:
             yield from self._other_results(run)
             yield from self._lost_answers(variation, run)
@@ -131,10 +131,10 @@ class Judge:
         )
         for now, then in tests:
             if _shown(run, now) < min(_shown(each, then) for each in self._plain_runs):
-                yield f"The answer is missing from its output, which ends {_tail(run.ending)}."
+                yield f"The answer is missing from its output, which {_tail(run.ending)}."
         usual = max(_shown(each, shows_in_pieces) for each in self._plain_runs)
         if variation.joins_text and _shown(run, shows) > usual:
-            yield f"Only now is its answer whole. The plain run's ends {_tail(self._plain.ending)}."
+            yield f"Only now is its answer whole. The plain run's {_tail(self._plain.ending)}."
 
     def _gave_up_loudly(self, run: Run) -> bool:
         if self._is_test:
@@ -159,7 +159,7 @@ class Judge:
             did = "It exited with 0 and said nothing of it"
         answers = [each for each in self._plain.answers if each.conversation == conversation]
         if answers and shows_in_pieces(self._plain.ending.output, answers[-1].text):
-            return Finding(f"{did}. Its output ends {_tail(run.ending)}.", variation.fix)
+            return Finding(f"{did}. Its output {_tail(run.ending)}.", variation.fix)
         unseen = "It doesn't print this answer, so it may have noticed where we can't see"
         return Finding(f"{did}. {unseen}.", variation.fix, fails=False)
 
@@ -223,6 +223,12 @@ def _mispaired(run: Run) -> Iterator[str]:
             yield f"It answered {name}({arguments}) with another call's result, {excerpt(result)}."
 
 
+def _in_brief(problem: Problem, ending: Ending) -> str:
+    if problem.kind == "unresumed_pause":
+        return f"It never resumed the turn, and exited with 0. Its output {_tail(ending)}."
+    return problem.message.partition(". ")[0].removesuffix(".") + "."
+
+
 def _identity(problem: Problem) -> tuple[str, str | None]:
     return problem.kind, problem.rule
 
@@ -245,4 +251,4 @@ def _last_line(output: str) -> str:
 
 def _tail(ending: Ending) -> str:
     text = ending.stdout.strip() or ending.stderr.strip()
-    return f"with {excerpt(text.splitlines()[-1][-100:])}" if text else "with nothing"
+    return f"ends with {excerpt(text.splitlines()[-1][-100:])}" if text else "is empty"

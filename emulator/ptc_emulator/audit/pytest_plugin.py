@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,7 +19,7 @@ from click import unstyle
 from ptc_emulator.audit.command import quoted
 from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options, check_ids
 from ptc_emulator.audit.reports import check_destination, write_report
-from ptc_emulator.audit.reports.scorecard import describe, scorecard
+from ptc_emulator.audit.reports.scorecard import describe, scorecard, terminal_width
 from ptc_emulator.audit.results import Report, Result, Status
 from ptc_emulator.audit.runs import Change, Ending, Run, arrange, observe
 from ptc_emulator.audit.watchdog import Limits, watching_this_thread
@@ -190,7 +189,7 @@ class Summary:
         if not self._results:
             terminalreporter.line("Nothing was audited: no passing test made a request to `ptc`.")
             return
-        text = scorecard(self._report(), shutil.get_terminal_size().columns)
+        text = scorecard(self._report(), terminal_width())
         terminalreporter.line(text if terminalreporter.hasmarkup else unstyle(text))
 
     def pytest_sessionfinish(self) -> None:

@@ -1,4 +1,4 @@
-"""An agent with two tools. Nothing in it knows of the emulator."""
+"""An agent with two tools, and bugs for the audit to find. It knows nothing of the emulator."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _WHEREABOUTS = {"A-17": "waiting for a truck", "B-41": "held at customs"}
 
 def list_orders(arguments: Json) -> str:
     """A warehouse's open orders, as a JSON list of {id, days_late}."""
-    orders = _DAYS_LATE[arguments["site"]].items()
+    orders = _DAYS_LATE.get(arguments["site"], {}).items()
     return json.dumps([{"id": order, "days_late": days} for order, days in orders])
 
 
@@ -64,5 +64,17 @@ def converse(client: anthropic.Anthropic) -> Iterator[Json]:
 
 
 def _answer(call: Json) -> Json:
-    content = _FUNCTIONS[call["name"]](call["input"])
-    return {"type": "tool_result", "tool_use_id": call["id"], "content": content}
+    result = {"type": "tool_result", "tool_use_id": call["id"]}
+    try:
+        return result | {"content": _FUNCTIONS[call["name"]](call["input"])}
+    except (KeyError, TypeError) as error:
+        return result | {"content": repr(error), "is_error": True}
+
+
+def print_answer(client: anthropic.Anthropic) -> None:
+    *_, last = converse(client)
+    print(*(block["text"] for block in last["content"] if block["type"] == "text"))
+
+
+if __name__ == "__main__":
+    print_answer(anthropic.Anthropic())

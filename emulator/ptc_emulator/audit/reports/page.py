@@ -2,14 +2,9 @@
 
 from importlib.resources import files
 
-from ptc_emulator.audit.catalog import VARIATIONS, Duty
+from ptc_emulator.audit.catalog import by_section
 from ptc_emulator.audit.reports import text
 from ptc_emulator.audit.results import Report
-
-_SECTIONS = {
-    "The outcome must stay the same": (Duty.SAME, Duty.RETRY),
-    "The agent must notice": (Duty.NOTICE, Duty.SURVIVE),
-}
 
 
 def as_page(report: Report) -> str:
@@ -19,12 +14,8 @@ def as_page(report: Report) -> str:
     template: jinja2.Template = jinja2.Template(
         source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
     )
-    sections = {
-        title: [each for each in VARIATIONS.values() if each.duty in duties]
-        for title, duties in _SECTIONS.items()
-    }
     causes = report.causes
     anchors = {each: number for number, cause in enumerate(causes, 1) for each in cause.results}
     return template.render(
-        report=report, causes=causes, anchors=anchors, sections=sections, text=text
+        report=report, causes=causes, anchors=anchors, sections=by_section(), text=text
     )

@@ -1,5 +1,6 @@
 """The report for a terminal."""
 
+import shutil
 from collections.abc import Iterator
 from textwrap import fill, indent
 
@@ -23,13 +24,20 @@ _COLOURS = {
     Status.PASSED: "green",
 }
 _MARGIN = 17
+_WIDEST = 120
 
 
-def scorecard(report: Report, width: int = 100, *, in_full: bool = False) -> str:
-    """Coloured text. `in_full` is for a few runs: it adds timelines, and omits what was not run."""
+def terminal_width() -> int:
+    return min(shutil.get_terminal_size((100, 24)).columns, _WIDEST)
+
+
+def scorecard(
+    report: Report, width: int = 100, *, in_full: bool = False, partial: bool = False
+) -> str:
+    """Coloured text. `in_full` adds timelines. `partial` omits the variations that were not run."""
     paragraphs = [describe(cause, width, in_full=in_full) for cause in report.causes]
-    listed = [Status.PASSED] if in_full else [Status.PASSED, Status.NOT_RUN, Status.NEVER_EXERCISED]
-    paragraphs.append("\n".join(_variations(report, listed, width)))
+    unrun = [] if partial else [Status.NOT_RUN, Status.NEVER_EXERCISED]
+    paragraphs.append("\n".join(_variations(report, [Status.PASSED, *unrun], width)))
     paragraphs += [fill(safe(note), width) for note in report.notes]
     paragraphs += [style(stale_entry(entry), fg="red") for entry in report.stale]
     headline = style(verdict(report), fg="green" if report.ok else "red", bold=True)

@@ -1,7 +1,6 @@
 """`ptc-emulator audit`."""
 
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from ptc_emulator.audit.command import CommandAgent, quoted
 from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options, Progress, check_ids, plain_limits
 from ptc_emulator.audit.known import accept_known, read_known
 from ptc_emulator.audit.reports import check_destination, write_report
-from ptc_emulator.audit.reports.scorecard import scorecard
+from ptc_emulator.audit.reports.scorecard import scorecard, terminal_width
 from ptc_emulator.audit.reports.text import safe
 from ptc_emulator.audit.results import Report
 from ptc_emulator.cli.options import server_options
@@ -136,8 +135,8 @@ def command(words: tuple[str, ...], destinations: tuple[Path, ...], **given: Any
         raise NothingAudited(f"can't run {words[0]}: {error.strerror}") from None
     assert report is not None
     report = accept_known(report, options.known)
-    width = min(shutil.get_terminal_size((100, 24)).columns, 120)
-    click.echo(scorecard(report, width, in_full=bool(options.only)))
+    chosen = bool(options.only)
+    click.echo(scorecard(report, terminal_width(), in_full=chosen, partial=chosen))
     for path in destinations:
         write_report(report, path)
     sys.exit(int(not report.ok))
