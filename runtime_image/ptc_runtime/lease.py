@@ -24,6 +24,7 @@ from typing import NoReturn
 from ptc_runtime import bash, interpreter, memory
 from ptc_runtime.channel import SupervisorEnd
 from ptc_runtime.files import Files, list_outputs
+from ptc_runtime.freezer import Freezer
 from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
 from ptc_runtime.protocol import MAX_FILES, Frame, Op, ProtocolError, Settings
@@ -31,8 +32,6 @@ from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
 
 _KILLED = 128 + signal.SIGKILL
-_TICK_SECONDS = 0.025
-"""How often, in running time, limits are checked and live output is sent."""
 
 
 @dataclass
@@ -77,8 +76,7 @@ class Lease:
         self._send = send
         self._needs = virtualenv.open_pipe()
         self._null = os.open(os.devnull, os.O_RDONLY)
-        self._until_tick = _TICK_SECONDS
-        self._next_tick = 0.0  # Meaningful only while running.
+        self._freezer = Freezer(processes)
         self._leftovers = Leftovers()
         self._execution: _Execution | None = None
         self._interpreter = self._fork_interpreter()
@@ -128,12 +126,11 @@ class Lease:
         execution = self._execution
         assert execution, "the host resumes only what is suspended"
         execution.request_id = request.request_id
-        now = time.monotonic()
-        execution.deadline, self._next_tick = now + execution.seconds_left, now + self._until_tick
+        execution.deadline = time.monotonic() + execution.seconds_left
         if execution.channel and request.op is not Op.CONTINUE:
             execution.relayed_id = request.request_id
             execution.channel.send(request, descriptors)
-        self._processes.thaw()
+        self._freezer.thaw()
 
     def abort(self, request: Frame) -> None:
         assert self._execution, "the host aborts only what is suspended"
@@ -146,7 +143,7 @@ class Lease:
         """What to wait for: descriptors to read, descriptors to write, and for how long."""
         execution = self._execution
         if execution is None or execution.deadline is None:
-            return [], [], None
+            return [], [], self._freezer.freeze_if_due()
         readers = [self._needs, *self._interpreter.output.readers, *self._leftovers.readers]
         writers = []
         if execution.channel is None:
@@ -155,7 +152,7 @@ class Lease:
             readers.append(channel.descriptor)
             if channel.unsent:
                 writers.append(channel.descriptor)
-        wake = min(execution.deadline, self._next_tick)
+        wake = min(execution.deadline, self._freezer.next_tick)
         return readers, writers, max(wake - time.monotonic(), 0)
 
     def advance(self, readable: Collection[int]) -> None:
@@ -167,6 +164,7 @@ class Lease:
         if execution.channel is None:
             self._interpreter.output.read(readable)
         if self._needs in readable and (names := self._virtualenv.read_needs(self._needs)):
+            self._freezer.freeze()
             self._suspend(execution, Frame.of(Op.NEEDS, execution.request_id, names=names))
             return
         try:
@@ -186,15 +184,14 @@ class Lease:
             reason = f"Detection timed out after {float(limit)}s"
             note = f'{{"status": "detection_timeout", "error": "{reason}"}}'
             self._kill(execution, note, timed_out=True)
-        elif now >= self._next_tick:
+        elif now >= self._freezer.next_tick:
             self._tick(execution, now)
 
     def _tick(self, execution: _Execution, started: float) -> None:
         if self._settings["confined"] and (excess := self._excess(execution)):
             self._kill(execution, f"Killed: {excess}.")
             return
-        now = time.monotonic()
-        self._next_tick = now + max(_TICK_SECONDS, now - started)  # Many forks are slow to measure.
+        self._freezer.ticked(started)
         self._send(*_live_output(execution))
 
     def _excess(self, execution: _Execution) -> str | None:
@@ -217,6 +214,7 @@ class Lease:
             return False
         match frames:
             case [Frame(Op.SUSPENDED, execution.relayed_id) as answer]:
+                self._freezer.freeze_soon()
                 self._suspend(execution, answer._replace(request_id=execution.request_id))
             case [Frame(Op.FINISHED, execution.relayed_id) as answer]:
                 fields = answer.fields()
@@ -241,15 +239,9 @@ class Lease:
         live, seconds = request.fields()["live"], self._settings["cell_seconds"]
         self._execution = _Execution(process, channel, output, folder, live, seconds)
 
-    def _freeze(self, execution: _Execution) -> None:
-        self._processes.freeze()
-        if execution.deadline is not None:
-            now = time.monotonic()
-            execution.seconds_left, execution.deadline = execution.deadline - now, None
-            self._until_tick = self._next_tick - now
-
     def _suspend(self, execution: _Execution, answer: Frame) -> None:
-        self._freeze(execution)
+        assert execution.deadline is not None
+        execution.seconds_left, execution.deadline = execution.deadline - time.monotonic(), None
         if execution.live:
             execution.output.drain()
         self._send(*_live_output(execution), answer)
@@ -257,7 +249,7 @@ class Lease:
     def _finish(
         self, execution: _Execution, return_code: int, note: str = "", *, timed_out: bool = False
     ) -> None:
-        self._freeze(execution)
+        self._freezer.freeze()
         self._execution = None
         execution.output.drain()
         notes = [note] if note else []
