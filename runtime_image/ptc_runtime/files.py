@@ -24,7 +24,7 @@ _PROBLEMS: dict[int | None, str] = {
 class Files:
     def __init__(self, root: str, max_file_bytes: int) -> None:
         self.work_folders = [Path(root, name) for name in WORK_FOLDERS]
-        self.temporary, files, self.home = self.work_folders
+        self.temporary, files, self.home, _ = self.work_folders
         self.mounts = [*self.work_folders, Path("/dev/shm")]  # If confined.
         self.inputs = files / "input"
         self._outputs = files / "output"

@@ -99,7 +99,7 @@ FORGETFUL_HEAP = {
 }
 """Has the supervisor overwrite what it frees, since later leases' interpreters are its forks."""
 
-WORK_FOLDERS = ("tmp", "files", "workspace")
+WORK_FOLDERS = ("tmp", "files", "workspace", "skills")
 MAX_FILES = 20_000
 """The most files and folders in each work folder."""
 

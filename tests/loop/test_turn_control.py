@@ -91,9 +91,7 @@ def test_a_toolsets_calls_and_results_carry_its_name(emulator, toolset):
     [
         {"tools": [{"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-5"}]},
         {"tools": [{"type": "wait_20261101", "name": "wait"}]},
-        {"tools": [CODE], "container": {"skills": [{"type": "anthropic", "skill_id": "pptx"}]}},
-        {"path": "/v1/messages/batches"},
-        {"path": "/v1/skills"},
+        {"path": "/v1/agents"},
     ],
 )
 def test_what_is_not_emulated_says_so(emulator, body):

@@ -12,6 +12,7 @@ from tests.rules import (
     history_cases,
     option_cases,
     request_cases,
+    resource_cases,
     structured_cases,
     tool_cases,
 )
@@ -37,6 +38,7 @@ MODULES = (
     history_cases,
     attachment_cases,
     context_cases,
+    resource_cases,
 )
 CASES = [case for module in MODULES for case in module.CASES]
 ACCEPTED = {

@@ -1,8 +1,10 @@
 """A request that has passed every rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.context import COMPACT, Context
+from ptc_emulator.conversation.skills import LoadedSkill, skills_prompt
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire import tokens
@@ -22,6 +24,7 @@ class Request:
     transcript: Transcript
     # The request's `tools`, where tool changes in the conversation have made `toolbox` differ.
     toolbox_before_changes: Toolbox | None = None
+    skills: Sequence[LoadedSkill] = ()  # Once the workspace has found `skill_references`.
     _context: tuple[object, Context] | None = field(default=None, init=False, repr=False)
 
     @property
@@ -33,6 +36,11 @@ class Request:
     def container_id(self) -> str | None:
         container = self.body.get("container")
         return container.get("id") if isinstance(container, dict) else container
+
+    @property
+    def skill_references(self) -> list[Json]:
+        container = self.body.get("container")
+        return container.get("skills") or [] if isinstance(container, dict) else []
 
     @property
     def tool_choice(self) -> Json:
@@ -95,7 +103,7 @@ class Request:
         tokenizer, prompts = self.tokenizer, tokens.prompts_of(self.model)
         toolbox = self.declared_toolbox
         output = self.body.get("output_config") or {}
-        total = 0
+        total = tokenizer.text(skills_prompt(self.skills)) if self.skills else 0
         if toolbox.definitions or self.toolbox.by_name:
             total += prompts.forced_tools if self.forces_tool else prompts.tools
             total += toolbox.tokens(self.transcript.found_tools, tokenizer)

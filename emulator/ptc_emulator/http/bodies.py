@@ -15,17 +15,17 @@ MAX_VALUES = 4_000_000
 _PIECE = re.compile(rb".{1,1048576}(?:(?<=\\)\\*+.)?", re.DOTALL)
 
 
-def refuse_if_longer(size: int, limit: int) -> None:
+def _refuse_if_longer(size: int, limit: int) -> None:
     if size > limit:
         raise RuleError(Violation("body-too-large", megabytes=limit >> 20))
 
 
-async def read_body(request: Request) -> bytes:
-    refuse_if_longer(int(request.headers.get("content-length", 0)), MAX_BODY_BYTES)
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    _refuse_if_longer(int(request.headers.get("content-length", 0)), limit)
     chunks, size = [], 0
     async for chunk in request.stream():
         chunks.append(chunk)
-        refuse_if_longer(size := size + len(chunk), MAX_BODY_BYTES)
+        _refuse_if_longer(size := size + len(chunk), limit)
     body = b"".join(chunks)
     if size > MAX_VALUES and _separators(body) > MAX_VALUES and _is_crowded(body):
         raise UsageError(f"a request may hold at most {MAX_VALUES:,} JSON values.", 413)

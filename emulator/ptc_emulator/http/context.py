@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http.bodies import read_body
+from ptc_emulator.http.bodies import MAX_BODY_BYTES, read_body
 from ptc_emulator.journal.events import RequestArrived
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.rules.shape import header_violations
@@ -49,7 +49,9 @@ async def control_workspace(request: Request) -> Workspace:
     return emulation_of(request).workspaces.get(await control_key(request))
 
 
-async def api_workspace(request: Request, *, with_body: bool = False) -> Workspace:
+async def api_workspace(
+    request: Request, *, with_body: bool = False, limit: int = MAX_BODY_BYTES
+) -> Workspace:
     """The workspace of a request for the emulated API. `with_body` reads `scope["body"]`."""
     key, emulation = key_of(request), emulation_of(request)
     if not key and not emulation.settings.single_workspace:
@@ -57,7 +59,7 @@ async def api_workspace(request: Request, *, with_body: bool = False) -> Workspa
     workspace = request.scope["workspace"] = emulation.workspaces.get(key)
     try:
         if with_body:
-            await read_body(request)
+            await read_body(request, limit)
     finally:
         workspace.emit(_arrival(request))
     if not key:
@@ -70,9 +72,12 @@ async def api_workspace(request: Request, *, with_body: bool = False) -> Workspa
     return workspace
 
 
-async def versioned_workspace(request: Request) -> Workspace:
-    """The same, for routes with no body to check, which would cover the headers too."""
-    workspace = await api_workspace(request)
+async def resource_workspace(request: Request) -> Workspace:
+    return admit_resource_request(request, await api_workspace(request))
+
+
+def admit_resource_request(request: Request, workspace: Workspace) -> Workspace:
+    """Check the headers, and let a fault strike. The loop does both for a message."""
     emulation_of(request).rules.enforce(header_violations(ApiHeaders.read(request.headers)))
     # Clients list models on their own, which must not use up a fault meant for the agent.
     is_spared = request.scope["path"].startswith("/v1/models")
@@ -81,7 +86,7 @@ async def versioned_workspace(request: Request) -> Workspace:
     return workspace
 
 
-ApiWorkspace = Annotated[Workspace, Depends(versioned_workspace)]
+ApiWorkspace = Annotated[Workspace, Depends(resource_workspace)]
 
 
 def _arrival(request: Request) -> RequestArrived:

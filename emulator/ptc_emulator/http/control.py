@@ -56,6 +56,7 @@ async def advance_clock(request: Request) -> Response:
         raise UsageError("the clock can be moved by at most 100 years.")
     workspace.clock.skipped += seconds
     await workspace.containers.settle()
+    await workspace.batches.run_due(list(workspace.batches.by_id.values()))
     return json_response(request, {"now": timestamp(workspace.clock.now())})
 
 

@@ -2,19 +2,16 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Annotated
+from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Request, Response
-from starlette.datastructures import FormData, UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
+from fastapi import APIRouter, Request, Response
+from starlette.datastructures import UploadFile
 from starlette.responses import StreamingResponse
 
-from ptc_emulator.http.bodies import refuse_if_longer
 from ptc_emulator.http.context import ApiWorkspace
-from ptc_emulator.http.paging import page_by_id
+from ptc_emulator.http.forms import read_form
+from ptc_emulator.http.paging import Limit, PageToken, page_by_id, page_by_serial
 from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
@@ -26,7 +23,6 @@ _FILENAME = re.compile(r'(?!\.\.?$)[^<>:"|?*\x00-\x1f]{1,255}')
 _UNKNOWN_TYPE = "application/octet-stream"
 _CHUNK_BYTES = 1 << 20
 _LIFETIMES = range(3600, 7_776_000 + 1)
-_MAX_UPLOAD_BYTES = MAX_FILE_BYTES + (64 << 10)  # With room for the form around the file.
 _MAX_IDS = 100
 
 router = APIRouter(prefix="/v1/files")
@@ -34,7 +30,8 @@ router = APIRouter(prefix="/v1/files")
 
 @router.post("")
 async def upload(request: Request, workspace: ApiWorkspace) -> Response:
-    async with _form(request) as form:
+    too_large = Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20)
+    async with read_form(request, MAX_FILE_BYTES, too_large) as form:
         file, lifetime = form.get("file"), form.get("expires_in_seconds")
         if not isinstance(file, UploadFile):
             raise RuleError(Violation("field-required", path="file"))
@@ -57,8 +54,8 @@ async def upload(request: Request, workspace: ApiWorkspace) -> Response:
 async def list_files(
     request: Request,
     workspace: ApiWorkspace,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
-    page: Annotated[str | None, Query(pattern=r"^page_[0-9]{1,18}$")] = None,
+    limit: Limit = 20,
+    page: PageToken = None,
     after_id: str | None = None,
     before_id: str | None = None,
 ) -> Response:
@@ -70,15 +67,8 @@ async def list_files(
         if len(ids) > _MAX_IDS or page or "limit" in request.query_params:
             raise _invalid("ids", f"at most {_MAX_IDS}, and not with `page` or `limit`")
         files, limit = [stored for stored in files if stored.id in ids], _MAX_IDS
-    elif page:  # A serial, so that deleting files while paging skips none.
-        files = [stored for stored in files if stored.serial <= int(page.removeprefix("page_"))]
-    return json_response(
-        request,
-        {
-            "data": [stored.describe(old_shape=False) for stored in files[:limit]],
-            "next_page": f"page_{files[limit].serial}" if len(files) > limit else None,
-        },
-    )
+    found = page_by_serial(files, limit, page, lambda stored: stored.describe(old_shape=False))
+    return json_response(request, found)
 
 
 @router.get("/{file_id}")
@@ -123,40 +113,6 @@ def file_response(stored: StoredFile) -> Response:
             await asyncio.sleep(0)  # Lets a disconnection be noticed.
 
     return StreamingResponse(chunks(), headers=headers, media_type=stored.mime_type)
-
-
-class _UploadParser(MultiPartParser):
-    """Starlette takes a part without a filename for text, and that is how the SDK sends bytes."""
-
-    def on_headers_finished(self) -> None:
-        part = self._current_part
-        disposition = part.content_disposition or b""
-        if re.fullmatch(rb'form-data; *name=("file"|file)', disposition):
-            part.content_disposition = disposition + b'; filename=""'
-        super().on_headers_finished()
-
-
-@asynccontextmanager
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    """Never reads past the largest upload, whatever length the request declares."""
-    refuse_if_longer(int(request.headers.get("content-length", 0)), _MAX_UPLOAD_BYTES)
-
-    async def body() -> AsyncGenerator[bytes, None]:
-        received = 0
-        async for chunk in request.stream():
-            refuse_if_longer(received := received + len(chunk), _MAX_UPLOAD_BYTES)
-            yield chunk
-
-    form = FormData()
-    try:
-        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            form = await _UploadParser(request.headers, body(), max_files=1, max_fields=8).parse()
-    except (MultiPartException, ValueError) as error:
-        raise ApiError(400, f"Invalid multipart data: {error}") from None
-    try:
-        yield form
-    finally:
-        await form.close()
 
 
 def _name_of(file: UploadFile) -> str:

@@ -182,6 +182,25 @@ class ContainerChanged(Event):
 
 
 @dataclass(frozen=True)
+class SkillLoaded(Event):
+    kind = "skill"
+
+    container: str
+    name: str
+    skill_id: str
+    version: str
+
+
+@dataclass(frozen=True)
+class BatchChanged(Event):
+    kind = "batch"
+
+    id: str
+    change: Literal["created", "answering", "ended"]
+    detail: str  # Its size, a request's `custom_id`, or its counts.
+
+
+@dataclass(frozen=True)
 class Notice(Event):
     kind = "notice"
 

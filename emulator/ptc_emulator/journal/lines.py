@@ -15,6 +15,8 @@ _PLAIN_LINES = {
     "left": "the client closed the connection",
     "fault": "injected {type}",
     "container": "{id} {change}",
+    "skill": "loaded {name}, version {version}",
+    "batch": "{id} {change}: {detail}",
     "notice": "{message}",
 }
 

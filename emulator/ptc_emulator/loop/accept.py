@@ -19,7 +19,7 @@ from ptc_emulator.rules.unsupported import refuse_what_is_not_emulated
 from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
 from ptc_emulator.verdict.events import HistoryRead
 from ptc_emulator.wire.errors import UsageError
-from ptc_emulator.wire.headers import ApiHeaders
+from ptc_emulator.wire.headers import OLD_SKILLS_BETA, ApiHeaders
 from ptc_emulator.wire.stream import MessageStream
 from ptc_emulator.workspace.container_use import uploads_of
 from ptc_emulator.workspace.containers import Container
@@ -41,6 +41,8 @@ class MessageService:
         headers: ApiHeaders,
         raw: bytes,
         client_left: Callable[[], bool] = lambda: False,
+        *,
+        in_batch: bool = False,
     ) -> Delivery:
         """Raises the `ApiError` that refuses the request. The caller must read the delivery."""
         workspace.replies.notice_departures()
@@ -48,6 +50,11 @@ class MessageService:
         thread = workspace.threads.continued_by(message.body, headers, self.rules)
         request = admit_message(message, headers, self.rules, thread.earlier if thread else None)
         refuse_what_is_not_emulated(request)
+        old_dialect = OLD_SKILLS_BETA in headers.betas
+        request.skills = [
+            workspace.skills.resolve(reference, old_dialect=old_dialect)
+            for reference in request.skill_references
+        ]
         earlier = _earlier_attempt(workspace, request)
         container = None
         if earlier:
@@ -59,6 +66,7 @@ class MessageService:
                 thread.conversation if thread else workspace.conversations.claim(request.transcript)
             )
 
+        conversation.in_batch = in_batch
         _announce(workspace, request, conversation, raw)
         _inject_error(workspace, request, conversation, thread)
         if earlier is None:

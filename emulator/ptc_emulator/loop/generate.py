@@ -62,7 +62,7 @@ class Generation:
             workspace.containers,
             workspace.files,
             reply.conversation,
-            request.transcript,
+            request,
             container,
             workspace.emit,
         )

@@ -18,6 +18,7 @@ from ptc_emulator.rules.history import history_violations, transcript_violations
 from ptc_emulator.rules.history_cache import History
 from ptc_emulator.rules.options import option_violations
 from ptc_emulator.rules.request import counting_violations, generation_violations
+from ptc_emulator.rules.skills import skill_violations
 from ptc_emulator.rules.system_messages import system_message_violations, tool_change_violations
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
@@ -104,6 +105,7 @@ def _admit(
     rules.enforce(context_violations(request))
     if transcript.tool_changes:
         _change_tools(request, rules)
+    rules.enforce(skill_violations(request))
     rules.enforce(option_violations(request))
     if body.get("compaction") and not counting:
         rules.enforce(on_demand_violations(request))

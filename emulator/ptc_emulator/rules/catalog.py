@@ -49,6 +49,11 @@ ESSENTIAL_RULES = frozenset(
         "role-unknown",
         "thread-not-found",
         "thread-already-continued",
+        "skill-invalid",
+        "skill-not-found",
+        "skill-unchangeable",
+        "batch-not-found",
+        "batch-in-progress",
     }
 )
 

@@ -13,7 +13,5 @@ def refuse_what_is_not_emulated(request: Request) -> None:
     for name, feature in _TOOLS.items():
         if name in pending or ((tool := request.toolbox.by_name.get(name)) and tool.runs_on_server):
             raise NotEmulated(feature)
-    if isinstance(body.get("container"), dict) and body["container"].get("skills"):
-        raise NotEmulated("`container.skills`")
     if (body.get("resumption") or {}).get("type") == "enabled":
         raise NotEmulated("`resumption`")

@@ -9,7 +9,17 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http import clouds, control, files, function_model, messages, models, plan
+from ptc_emulator.http import (
+    batches,
+    clouds,
+    control,
+    files,
+    function_model,
+    messages,
+    models,
+    plan,
+    skills,
+)
 from ptc_emulator.http.context import api_workspace, key_of
 from ptc_emulator.http.guard import OriginGuard
 from ptc_emulator.http.responses import error_response
@@ -36,7 +46,7 @@ def create_app(emulation: Emulation) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.emulation = emulation
-    for module in (files, models):
+    for module in (batches, files, models, skills):
         app.include_router(module.router)
     for failure in (ApiError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(failure, _answer_failure)
@@ -76,7 +86,7 @@ async def _no_such_route(request: Request) -> ApiError:
 _UNEMULATED_PATHS = tuple(
     f"/v1/{name}"
     for name in (
-        "messages/batches", "skills", "complete", "agents", "sessions", "environments", "vaults",
-        "memory_stores", "organizations", "user_profiles",
+        "complete", "agents", "sessions", "environments", "vaults", "memory_stores",
+        "organizations", "user_profiles",
     )
 )  # fmt: skip

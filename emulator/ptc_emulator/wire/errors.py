@@ -43,7 +43,7 @@ class ApiError(Exception):
     def invites_retry(self) -> bool:
         return self.status in (409, 429) or self.status >= 500
 
-    def envelope(self, request_id: str) -> Json:
+    def envelope(self, request_id: str | None) -> Json:
         usual_type = "api_error" if self.status >= 500 else "invalid_request_error"
         error: Json = {"type": _ERROR_TYPES.get(self.status, usual_type), "message": self.message}
         if self.details:

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
 
+OLD_SKILLS_BETA = "skills-2025-10-02"
 OLD_FILES_BETA = "files-api-2025-04-14"
 CLEARING_BETA = "context-management-2025-06-27"
 COMPACTION_BETA = "compact-"  # The start of both of these.

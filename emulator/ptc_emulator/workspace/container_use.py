@@ -5,10 +5,11 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import Transcript
-from ptc_emulator.journal.events import Emit, Notice
+from ptc_emulator.journal.events import Emit, Notice, SkillLoaded
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.wire.errors import NotEmulated, UsageError
 from ptc_emulator.wire.server_tools import ToolFailure
 from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import Conversation
@@ -25,14 +26,14 @@ class ContainerUse:
         containers: Containers,
         files: Files,
         conversation: Conversation,
-        transcript: Transcript,
+        request: Request,
         named: Container | None,
         emit: Emit,
     ) -> None:
         self._containers = containers
         self._files = files
         self._conversation = conversation
-        self._transcript = transcript
+        self._request = request
         self._emit = emit
         self._locked = False
         self.current = named
@@ -71,6 +72,7 @@ class ContainerUse:
         try:
             if not resuming:
                 container.executions += 1
+                await self._load_skills(container, container.sandbox)
                 await self._upload(container, container.sandbox)
             yield container.sandbox
         except (ToolFailure, UsageError):
@@ -116,8 +118,28 @@ class ContainerUse:
             self._containers.let_go(self.current)
         self.current, self._locked = None, False
 
+    async def _load_skills(self, container: Container, sandbox: Sandbox) -> None:
+        for reference, skill in self._request.skills:
+            if container.skills.get(skill.folder) == reference:
+                continue
+            if not self._containers.sandboxes.has_own_root:
+                raise NotEmulated("`/skills` with --sandbox unconfined")
+            if skill.folder in container.skills:
+                await sandbox.run_bash(shlex.join(["rm", "-rf", skill.folder]))
+            try:
+                for path, data in skill.files.items():
+                    await sandbox.write_file(f"{skill.folder}/{path}", [data])
+            except FileProblem as problem:
+                raise UsageError(f"{skill.folder} could not be written: {problem}") from None
+            paths = [path for path, data in skill.files.items() if data.startswith(b"#!")]
+            if paths:
+                await sandbox.run_bash(f"(cd {skill.folder} && chmod +x -- {shlex.join(paths)})")
+            container.skills[skill.folder] = reference
+            known_as = reference["skill_id"], reference["version"]
+            self._emit(SkillLoaded(self._conversation.id, container.id, skill.name, *known_as))
+
     async def _upload(self, container: Container, sandbox: Sandbox) -> None:
-        for file_id in uploads_of(self._transcript):
+        for file_id in uploads_of(self._request.transcript):
             stored = self._files.by_id.get(file_id)
             if stored and file_id not in container.uploads:
                 await self._free_name(stored.filename, container, sandbox)

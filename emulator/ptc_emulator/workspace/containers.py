@@ -41,11 +41,13 @@ class Container:
     cell: SuspendedCode | None = None
     late_outcome: "asyncio.Task[Json] | None" = None
     uploads: dict[str, str] = field(default_factory=dict)  # Names in $INPUT_DIR, by file id.
+    skills: dict[str, Json] = field(default_factory=dict)  # References, by the skill's folder.
     holders: int = 0  # Requests that use it or wait to. A held container never expires.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def describe(self) -> Json:
-        return {"id": self.id, "expires_at": timestamp(self.expires_at)}
+        skills = {"skills": list(self.skills.values())} if self.skills else {}
+        return {"id": self.id, "expires_at": timestamp(self.expires_at), **skills}
 
     def waits_for(self, call_ids: set[str]) -> bool:
         return self.cell is not None and set(self.cell.waiting) == call_ids

@@ -26,6 +26,7 @@ class Conversation:
     invents_pages: bool = False  # The web has a page for whatever it looks for.
     # URLs that only code has seen, with where each came from: (source, tool name).
     urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
+    in_batch: bool = False
     shuffled_execution: str | None = None  # One whose calls all come in another order.
     points: dict[tuple[str, int], int] = field(default_factory=dict)  # Decisions, by kind and step.
     _serial: int = 0

@@ -36,7 +36,9 @@ class Decisions:
             ordinal, occurrence = conversation.ordinal, conversation.points.get((kind, step), 0)
             conversation.points[kind, step] = occurrence + 1
         point = Point(kind, ordinal, step, occurrence, frozenset(traits))
-        for plan in (*step_plans, self.queued, self.replay):
+        # A batch has no connection to drop, and no SDK retries its lines.
+        replay = None if conversation and conversation.in_batch else self.replay
+        for plan in (*step_plans, self.queued, replay):
             if plan and (fault := plan.at(point)):
                 self._emit(FaultFired(conversation.id if conversation else None, fault.type))
                 return fault

@@ -7,6 +7,7 @@ import orjson
 
 from ptc_emulator.conversation.context import Context
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.blocks import Json, block_identity, blocks_of
 from ptc_emulator.wire.usage import Usage
@@ -66,7 +67,9 @@ def _prefixes(request: Request, context: Context) -> Iterator[tuple[bytes, int, 
     """For each block: a digest of the prompt up to it, its tokens, and its marker's lifetime."""
     toolbox = request.declared_toolbox
     tools = [(tool.name, tool.description, tool.schema) for tool in toolbox.visible(())]
-    running = blake2b(orjson.dumps([request.model.id, tools]), digest_size=16)
+    running = blake2b(
+        orjson.dumps([request.model.id, tools, skills_prompt(request.skills)]), digest_size=16
+    )
     size = request.server_prompt_tokens()
     yield running.digest(), size, _ttl(*toolbox.cache_markers[-1:])
     blocks = [(block, request.tokenizer.text(block["text"])) for block in request.system]

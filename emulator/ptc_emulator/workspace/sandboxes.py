@@ -15,6 +15,7 @@ class SandboxBudget:
         self.pool = Pool(installer.launcher, max_live=live_limit, installer=installer)
         self._has_leased = False
         self._can_start = str(installer.launcher.name) != "none"
+        self.has_own_root = installer.launcher.name != "unconfined"
         self.idle_limit = idle_limit
         # The sandboxes of idle containers, each with the function that drops its container.
         self.idle = LruMap[Sandbox, Callable[[], None]](idle_limit, lambda _, drop: drop())

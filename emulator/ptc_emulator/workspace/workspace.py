@@ -19,6 +19,7 @@ from ptc_emulator.variations.points import NO_STEP, PointKind
 from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
+from ptc_emulator.workspace.batches import Batches
 from ptc_emulator.workspace.cache_diagnostics import CacheDiagnostics
 from ptc_emulator.workspace.clock import Clock
 from ptc_emulator.workspace.containers import Container, Containers
@@ -31,6 +32,7 @@ from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
 from ptc_emulator.workspace.replies import Replies
 from ptc_emulator.workspace.sandboxes import SandboxBudget
+from ptc_emulator.workspace.skills import Skills
 from ptc_emulator.workspace.threads import MAX_THREADS, Threads
 
 T = TypeVar("T")
@@ -67,6 +69,8 @@ class Workspace:
         self.known_replies = KnownReplies(shared.known_replies)
         self.replies = Replies(shared.replies)
         self.files = Files(self.clock, self.new_id)
+        self.skills = Skills(self.clock, self.new_id)
+        self.batches = Batches(self.clock, self.emit, self.spawn)
         self.prompt_cache = PromptCache(self.clock)
         self.cache_diagnostics = CacheDiagnostics()
         self.containers = Containers(

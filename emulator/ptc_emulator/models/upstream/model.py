@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.models.base import (
     Delta,
     Part,
@@ -20,7 +21,7 @@ from ptc_emulator.models.upstream.history import History
 from ptc_emulator.models.upstream.stream import StreamReader
 from ptc_emulator.models.upstream.tools import ToolTranslator
 from ptc_emulator.rules.thinking import SIGNATURE_RULES
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.blocks import Json, text_block
 from ptc_emulator.workspace.files import Files
 
 # The upstream knows its own models and signatures, and any model can call tools from code here.
@@ -95,7 +96,8 @@ class LiveModel:
             **{name: request.body[name] for name in _FIELDS if request.body.get(name) is not None},
             "messages": history.messages(request.context().blocks()),
         }
-        if system := [plain for block in request.system if (plain := history.plain(block))]:
+        prompts = [text_block(skills_prompt(request.skills)), *request.system]
+        if system := [plain for block in prompts if (plain := history.plain(block))]:
             body["system"] = system
         if tools := translator.definitions():
             body["tools"] = tools

@@ -83,11 +83,12 @@ MCP_SERVER = typed(
         shape({}, {"allowed_tools": nullable(STRINGS), "enabled": nullable(BOOLEAN)})
     ),
 )
+SKILL = shape({"type": one_of("anthropic", "custom"), "skill_id": text()}, {"version": text()})
 CONTAINER = core.union_schema(
     [
         (STRING, HIDDEN_LABELS[0]),
         (
-            record({}, {"id": MAYBE_STRING, "skills": nullable(array(OBJECT, most=20))}),
+            record({}, {"id": MAYBE_STRING, "skills": nullable(array(SKILL, most=20))}),
             "ContainerParams",
         ),
     ],
