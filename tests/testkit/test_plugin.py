@@ -146,7 +146,8 @@ def test_early_env_leaves_no_script_to_a_test_without_the_fixture(project):
 
 
 def test_settings_reach_the_server_from_any_folder(project, pytester, monkeypatch):
-    (pytester.mkdir("my scripts") / "hi.yaml").write_text("steps: [code: print(1), text: Hi.]")
+    script = pytester.mkdir("my scripts") / "hi.yaml"
+    script.write_text("steps: [{code: print(1), expect: {stdout: old}}, text: Hi.]")
     tests = """
         import time
         from agent import REQUEST
@@ -158,7 +159,10 @@ def test_settings_reach_the_server_from_any_folder(project, pytester, monkeypatc
     """
     monkeypatch.chdir(pytester.mkdir("elsewhere"))
     settings = "ptc_scripts = 'my scripts'\nptc_options = --container-ttl 6000"
-    project(tests, pytester.path, settings=settings).assert_outcomes(passed=1)
+    project(tests, pytester.path, "--ptc-accept-output", settings=settings).assert_outcomes(
+        passed=1
+    )
+    assert 'stdout: "1\\n"' in script.read_text()
 
 
 @pytest.mark.parametrize("early", [False, True])
@@ -189,7 +193,8 @@ def test_unused_it_imports_nothing_heavy_and_starts_nothing(project):
 
 def test_the_manuals_tests_pass(project):
     tests = "\n".join(each for each in code_blocks("pytest.md", "python") if "(ptc" in each)
-    assert tests.count("def test_") >= 3
+    tests += code_blocks("reacting.md", "python")[0]
+    assert tests.count("def test_") >= 4
     project(tests).assert_outcomes(passed=tests.count("def test_"))
 
 

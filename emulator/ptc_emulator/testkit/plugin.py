@@ -24,6 +24,11 @@ _MAY_USE_FIXTURE = re.compile(rb"[(,]\s*ptc\s*[,:)]")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--ptc-accept-output",
+        action="store_true",
+        help="Write new output into the `expect` of script files, where it has drifted.",
+    )
     parser.addini(
         "ptc_early_env",
         "Start ptc-emulator and set ANTHROPIC_* before collection, for code that reads them early.",

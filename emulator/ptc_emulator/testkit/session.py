@@ -85,6 +85,9 @@ class Session:
             emulator = self._emulator_of_test()
         with self._redirected_environment():
             yield emulator
+        if self._config.getoption("ptc_accept_output"):
+            with _failing_the_test():
+                emulator.accept_output(*self._scripts())
         if not self._went_wrong:
             with _failing_the_test():
                 emulator.check()
