@@ -54,6 +54,23 @@ def conversation(client, steps, expected, **options):
     return converse
 
 
+def function_as_model(emulator, turns):
+    sdk = emulator.client()
+
+    def converse():
+        emulator.reset()
+        emulator.model(lambda seen: {"text": f"Step {seen.step}."})
+        messages = list(GO)
+        for _ in range(turns):
+            text = (
+                sdk.messages.create(model=MODEL, max_tokens=99, messages=messages).content[0].text
+            )
+            messages += [{"role": "assistant", "content": text}, *GO]
+        expect(text, f"Step {turns}.")
+
+    return converse
+
+
 def tool_search(client, variant, count):
     search = {"type": f"tool_search_tool_{variant}", "name": f"tool_search_tool_{variant}"}
     tools = [
@@ -177,6 +194,9 @@ def on_one_server(sandbox):
             ),
             "The same, streamed": lambda size: through_the_sdk(
                 emulator, stream=True, calls=(1, 100)[size]
+            ),
+            "`ptc.model`, by SDK: 1 turn, 100": lambda size: function_as_model(
+                emulator, (1, 100)[size]
             ),
             "A tool result: 1 kB, 10 MB": lambda size: conversation(
                 client,
