@@ -1,10 +1,9 @@
 """Stand-ins for Claude's two tokenizers, which are unpublished: a weight for each kind of byte."""
 
-import math
 import string
-import zlib
 from bisect import bisect
 from itertools import repeat
+from zlib import adler32
 
 import orjson
 
@@ -12,8 +11,8 @@ from ptc_emulator.wire.model_table import ModelInfo
 
 _UNIT = 20  # Weights are kept in twentieths of a token.
 _CHUNK_BYTES = 2048  # With weights below 32, a chunk's sum stays below Adler-32's modulus.
-_SAMPLED_CHUNKS = 8
-_MAX_BYTES_PER_TOKEN = 5.5
+_SAMPLES, _SAMPLE_BYTES = 16, 256  # Two chunks in all.
+_MAX_BYTES_IN_TWO_TOKENS = 11  # For text without words.
 _PATCH_PIXELS = 28
 
 # Of the first byte of a character outside ASCII: accents, other alphabets, CJK, emoji.
@@ -39,6 +38,7 @@ class Tokenizer:
                 table[byte] = round(weight * _UNIT)
         self._weights = bytes(table)
         self._space = table[ord(" ")]
+        self._first_word = self._space + _UNIT // 2  # It follows no space. The half rounds.
         self._scale = scale
         self._image_edge = image_edge
         self._image_patches = image_patches
@@ -50,8 +50,8 @@ class Tokenizer:
         """What `text` gives for each, at half the cost for a long list of short texts."""
         encoded = list(map(str.encode, texts))
         weighed = map(bytes.translate, encoded, repeat(self._weights))
-        sums = [total & 0xFFFF for total in map(zlib.adler32, weighed, repeat(0))]
-        extra, least = self._space + _UNIT // 2, _UNIT / _MAX_BYTES_PER_TOKEN
+        sums = [total & 0xFFFF for total in map(adler32, weighed, repeat(0))]
+        extra, least = self._first_word, _UNIT * 2 / _MAX_BYTES_IN_TWO_TOKENS
         return [
             (weight + extra) // _UNIT
             if 0 < size <= _CHUNK_BYTES and weight >= size * least and "  " not in text
@@ -64,11 +64,14 @@ class Tokenizer:
 
     def encoded(self, data: bytes) -> int:
         """The tokens of UTF-8 text. A long text is judged by evenly spaced parts of it."""
-        if len(data) <= _CHUNK_BYTES:
-            return int(self._weigh(data) + self._space + _UNIT // 2) // _UNIT if data else 0
-        step = max(len(data) // _SAMPLED_CHUNKS, _CHUNK_BYTES)
-        chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), step)]
-        return round(sum(map(self._weigh, chunks)) / _UNIT * len(data) / sum(map(len, chunks)))
+        size = len(data)
+        if size <= _CHUNK_BYTES:
+            return (self._weigh(data) + self._first_word) // _UNIT if size else 0
+        if size > 2 * _CHUNK_BYTES:
+            starts = range(0, size - _SAMPLE_BYTES + 1, size // _SAMPLES)
+            data = b"".join([data[start : start + _SAMPLE_BYTES] for start in starts])
+        weight = self._weigh(data[:_CHUNK_BYTES]) + self._weigh(data[_CHUNK_BYTES:])
+        return weight * size // (len(data) * _UNIT)
 
     def prompt(self, tokens: int) -> int:
         """The cost of one of the server's own prompts, given its cost on the older tokenizer."""
@@ -93,17 +96,12 @@ class Tokenizer:
         total = self.text(text)
         return text if total <= tokens else text[: len(text) * tokens // total]
 
-    def _weigh(self, chunk: bytes) -> float:
-        """In twentieths of a token."""
-        # The low half of an Adler-32 checksum is the sum of the bytes, ten times faster than `sum`.
-        weight = zlib.adler32(chunk.translate(self._weights), 0) & 0xFFFF
+    def _weigh(self, chunk: bytes) -> int:
         indentation = 2 * chunk.count(b"  ")
-        least = (len(chunk) - indentation) / _MAX_BYTES_PER_TOKEN  # For text without words.
-        return max(weight - indentation * self._space, least * _UNIT)
-
-
-def _patches(width: int, height: int) -> int:
-    return math.ceil(width / _PATCH_PIXELS) * math.ceil(height / _PATCH_PIXELS)
+        # The low half of an Adler-32 checksum is the sum of the bytes, ten times faster than `sum`.
+        weight = (adler32(chunk.translate(self._weights), 0) & 0xFFFF) - indentation * self._space
+        least = (len(chunk) - indentation) * _UNIT * 2 // _MAX_BYTES_IN_TWO_TOKENS
+        return max(weight, least)
 
 
 OLDER = Tokenizer(
