@@ -1,11 +1,14 @@
 """Compaction, at a threshold and on demand."""
 
+import random
+
 import pytest
 from anthropic import beta_tool
 
 from tests.support.agents import (
     CODE,
     MODEL,
+    THREADS,
     Chat,
     assistant,
     calls_in,
@@ -150,6 +153,70 @@ def test_what_was_summarised_counts_as_seen(emulator):
     emulator.script(*TALK)
     Chat(emulator, f"Secret. {PAST_TRIGGER}", **compacting()).send()
     assert "Secret." in "".join(emulator.model_saw)
+
+
+def test_skipped_steps_move_neither_the_bookmark_nor_the_fault(emulator):
+    skipped = {"when": "user == 'Never.'", "text": "Skipped."}
+    emulator.script(skipped, TALK[0], skipped, TALK[1] | {"fault": "compaction"}, TALK[2])
+    chat = Chat(emulator, **compacting())
+    chat.send()
+    chat.body["messages"] = [assistant(chat.send(user("More."))["content"])]
+    assert types_of(chat.last) == ["compaction", "text"]
+    assert text_in(chat.send(user("More."))) == "Three."
+
+
+def test_a_function_plays_on_after_a_summary(emulator):
+    emulator.model(lambda seen: {"text": f"Step {seen.step}."})
+    chat = Chat(emulator, betas=[ON_DEMAND])
+    chat.send(), compact(chat)
+    assert text_in(chat.send(user("More."))) == "Step 2."
+
+
+def play(chat, turns, *, prunes):
+    """Everything that the model says in so many turns."""
+    said, more = [], []
+    while turns:
+        message = chat.send(*more)
+        said += [block["text"] for block in message["content"] if block["type"] == "text"]
+        if prunes and "compaction" in (kinds := types_of(message)):
+            last = len(kinds) - 1 - kinds[::-1].index("compaction")
+            chat.body["messages"] = [assistant(message["content"][last:])]
+        turns -= message["stop_reason"] == "end_turn"
+        more = {"end_turn": [user("More.")], "tool_use": [chat.results("High.")]}.get(
+            message["stop_reason"], []
+        )
+    return said
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_compacting_anywhere_changes_nothing_that_is_said(emulator, seed):
+    chance = random.Random(seed)
+    moves = [ASK, {"code": "print(await lookup({}))"}, {"bash": "echo 1"}, {}, {}]
+    steps = [
+        {"text": f"{number}: {{{{ user }}}} {{{{ results }}}}"} | move
+        for number, move in enumerate([*chance.choices(moves, k=6), {}])
+    ]
+    turns, tools = sum(len(step) == 1 for step in steps), [CODE, tool(), direct_tool()]
+    emulator.script(*steps, name="only")
+    plain = play(Chat(emulator, tools=tools), turns, prunes=False)
+
+    faults = [{}, {"fault": "compaction"}]
+    emulator.script(*(step | chance.choice(faults) for step in steps), name="only")
+    options = compacting(pause_after_compaction=bool(seed % 2)) | {"stream": bool(seed % 3)}
+    assert play(Chat(emulator, tools=tools, **options), turns, prunes=seed > 3) == plain
+    emulator.check()
+
+
+def test_a_thread_goes_on_from_its_summary(emulator):
+    emulator.script(*TALK)
+    body = compacting() | {"betas": [*compacting()["betas"], THREADS]}
+    first = message_of(
+        post(emulator, **body, thread={"type": "create"}, messages=[user(PAST_TRIGGER)])
+    )
+    thread = {"type": "continue", "previous_message_id": first["id"]}
+    second = message_of(post(emulator, **body, thread=thread))
+    assert (types_of(first), types_of(second)) == (["compaction", "text"], ["text"])
+    assert (text_in(second), second["usage"]["input_tokens"] < 500) == ("Two.", True)
 
 
 def test_a_failed_compaction_hides_nothing(emulator):

@@ -6,9 +6,8 @@ import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.tool_changes import ToolChanges
-from ptc_emulator.conversation.transcript import Transcript, newest_origin
+from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
-from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.summaries import Bookmark
 
 DEFAULT_TRIGGER = 150_000
@@ -29,13 +28,13 @@ def trigger_tokens(edit: Json) -> int:
     return int((edit.get("trigger") or {}).get("value", DEFAULT_TRIGGER))
 
 
-def compaction_block(request: Request, summary: str | None, opening_id: str) -> Json:
+def compaction_block(request: Request, summary: str | None, call_id: str) -> Json:
     """The block for a summary, or for a synthetic one if the model has none to give.
 
-    `opening_id` marks the start of the conversation, for one that has had no call yet.
+    `call_id` says which conversation, script and step it follows.
     """
     transcript = request.transcript
-    bookmark = _bookmark(transcript, opening_id)
+    bookmark = _bookmark(transcript, call_id)
     block: Json = {"type": "compaction", "content": summary or _synthetic(transcript, bookmark)}
     if not request.body.get("compaction"):
         return block | {"encrypted_content": bookmark.sealed_for(block)}
@@ -53,9 +52,7 @@ def _synthetic(transcript: Transcript, bookmark: Bookmark) -> str:
     )
 
 
-def _bookmark(transcript: Transcript, opening_id: str) -> Bookmark:
-    _, later_passes = newest_origin(transcript)
-    issued = (call_id for call_id in reversed(transcript.passes) if call_id and origin_of(call_id))
+def _bookmark(transcript: Transcript, call_id: str) -> Bookmark:
     turn, read = [], 0
     room = {True: _MAX_UNREAD_RESULT_BYTES, False: _MAX_OTHER_BYTES}
     for index in reversed(range(transcript.turn_from, len(transcript.seen))):
@@ -67,5 +64,4 @@ def _bookmark(transcript: Transcript, opening_id: str) -> Bookmark:
                 room[is_unread_result] -= size
                 read += is_read
                 turn.append((role, block))
-    call_id = next(issued, opening_id)
-    return Bookmark(call_id, len(later_passes), list(transcript.found_tools), turn[::-1], read)
+    return Bookmark(call_id, list(transcript.found_tools), turn[::-1], read)

@@ -282,7 +282,7 @@ class Transcript:
 
     def _restore(self, bookmark: Bookmark) -> None:
         """Put back what scripts and the improviser need of the history that a client dropped."""
-        self.passes = [bookmark.call_id, *[None] * bookmark.later_passes]
+        self.passes = [bookmark.call_id]
         self.found_tools = dict.fromkeys(bookmark.found_tools)
         self.seen = [ContextBlock(role, block, -1, 1) for role, block in bookmark.turn]
         self.unread_from = bookmark.unread_from

@@ -5,10 +5,9 @@ from ptc_emulator.journal.events import Compacted, CompactionCause
 from ptc_emulator.loop.events import context_events, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Model, Stop, Summarizer, Summary, passes_so_far
-from ptc_emulator.scripts.stepping import next_step
+from ptc_emulator.models.scripted import ScriptedModel
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.ids import BEFORE_FIRST_STEP
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -39,26 +38,34 @@ class Compactor:
         return Stop("compaction" if block else stop_reason)
 
     def _cause(self, edit: Json) -> CompactionCause | None:
-        request, script = self._request, self._conversation.script
+        request, model = self._request, self._model
         if not can_compact(request):
             return None
         if request.input_tokens() > trigger_tokens(edit):
             return "threshold"
-        step = next_step(script, request.transcript) if script else passes_so_far(request)
+        step = (
+            model.coming_step(request)
+            if isinstance(model, ScriptedModel)
+            else passes_so_far(request)
+        )
         fault = self._workspace.decisions.at(PointKind.MAY_COMPACT, self._conversation, step)
         return "fault" if fault else None
 
     async def _summarize(self, options: Json) -> tuple[Json | None, Usage, str]:
         """The block, unless the model wrote no summary; what it cost; and why the model stopped."""
-        request, summary = self._request, Summary()
-        if isinstance(self._model, Summarizer):
+        request, model, summary = self._request, self._model, Summary()
+        if isinstance(model, Summarizer):
             instructions = (options.get("instructions") or "").strip()
-            summary = await self._model.summarize(request, instructions)
+            summary = await model.summarize(request, instructions)
         usage = summary.usage or self._workspace.prompt_cache.input_usage(request)
         if summary.failure:
             return None, usage, summary.failure
-        opening_id = self._conversation.tool_id("toolu", BEFORE_FIRST_STEP)
-        block = compaction_block(request, summary.text, opening_id)
+        step = (
+            model.next_step(request) if isinstance(model, ScriptedModel) else passes_so_far(request)
+        )
+        block = compaction_block(
+            request, summary.text, self._conversation.tool_id("toolu", step - 1)
+        )
         if summary.usage is None:
             usage.output = request.tokenizer.text(block["content"])
         return block, usage, "end_turn"

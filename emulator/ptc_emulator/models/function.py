@@ -87,7 +87,7 @@ class FunctionModel(ScriptedModel):
     on_failure_read: Callable[[], None]
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        index, steps = self._next_step(request), self.script.steps
+        index, steps = self._take_step(request), self.script.steps
         if index + 1 >= 1 << STEP_BITS:
             raise ScriptMiss(f"{NAME} has been asked for {index} steps. It may never stop calling.")
         variables = template_variables(request.transcript, self.attempt)

@@ -32,14 +32,9 @@ class ScriptedModel:
     attempt: int
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        script, index = self.script, self._next_step(request)
         variables = cache(lambda: template_variables(request.transcript, self.attempt))
-        while index < len(script.steps):
-            with self._blaming(f"step {index + 1}"):
-                if holds(script.steps[index].when, variables):
-                    break
-            index += 1
-        else:
+        index = self._unskipped(self._take_step(request), variables)
+        if index >= len(self.script.steps):
             raise ScriptMiss(self._past_the_end(index))
         for part in self._parts(index, request, variables):
             yield part
@@ -50,9 +45,27 @@ class ScriptedModel:
             text = render_text(self.script.summary or "", variables)
         return Summary(text if text.strip() else None)
 
-    def _next_step(self, request: Request) -> int:
-        known, self.known_step = self.known_step, None  # Later passes follow a tool id.
+    def next_step(self, request: Request) -> int:
+        """The step after the last that was written. Its `when` may yet skip it."""
+        known = self.known_step
         return next_step(self.script, request.transcript) if known is None else known
+
+    def coming_step(self, request: Request) -> int:
+        """The step that would answer now."""
+        variables = cache(lambda: template_variables(request.transcript, self.attempt))
+        return self._unskipped(self.next_step(request), variables)
+
+    def _take_step(self, request: Request) -> int:
+        index, self.known_step = self.next_step(request), None  # Later passes follow a tool id.
+        return index
+
+    def _unskipped(self, index: int, variables: Callable[[], Json]) -> int:
+        while index in self.script.conditional_steps:
+            with self._blaming(f"step {index + 1}"):
+                if holds(self.script.steps[index].when, variables):
+                    break
+            index += 1
+        return index
 
     def _parts(self, index: int, request: Request, variables: Callable[[], Json]) -> list[Part]:
         step = self.script.steps[index]

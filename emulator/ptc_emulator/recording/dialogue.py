@@ -14,6 +14,7 @@ from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
 from ptc_emulator.wire.ids import digest
+from ptc_emulator.wire.summaries import is_synthetic
 
 CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
 
@@ -38,6 +39,7 @@ class Dialogue:
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
     outputs: dict[str, Json] = field(default_factory=dict)  # As in `expect`, by execution id.
     cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
+    summary: str = ""  # Of the newest compaction.
 
     def as_script(self) -> Json:
         """It matches the whole opening, so that it can be loaded beside any other."""
@@ -46,6 +48,7 @@ class Dialogue:
             "name": _name(phrase),
             "match": {"user": phrase} if phrase else None,
             "steps": self._steps(),
+            "summary": "" if is_synthetic(self.summary) else literal(self.summary),
             "searches": self._searches(),
             "pages": self._pages(),
             "mcp": self._mcp(),

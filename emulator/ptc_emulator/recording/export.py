@@ -37,17 +37,13 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
     by_step = {entry["step"]: entry["wrote"] for entry in passes}  # Of a retried step, the last.
     # A history that the client brought with it leaves gaps, which keep the other steps in place.
     written = [by_step.get(step, []) for step in range(1, max(by_step) + 1)]
-    opening = (
-        each["text"]
-        for each in passes[0]["saw"]
-        if (each["role"], each["type"]) == ("user", "text")
-    )
     stops = _stops(entries)
     for index, response in stops.items():
         if index < len(written) and (sequence := response.get("stop_sequence")):
             written[index] = with_stop_sequence(written[index], sequence)
+    summaries = (each["summary"] for each in reversed(entries) if each["kind"] == "compaction")
     return Dialogue(
-        opening="\n".join(opening) if passes[0]["step"] == 1 else "",
+        opening=first_user_text(entries) if passes[0]["step"] == 1 else "",
         passes=written,
         outcomes=list(_outcomes(entries, written)),
         mcp_listings=dict(_mcp_listings(entries)),
@@ -57,6 +53,15 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
             for index, response in stops.items()
             if response["stop_reason"] in CUTTING_REASONS
         },
+        summary=next(filter(None, summaries), ""),
+    )
+
+
+def first_user_text(entries: list[Json]) -> str:
+    """What the user had said when the model first read the conversation."""
+    saw = next(entry["saw"] for entry in entries if "saw" in entry)
+    return "\n".join(
+        each["text"] for each in saw if (each["role"], each["type"]) == ("user", "text")
     )
 
 

@@ -87,6 +87,9 @@ class _Reader:
         if previous := (request.get("thread") or {}).get("previous_message_id"):
             return previous in self._response_ids
         history = request["messages"]
+        for block in blocks_of(history[0].get("content"))[:1] if history else ():
+            if block["type"] == "compaction":  # It has replaced the opening.
+                return bool(block.get("content") == self.dialogue.summary)
         has_begun = any(message["role"] == "assistant" for message in _without_prefill(history))
         return has_begun and _opening(history) == self.dialogue.opening
 
@@ -111,6 +114,7 @@ class _Reader:
                 self.dialogue.mcp_listings[block["mcp_server_name"]] = block["tools"]
                 continue
             if block["type"] == "compaction":
+                self.dialogue.summary = block.get("content") or self.dialogue.summary
                 continue
             if block["type"] in CALL_TYPES:
                 self._calls[block["id"]] = block

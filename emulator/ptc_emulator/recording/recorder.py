@@ -19,7 +19,7 @@ import pydantic
 from ptc_emulator.journal.events import Event, Notice, PassWritten, ResponseSent
 from ptc_emulator.journal.store import Journal
 from ptc_emulator.lru import LruMap
-from ptc_emulator.recording.export import from_journal, to_yaml
+from ptc_emulator.recording.export import first_user_text, from_journal, to_yaml
 from ptc_emulator.recording.matches import unrivalled_match
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.loading import ScriptError
@@ -103,10 +103,7 @@ class Recorder:
     ) -> Path:
         first = next(entry for entry in entries if entry["kind"] == "pass")
         if first["step"] == 1:
-            said = (
-                each for each in first["saw"] if (each["role"], each["type"]) == ("user", "text")
-            )
-            opening, notes = "\n".join(each["text"] for each in said), []
+            opening, notes = first_user_text(entries), []
         else:
             known = workspace.conversations.by_key.get(int(conversation, 16))
             opening = known.title if known else ""

@@ -147,6 +147,8 @@ def _assembled(events: list[Json]) -> Json:
                 source += piece
             case {"type": "content_block_delta", "delta": {"citation": citation}}:
                 content[-1]["citations"] = [*(content[-1].get("citations") or ()), citation]
+            case {"type": "content_block_delta", "delta": {"content": summary}}:
+                content[-1]["content"] = summary
             case {"type": "content_block_delta", "delta": delta}:
                 for field in delta.keys() & {"text", "thinking"}:
                     content[-1][field] += delta[field]

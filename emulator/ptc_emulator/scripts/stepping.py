@@ -52,4 +52,5 @@ def _before(transcript: Transcript, start: int) -> Transcript:
 
 
 def _is_written(entry: ContextBlock) -> bool:
-    return entry.role == "assistant" and not is_server_result(entry.block)
+    is_given = is_server_result(entry.block) or entry.block["type"] == "compaction"
+    return entry.role == "assistant" and not is_given

@@ -16,7 +16,6 @@ _TOOL_ID = re.compile(rf"(?:srv|mcp)?toolu_01([{_ALPHABET}]{{22}})")
 CONVERSATION_BITS = 32
 SCRIPT_BITS = 40
 STEP_BITS = 15
-BEFORE_FIRST_STEP = -1  # The step of an id that marks the start of a conversation.
 _SERIAL_BITS = 20
 _CHECK_BITS = 20
 _FIELD_BITS = (CONVERSATION_BITS, SCRIPT_BITS, STEP_BITS, 1, _SERIAL_BITS)
@@ -65,8 +64,8 @@ def origin_of(identifier: str) -> Origin | None:
         payload, value = divmod(payload, 1 << bits)
         fields.append(value)
     _, from_code, step, script, conversation = fields
-    if step == BEFORE_FIRST_STEP % (1 << STEP_BITS):
-        step = BEFORE_FIRST_STEP
+    if step == (1 << STEP_BITS) - 1:
+        step = -1  # Of a bookmark before the first step.
     return Origin(conversation, script, step, bool(from_code))
 
 

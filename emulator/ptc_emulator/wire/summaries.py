@@ -16,12 +16,11 @@ from ptc_emulator.wire.ids import digest
 from ptc_emulator.wire.seals import seal, sealed_text
 
 _PREFIX = "bookmark:"
-_PLACE = re.compile(r"Bookmark: (\w{1,40})\+([0-9]{1,5})\Z")
+_PLACE = re.compile(r"Bookmark: (\w{1,40})\Z")
 
 
 class Bookmark(NamedTuple):
-    call_id: str  # Of the newest call that an emulator issued.
-    later_passes: int
+    call_id: str  # An id such as a call in the last pass would have had.
     found_tools: list[str]
     turn: list[tuple[str, Json]]  # The roles and blocks of the latest turn, as far as they fit.
     unread_from: int  # Where in `turn` the model last stopped writing.
@@ -30,7 +29,7 @@ class Bookmark(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"Bookmark: {self.call_id}+{self.later_passes}"
+        return f"Bookmark: {self.call_id}"
 
     def sealed_for(self, block: Json) -> str:
         bound = self._replace(
@@ -49,7 +48,11 @@ def bookmark_in(block: Json) -> Bookmark | None:
     if bookmark := unsealed_bookmark(block.get("signature") or block.get("encrypted_content")):
         return bookmark
     place = _PLACE.search(block["content"][-100:])
-    return Bookmark(place[1], int(place[2]), [], [], 0) if place else None
+    return Bookmark(place[1], [], [], 0) if place else None
+
+
+def is_synthetic(summary: str) -> bool:
+    return bool(_PLACE.search(summary[-100:]))
 
 
 def content_digest(block: Json) -> str:

@@ -1,5 +1,6 @@
 """Stand-ins for Claude's two tokenizers, which are unpublished: a weight for each kind of byte."""
 
+import math
 import string
 from bisect import bisect
 from itertools import repeat
@@ -102,6 +103,10 @@ class Tokenizer:
         weight = (adler32(chunk.translate(self._weights), 0) & 0xFFFF) - indentation * self._space
         least = (len(chunk) - indentation) * _UNIT * 2 // _MAX_BYTES_IN_TWO_TOKENS
         return max(weight, least)
+
+
+def _patches(width: int, height: int) -> int:
+    return math.ceil(width / _PATCH_PIXELS) * math.ceil(height / _PATCH_PIXELS)
 
 
 OLDER = Tokenizer(

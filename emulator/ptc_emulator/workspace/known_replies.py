@@ -102,7 +102,9 @@ def _keys(opening: int, start: int, prompt: str, blocks: list[Json]) -> Iterator
 def _last_reply(transcript: Transcript) -> tuple[int, list[Json]]:
     """Where in `seen` the last assistant message begins, a prefill apart, and its blocks."""
     seen, end = transcript.seen, len(transcript.seen)
-    while end and seen[end - 1].role == "assistant":
+    # A request for a summary ends on a whole reply, and one that follows a summary on none.
+    is_unfinished = transcript.is_prefilled or transcript.summary_at == end - 1
+    while is_unfinished and end and seen[end - 1].role == "assistant":
         end -= 1
     while end and seen[end - 1].role != "assistant":
         end -= 1
