@@ -64,6 +64,8 @@ GAPS = {
         "recorded='(absent)'",
     ),
     "skills_pptx_str_replace": Gap(
-        "Skills are not emulated.", ["0.status"], "`container.skills` is not emulated"
+        "In 2025 the real loop made 61 calls in one response. Ours pauses at the documented 10.",
+        ["0.content", "0.stop_reason"],
+        "pause_turn",
     ),
 }

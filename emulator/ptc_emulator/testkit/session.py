@@ -17,6 +17,7 @@ import pytest
 
 from ptc_emulator.testkit.emulator import ELSEWHERE, Emulator
 from ptc_emulator.testkit.environment import addresses_in, redirection_to
+from ptc_emulator.testkit.expectations import unexpected
 from ptc_emulator.testkit.network_guard import NetworkGuard
 from ptc_emulator.testkit.patches import Patches
 from ptc_emulator.testkit.process import EmulatorError
@@ -219,7 +220,8 @@ def _account(emulator: Emulator, *, hints: bool) -> str:
         return str(error)
     if not verdict.requests:
         return "No request reached the emulator." + (f" {ELSEWHERE}" if hints else "")
-    # Any failure leaves steps over, and the timeline already shows a miss.
-    plain = {"unreached_steps", "script_miss", *emulator.expected}
-    causes = [str(each) for each in verdict.problems if hints and each.kind not in plain]
+    # Any failure leaves steps and faults over, and the timeline already shows each error.
+    plain = {"unreached_steps", "fault_not_fired", "script_miss", "refused_request"}
+    problems = unexpected(verdict, emulator.expected) if hints else []
+    causes = [str(each) for each in problems if each.kind not in plain]
     return "\n\n".join([timeline, *causes])
