@@ -71,6 +71,38 @@ def function_as_model(emulator, turns):
     return converse
 
 
+def batch_of(emulator, count):
+    batches = emulator.client().messages.batches
+    params = {"model": MODEL, "max_tokens": 99, "messages": GO}
+    requests = [{"custom_id": f"r{number}", "params": params} for number in range(count)]
+
+    def run():
+        emulator.reset()
+        emulator.script({"text": "Hello."})
+        batch = batches.create(requests=requests)
+        emulator.advance(60)
+        expect(sum(line.result.type == "succeeded" for line in batches.results(batch.id)), count)
+
+    return run
+
+
+def skill_with(emulator, count):
+    sdk = emulator.client()
+    files = [("big/SKILL.md", b"---\nname: big\ndescription: Big.\n---\n")]
+    files += [(f"big/pages/{number}.md", prose(number, 1000).encode()) for number in range(count)]
+
+    def run():
+        emulator.reset()
+        emulator.script({"bash": "ls /skills/big/pages | wc -l"}, ANSWER)
+        container = {"skills": [{"type": "custom", "skill_id": sdk.skills.create(files=files).id}]}
+        message = sdk.messages.create(
+            model=MODEL, max_tokens=999, tools=[CODE], container=container, messages=GO
+        )
+        expect(message.content[-1].text, f"{count}\n")
+
+    return run
+
+
 def tool_search(client, variant, count):
     search = {"type": f"tool_search_tool_{variant}", "name": f"tool_search_tool_{variant}"}
     tools = [
@@ -238,6 +270,12 @@ def on_one_server(sandbox):
             ),
             "Compacting on demand and going on: 10 calls, 2,000": lambda size: long_history(
                 emulator, (10, 2000)[size], compacting=True
+            ),
+            "A batch, by SDK: 10 requests, 10,000": lambda size: batch_of(
+                emulator, (10, 10_000)[size]
+            ),
+            "Upload a skill and use it, by SDK: 2 files, 1,000": lambda size: skill_with(
+                emulator, (2, 1000)[size]
             ),
             "Upload, copy in bash and download, by SDK: 1 kB, 100 MB": lambda size: file_round_trip(
                 emulator, (10**3, 10**8)[size]
