@@ -89,7 +89,7 @@ def changed_name(change: Json) -> str:
 
 def _key(tool: Json) -> str:
     """What a definition and a reference to it have in common."""
-    if server := tool.get("mcp_server_name") or tool.get("server_name"):
+    if (server := tool.get("mcp_server_name", tool.get("server_name"))) is not None:
         return f"mcp:{server}"
     return tool["name"] if "name" in tool else client_tools.toolset_name(tool.get("type", ""))
 

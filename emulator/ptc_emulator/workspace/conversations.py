@@ -95,7 +95,7 @@ def history_key(transcript: Transcript) -> int:
     """What identifies a history that holds no tool id: its opening, and the last reply."""
     last = (
         block_identity(transcript.seen[transcript.unread_from - 1].block)
-        if transcript.passes
+        if transcript.passes and transcript.seen
         else ""
     )
     return hash((transcript.opening, last))
