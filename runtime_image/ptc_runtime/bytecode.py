@@ -59,7 +59,7 @@ def read_from(cache: str) -> None:
 
 
 def write_to(cache: str) -> None:
-    """Compile what the cache lacks. Each file appears whole, so this may be stopped at any time."""
+    """Compile what has no bytecode. Each file appears whole, so this may be stopped at any time."""
     import py_compile
     from importlib.util import cache_from_source
 
@@ -67,7 +67,8 @@ def write_to(cache: str) -> None:
     for parent, subfolders, names in os.walk(STANDARD_LIBRARY):
         subfolders[:] = set(subfolders) - _NEVER_IMPORTED
         for source in (f"{parent}/{name}" for name in names if name.endswith(".py")):
-            target = folder + cache_from_source(source).removeprefix(STANDARD_LIBRARY)
-            if not os.path.exists(target):
+            shipped = cache_from_source(source)
+            target = folder + shipped.removeprefix(STANDARD_LIBRARY)
+            if not (os.path.exists(shipped) or os.path.exists(target)):
                 py_compile.compile(source, target, quiet=2)
     os.close(os.open(f"{folder}/{_COMPLETE}", os.O_CREAT))

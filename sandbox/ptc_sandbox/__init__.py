@@ -1,9 +1,9 @@
 """Sandboxes that run Python and bash, in which code can suspend to wait for a tool's result."""
 
 from ptc_sandbox.choice import Choice, Kind, NoLauncher, choose_launcher
-from ptc_sandbox.errors import FileProblem, PoolFull, SandboxLost, SandboxUnavailable
+from ptc_sandbox.errors import FileProblem, NotInstalled, PoolFull, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import build_runtime_image
-from ptc_sandbox.installer import LIBRARIES, Installer, NotInstalled
+from ptc_sandbox.installer import LIBRARIES, Installer
 from ptc_sandbox.launcher import Launcher, Limits
 from ptc_sandbox.live_output import OutputCallback
 from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended

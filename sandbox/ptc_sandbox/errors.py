@@ -18,6 +18,10 @@ class SandboxLost(Exception):
     """The sandbox died, or was released, under an operation."""
 
 
+class NotInstalled(Exception):
+    """Code needs something that the real container has, and it can't be had here."""
+
+
 class PoolFull(Exception):
     """As many sandboxes are leased as the pool allows."""
 

@@ -15,7 +15,7 @@ from ptc_runtime.pins import PINS
 from ptc_runtime.protocol import CHUNK_BYTES, Op
 from ptc_sandbox import wheels
 from ptc_sandbox.connection import Connection
-from ptc_sandbox.errors import SandboxLost, SandboxUnavailable
+from ptc_sandbox.errors import NotInstalled, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
 from ptc_sandbox.launcher import Launcher, bootstrap_payload
 
@@ -23,10 +23,6 @@ LIBRARIES = tuple(PINS)
 """All that can be installed: the documented libraries, and what they depend on."""
 
 _INSTALL_SECONDS = 3600
-
-
-class NotInstalled(Exception):
-    """Code needs something that the real container has, and it can't be had here."""
 
 
 class Installer:
@@ -61,7 +57,10 @@ class Installer:
         if key not in self._installs:
             self._installs[key] = asyncio.create_task(self._install(sorted(key)))
             self._installs[key].add_done_callback(lambda _: self._forget(key))
-        await asyncio.shield(self._installs[key])
+        await asyncio.wait([install := self._installs[key]])
+        if install.cancelled():
+            raise SandboxLost("the pool was closed during an install")
+        install.result()
 
     def compile_standard_library(self) -> None:
         """Start on its bytecode in the background. Sandboxes work without, only more slowly."""

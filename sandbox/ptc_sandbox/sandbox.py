@@ -3,14 +3,13 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 
 from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
-from ptc_sandbox.errors import FileProblem, SandboxLost
+from ptc_sandbox.errors import FileProblem, NotInstalled, SandboxLost
 from ptc_sandbox.imports import libraries_in, modules_to_preload
-from ptc_sandbox.installer import Installer, NotInstalled
+from ptc_sandbox.installer import Installer
 from ptc_sandbox.live_output import LiveOutput, OutputCallback
 from ptc_sandbox.outcomes import (
     Finished,
@@ -37,6 +36,7 @@ class Sandbox:
     def __init__(self, connection: Connection, installer: Installer) -> None:
         self._leased: Connection | None = connection
         self._installer = installer
+        self._failed_ahead: dict[str, NotInstalled] = {}  # By library. Trying again is slow.
         self._tools: frozenset[str] = frozenset()
         self._suspended = False
 
@@ -148,6 +148,8 @@ class Sandbox:
             try:
                 if (names := answer.fields()["names"]) == installed:
                     raise NotInstalled(_CACHE_GONE)
+                if failure := self._failed_ahead.pop(names[0], None):
+                    raise failure
                 await self._installer.install(installed := names)
             except NotInstalled as error:
                 await self._connection.ask(Op.ABORT, reason=str(error))
@@ -157,12 +159,13 @@ class Sandbox:
 
     async def _install_ahead(self, code: str) -> None:
         """Install what code appears to import, so that no timer of its own runs meanwhile."""
-        if unknown := libraries_in(code) - self._installer.present:
-            missing = await self.missing_libraries(unknown)
-            with suppress(NotInstalled):  # The code may never reach that import.
-                if missing:
+        if unknown := libraries_in(code) - self._installer.present - self._failed_ahead.keys():
+            try:
+                if missing := await self.missing_libraries(unknown):
                     await self._installer.install(missing)
                 self._installer.present |= unknown
+            except NotInstalled as failure:  # The code may never reach that import.
+                self._failed_ahead |= dict.fromkeys(missing, failure)
 
     async def _outcome(self, answer: Frame) -> Suspended | Finished:
         if answer.op is not Op.SUSPENDED:

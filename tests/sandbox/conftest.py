@@ -1,9 +1,11 @@
+import io
 import sys
+import uuid
 
 import pytest
 
 from ptc_sandbox import Pool
-from tests.sandbox.support import Recording, launcher_for
+from tests.sandbox.support import Recording, docker_api, launcher_for
 
 
 def pytest_generate_tests(metafunc):
@@ -42,3 +44,24 @@ async def pool(launcher):
     async with Pool(launcher) as pool:
         yield pool
     assert not launcher.survivors()
+
+
+@pytest.fixture
+def derive_image():
+    """Build an image from the tests' own, with a few more instructions."""
+    base, tags = launcher_for("docker").image, []
+
+    def derive(instructions):
+        tags.append(tag := f"ptc-emulator-test:{uuid.uuid4()}")
+        dockerfile = io.BytesIO(f"FROM {base}\n{instructions}".encode())
+        events = [
+            *docker_api().build(
+                fileobj=dockerfile, tag=tag, network_mode="none", forcerm=True, decode=True
+            )
+        ]
+        assert "error" not in events[-1]
+        return tag
+
+    yield derive
+    for tag in tags:
+        docker_api().remove_image(tag)

@@ -50,10 +50,11 @@ class Recording:
     """A launcher that remembers the sandboxes that the real one started."""
 
     def __init__(self, launcher):
-        self.name, self.limits = launcher.name, launcher.limits
-        self.fallback = launcher.fallback
         self.real = launcher
         self.links = []
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
     def launch(self):
         self.links.append(link := self.real.launch())

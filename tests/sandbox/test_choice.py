@@ -1,9 +1,7 @@
 """Choosing a sandbox, and the images that `docker` uses."""
 
-import io
 import subprocess
 import sys
-import uuid
 from importlib import resources
 from pathlib import Path
 
@@ -21,27 +19,6 @@ from tests.sandbox.support import IMAGE, docker_api, launcher_for, printed, run
 @pytest.fixture
 def no_engine(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
-
-
-@pytest.fixture
-def derive_image():
-    """Build an image from the tests' own, with a few more instructions."""
-    base, tags = launcher_for("docker").image, []
-
-    def derive(instructions):
-        tags.append(tag := f"ptc-emulator-test:{uuid.uuid4()}")
-        dockerfile = io.BytesIO(f"FROM {base}\n{instructions}".encode())
-        events = [
-            *docker_api().build(
-                fileobj=dockerfile, tag=tag, network_mode="none", forcerm=True, decode=True
-            )
-        ]
-        assert "error" not in events[-1]
-        return tag
-
-    yield derive
-    for tag in tags:
-        docker_api().remove_image(tag)
 
 
 def test_auto_prefers_docker():
