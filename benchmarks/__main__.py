@@ -3,10 +3,16 @@ import platform
 
 import click
 
-from benchmarks import audit, features, load, main_job
+from benchmarks import audit, features, libraries, load, main_job
 from ptc_sandbox import SandboxUnavailable, choose_launcher
 
-PARTS = {"main": main_job, "features": features, "load": load, "audit": audit}
+PARTS = {
+    "main": main_job,
+    "features": features,
+    "libraries": libraries,
+    "load": load,
+    "audit": audit,
+}
 
 
 def is_available(sandbox):

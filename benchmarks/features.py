@@ -1,6 +1,5 @@
 """Every other feature, through the interfaces that users call, small and very large."""
 
-import importlib.util
 import io
 import os
 import subprocess
@@ -343,20 +342,11 @@ def test_it(ptc, number):
 """
 
 
-def importing_pandas():
-    """On `local`, which sees the `data` extra."""
-    with Emulator(sandbox="local") as emulator:
-        steps = [{"code": "import pandas\nprint('ok')"}, ANSWER]
-        return repeat(conversation(Client(emulator.url), steps, "ok\n"), 10, warm_up=3)
-
-
 def report(sandboxes):
     def rows():
         with tempfile.TemporaryDirectory() as folder:
             yield from on_one_server(sandboxes[0])
             yield from with_servers_of_their_own(sandboxes[0], Path(folder))
-        if "local" in sandboxes and importlib.util.find_spec("pandas"):
-            yield "A conversation that imports pandas, on `local`", importing_pandas(), ""
 
     table(
         f"Other features, on `{sandboxes[0]}`",
