@@ -426,6 +426,7 @@ class Transcript:
         call = self.open_calls.pop(block["tool_use_id"], None)
         if call is None:
             self._flag("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
+            self._in_pass = False  # In a recording whose ids were scrubbed, it still ends a pass.
             return False
         if calling_code(call.block):
             return True
