@@ -45,6 +45,13 @@ def test_a_script_may_go_on_to_read_the_failure(emulator, later, found):
     assert kinds(emulator) == found
 
 
+def test_a_command_that_runs_out_of_time_has_failed_too(workspace):
+    emulator = workspace(cell_timeout=0.5)
+    emulator.script({"bash": "sleep 60"}, DONE)
+    Chat(emulator, tools=[CODE]).finish()
+    assert "execution_time_exceeded" in only_problem(emulator).message
+
+
 def test_an_agent_that_drops_its_container_is_told_so(emulator):
     emulator.script({"code": "total = 1"}, DONE, {"code": "print(total)"}, DONE)
     chat = Chat(emulator, tools=[CODE])

@@ -1,4 +1,4 @@
-"""What a script's steps came to: those left over, code that failed, and input that did not fit."""
+"""What a script's steps came to: those left over, and code that failed."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -39,9 +39,8 @@ class ReachedSteps:
 
 def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
     """The problem with an execution that failed, unless its script is ready for that."""
-    if not run.return_code or _reads_failure(
-        [] if script.is_function else script.steps[step + 1 :]
-    ):
+    later_steps = [] if script.is_function else script.steps[step + 1 :]
+    if not run.return_code or _reads_failure(later_steps):
         return None
     last_line = run.stderr.strip().rpartition("\n")[2]
     message = f"The code of {script.step_name(step)} exited with {run.return_code}"

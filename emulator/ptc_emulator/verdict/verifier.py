@@ -20,6 +20,7 @@ from ptc_emulator.verdict.inputs import InputChecks
 from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after
 from ptc_emulator.verdict.turns import OpenTurns
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
+from ptc_emulator.wire.server_tools import BASH, PYTHON
 
 MAX_PROBLEMS = 1000
 _MAX_CONVERSATIONS = 4096
@@ -68,6 +69,8 @@ class Verifier:
                 self._report(*self._turns.delivered(event, needs_answer=self._needs_answer(event)))
             case events.PassWritten() | InputWritten() | events.ExecutionFinished() | FailureRead():
                 self._check_step(event)
+            case events.ToolAnswered(is_error=True) if event.name in (PYTHON, BASH):
+                self._check_step(_as_failed_execution(event))
             case events.ErrorSent():
                 self._note_error(event)
             case events.FaultFired() | events.ClientLeft() | events.ContainerChanged():
@@ -175,6 +178,21 @@ class Verifier:
     def _report(self, *problems: Problem, key: Hashable = None) -> None:
         for problem in problems[: MAX_PROBLEMS - len(self._found)]:
             self._found.setdefault(key or problem, problem)
+
+
+def _as_failed_execution(error: events.ToolAnswered) -> events.ExecutionFinished:
+    """Code that ran out of time, or lost its sandbox, as templates see it."""
+    return events.ExecutionFinished(
+        error.conversation,
+        id=error.id,
+        tool=error.name,
+        code="",
+        stdout="",
+        stderr=error.content,
+        return_code=1,
+        files=[],
+        in_new_container=False,
+    )
 
 
 def _not_fired(fault: Fault, origin: str) -> Problem:
