@@ -183,6 +183,15 @@ WITH_REQUESTS = {
         ]
     },
     "httprr": httprr,
+    "entries with chunks": lambda traffic: {
+        "entries": [
+            {
+                "request": {"body": {"kind": "json", "value": body}},
+                "response": {"body": {"kind": "sse", "chunks": answer.text.split("\n\n")}},
+            }
+            for body, answer in pairs(traffic)
+        ]
+    },
     "messages array": lambda traffic: traffic.history,
     "request body": lambda traffic: traffic.requests[-1] | {"messages": traffic.history},
     "journal": lambda traffic: {"entries": traffic.journal, "dropped": 0},
@@ -270,6 +279,11 @@ def test_interleaved_conversations_and_threads_are_told_apart():
     ]
 
 
+def test_a_response_whose_request_is_lost_joins_no_finished_conversation():
+    exchanges = [exchange([user("Tea?")], "Green."), exchange([], "Lemon.") | {"request": None}]
+    assert [len(script["steps"]) for script in imported(exchanges)] == [1, 1]
+
+
 def test_conversations_that_begin_alike_each_get_their_own_script(emulator, tmp_path):
     openings = [f"Answer briefly.\nIs {number} prime?" for number in (7, 8)]
     exchanges = [exchange([user(openings[0])], "Yes."), exchange([user(openings[1])], "No.")]
@@ -343,6 +357,7 @@ def test_a_prefill_is_not_claude_s():
         ([{"type": "user", "message": user("Go.")}], "none of the formats"),
         ([{"request": {}, "response": {"body": {"choices": []}}}], "such as OpenAI's"),
         ([{"request": {"url": "/v1/messages"}, "response": {"body": "G/8A/w=="}}], "Brotli"),
+        ({"request": {}, "response": {"bodyFileName": "a.json"}}, "Import that one: a.json"),
         ({"choices": []}, "none of the formats"),
         ([user("Go."), assistant([{"type": "text"}])], "lacks its 'text' field"),
         ([user("Go."), assistant([7])], "not shaped like"),

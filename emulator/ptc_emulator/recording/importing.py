@@ -32,7 +32,7 @@ def import_scripts(raw: bytes) -> list[Json]:
         raise ScriptError(f"this is not shaped like the Messages API's traffic: {error}") from None
     if not scripts:
         raise ScriptError(
-            "Claude wrote nothing in this file. Errors, streams that were cut, and replies in "
+            "Claude wrote nothing in this file. Errors, batches, streams that were cut, and replies in "
             "another format than the Messages API's (such as OpenAI's or Bedrock's Converse) are "
             "left out"
         )
@@ -47,7 +47,7 @@ def import_scripts(raw: bytes) -> list[Json]:
 
 def _dialogues_in(data: Any) -> list[Dialogue]:
     match data:
-        case {"entries": [*entries]} | ([{"kind": _}, *_] as entries):
+        case {"entries": [{"kind": _}, *_] as entries} | ([{"kind": _}, *_] as entries):
             by_conversation = defaultdict[str, list[Json]](list)
             for entry in entries:
                 by_conversation[entry["conversation"]].append(entry)
@@ -73,6 +73,8 @@ class _Reader:
     def __init__(self, request: Json, is_answered: bool) -> None:
         history = request["messages"]
         self.dialogue = Dialogue(_opening(history))
+        self._has_requests = bool(history)
+        self._is_open = True  # Whether a response that came without its request belongs here.
         self._calls: dict[str, Json] = {}
         self._response_ids: set[str] = set()
         for server in request.get("mcp_servers") or ():
@@ -83,7 +85,7 @@ class _Reader:
 
     def leads_to(self, request: Json | None) -> bool:
         if request is None:
-            return True
+            return self._is_open
         if previous := (request.get("thread") or {}).get("previous_message_id"):
             return previous in self._response_ids
         history = request["messages"]
@@ -96,6 +98,7 @@ class _Reader:
     def add_response(self, message: Json) -> None:
         self._response_ids.add(message.get("id", ""))
         passes, reason = self.dialogue.passes, message.get("stop_reason")
+        self._is_open = not self._has_requests or reason in ("tool_use", "pause_turn")
         ends_in_pass = self._add(message["content"])
         if not ends_in_pass and reason in ("end_turn", "refusal"):
             passes.append([])  # The model was asked, and wrote nothing.

@@ -21,6 +21,7 @@ FORMATS = (
 _BODY_FIELDS = (
     *("parsed_body", "events", "body", "content", "postData", "text", "string", "base64_string"),
     *("body_base64", "body_raw", "request_body", "jsonBody", "base64Body", "equalToJson"),
+    "value",
 )
 _MESSAGES_URL = re.compile(r"/v1/messages(\?|$)")
 _HTTPRR_HEADING = b"httprr trace v1\n"
@@ -47,6 +48,7 @@ def exchanges_in(data: Any) -> list[Exchange]:
             | {"http_interactions": [*calls]}
             | {"exchanges": [*calls]}
             | {"mappings": [*calls]}
+            | {"entries": [*calls]}
             | {"log": {"entries": [*calls]}}
         ):
             return exchanges_in(calls)
@@ -95,6 +97,10 @@ def _body(side: Any) -> Any:
             return side
         case {"bodyPatterns": [pattern, *_]}:
             return _body(pattern)
+        case {"chunks": [*events]}:
+            return body_data("\n".join(events))
+        case {"bodyFileName": name}:
+            raise ScriptError(f"its response is kept in another file. Import that one: {name}")
         case dict():
             return next((_body(side[name]) for name in _BODY_FIELDS if side.get(name)), None)
     return body_data(side)
