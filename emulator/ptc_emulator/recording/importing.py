@@ -32,9 +32,8 @@ def import_scripts(raw: bytes) -> list[Json]:
         raise ScriptError(f"this is not shaped like the Messages API's traffic: {error}") from None
     if not scripts:
         raise ScriptError(
-            "Claude wrote nothing in this file. Errors, batches, streams that were cut, and replies in "
-            "another format than the Messages API's (such as OpenAI's or Bedrock's Converse) are "
-            "left out"
+            "Claude wrote nothing in this file. Errors, batches, streams that were cut, and "
+            "replies in another format (such as OpenAI's or Bedrock's Converse) are left out"
         )
     taken = Counter[str]()
     for script in scripts:
