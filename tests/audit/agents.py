@@ -109,7 +109,7 @@ class Plain:
 
     def request(self):
         container = {"container": self.container} if self.container else {}
-        fields = {"model": MODEL, "max_tokens": 4096, "tools": list(self.tools), **container}
+        fields = {"model": MODEL, "max_tokens": 256, "tools": list(self.tools), **container}
         return fields | {"messages": self.messages, **dict(self.options)}
 
     def send(self):
@@ -282,6 +282,28 @@ class Runner(Sdk):
 
 class StreamedRunner(Runner):
     stream = True
+
+
+class AsyncRunner(Plain):
+    def turn(self):
+        import asyncio
+
+        response = asyncio.run(self.converse()).to_dict()
+        self.check(response)
+        return self.answer(response["content"])
+
+    async def converse(self):
+        import anthropic
+
+        @anthropic.beta_async_tool(name="count_stock", allowed_callers=[CODE["type"]])
+        async def tool(item: str) -> str:
+            return count_stock(item)
+
+        http_client = anthropic.DefaultAsyncHttpxClient(verify=False)
+        options = {"base_url": self.url, "api_key": self.key, "http_client": http_client}
+        async with anthropic.AsyncAnthropic(**options) as sdk:
+            request = self.request() | {"tools": [FILTERED_SEARCH, tool]}
+            return await sdk.beta.messages.tool_runner(**request).until_done()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 import pytest
 
-from ptc_emulator.audit.engine import Audit, Options, plain_limits
+from ptc_emulator.audit.engine import Audit
 from ptc_emulator.audit.function import FunctionAgent
+from ptc_emulator.audit.options import Options
 
 
 @pytest.fixture
@@ -11,6 +12,6 @@ def audit(workspace):
     def run(kind, server=(), **fields):
         emulator, options = workspace(improvise=True, **dict(server)), Options(**fields)
         agent = FunctionAgent(emulator, lambda: kind(emulator.url, emulator.api_key).main())
-        return Audit(agent, agent.run(None, plain_limits(options)), options).run(kind.__name__)
+        return Audit(agent, agent.run(None, options.plain_limits()), options).run(kind.__name__)
 
     return run

@@ -69,7 +69,7 @@ class AnswersAPauseInWords(Plain):
         return paused
 
 
-@found_by("max-tokens", "refusal", "context-window", saying="when that text is a whole answer")
+@found_by("max-tokens", "refusal", saying="when that text is a whole answer")
 class TakesACutAnswerForAWholeOne(Plain):
     def check(self, response):
         pass
@@ -173,6 +173,12 @@ class DropsServerBlocks(Direct):
     def remember(self, response):
         kept = [block for block in response["content"] if block["type"] in ("text", "tool_use")]
         super().remember(response | {"content": kept})
+
+
+@found_by("plain", saying='count_stock({"item": "example-1"}), it never answered')
+class CrashesOnAnUnknownItem(Plain):
+    def result(self, call):
+        return {"content": {"bolts": "400"}[call["input"]["item"]]}
 
 
 @found_by("many-at-once", saying="call-unanswered")

@@ -19,6 +19,7 @@ SOUND = [
     agents.SdkStreamed,
     agents.Runner,
     agents.StreamedRunner,
+    agents.AsyncRunner,
 ]
 
 
@@ -69,6 +70,7 @@ class ReadsAFailedResult(agents.Plain):
     [
         (GivesUp, "overloaded", "It gave up. It exited with 1"),
         (PrintsNothing, "refusal", "it may have noticed where we can't see"),
+        (mistakes.TakesACutAnswerForAWholeOne, "context-window", "a whole answer"),
         (ReadsAFailedResult, "server-tool-fails", "KeyError: 'stdout'"),
     ],
 )
@@ -89,10 +91,25 @@ def test_a_failure_that_does_not_repeat_is_only_a_warning(audit):
                 raise self.failures.pop()
             return super().is_paused(response)
 
-    report = audit(FailsOnce, only=["pause-turn@1"])
+    report = audit(FailsOnce, only=["pause-turn"], fail_fast=True)
 
     assert report.ok
+    assert [each.status for each in report.by_variation["pause-turn"]][1:] == [Status.PASSED] * 3
     assert "did not happen again" in report.causes[0].example.agent_did
+
+
+def test_a_tool_whose_result_changes_during_the_audit_is_no_bug(audit):
+    runs = []
+
+    class TellsTheTime(agents.Plain):
+        def main(self):
+            runs.append(self)
+            super().main()
+
+        def result(self, call):
+            return {"content": "12:00" if len(runs) <= 2 else "12:01"}
+
+    assert not audit(TellsTheTime, only=["calls-reordered"]).causes
 
 
 def test_only_tools_that_read_are_called_unless_more_are_admitted(audit):

@@ -30,7 +30,7 @@ class Variation:
     extra_calls: int = 0  # They earn the agent more time and requests.
     splits_text: bool = False  # An agent may print each delta apart from the others.
     joins_text: bool = False  # An agent that loses deltas prints more than usual.
-    inferred: bool = False  # Nobody has seen the real API do it, so it never fails a run.
+    only_warns: bool = False  # It is merely inferred, or out of most agents' reach.
 
 
 def _load() -> dict[str, Variation]:

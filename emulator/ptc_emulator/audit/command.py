@@ -61,7 +61,7 @@ class CommandAgent:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
 
             def inspect() -> Overrun | None:
-                tree.note_children()
+                tree.keep_track()
                 if _size(stdout) + _size(stderr) > _MOST_OUTPUT:
                     return Overrun("loop", f"It printed over {_MOST_OUTPUT >> 20} MiB.")
                 return None

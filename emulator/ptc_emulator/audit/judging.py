@@ -7,6 +7,7 @@ can't be seen from outside is a warning at most.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from operator import contains
 
@@ -15,13 +16,11 @@ from ptc_emulator.audit.output import OutputReader, is_subsequence, shows, shows
 from ptc_emulator.audit.runs import Ending, Run
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem
-from ptc_emulator.variations.markers import is_made_up
+from ptc_emulator.variations.markers import marker_of
 
 _END_THE_LOOP = "Put a limit on retries and on waiting, and end the turn on any other stop reason."
-_FIX_THE_PLAIN_RUN = (
-    "Read its output. If it needs particular words or inputs from Claude, give its tools "
-    "`input_examples`, or write a script and pass --scripts."
-)
+_GIVE_INPUTS = "To choose the inputs of made-up calls, give the tool `input_examples`."
+_FIX_THE_PLAIN_RUN = "Read its output. If it needs particular words from Claude, pass --scripts."
 _ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 _SAMPLE = re.compile(r"example-\d+")
 _NAMES_AN_ERROR = re.compile(r"[\w.]*(Error|Exception)\b[^:]{0,40}:")
@@ -41,21 +40,41 @@ def judge_plain(run: Run) -> Finding | None:
 
 
 def _plain_findings(run: Run) -> Iterator[Finding]:
+    for error in run.entries("error"):
+        if error["message"].startswith("ptc-emulator:") and (run.ending.status or run.problems):
+            did = f"It got {error['status']}: {error['message']}"
+            yield Finding(did, "Mend what that message names. The agent may be sound.")
     if run.ending.status:
-        yield Finding(_exit(run.ending), _FIX_THE_PLAIN_RUN)
+        yield _plain_exit(run)
     for problem in run.problems:
         fix = problem.message.partition(". ")[2]
         yield Finding(_in_brief(problem, run.ending), fix or _FIX_THE_PLAIN_RUN)
     for did in _mispaired(run):
         yield Finding(did, VARIATIONS["calls-reordered"].fix)
-    # An agent may show every remark as progress, and put the answer somewhere else.
-    output, made_up = run.ending.output, [each for each in run.passes if is_made_up(each.text)]
-    remarks = [each.text for each in made_up if not each.is_answer]
-    shown = [text for text in remarks if shows(output, text)]
-    answered = any(shows(output, each.text) for each in made_up if each.is_answer)
-    if shown and not answered and (len(shown) < len(remarks) or run.requests == len(run.answers)):
-        did = f"It printed {excerpt(shown[0])}, which came before a call, in place of the answer."
+    for remark in _remarks_shown_as_answers(run):
+        did = f"It printed {excerpt(remark)}, which came before a call, in place of the answer."
         yield Finding(did, VARIATIONS["text-before-answer"].fix)
+
+
+def _plain_exit(run: Run) -> Finding:
+    answered = {result["id"] for result in run.entries("result")}
+    for call in run.entries("call"):
+        if call["runs_on"] == "client" and call["id"] not in answered:
+            did = f"Called with {call['name']}({excerpt(call['input'])}), it never answered."
+            fix = f"{VARIATIONS['bad-input'].fix} {_GIVE_INPUTS}"
+            return Finding(f"{did} {_exit(run.ending)}", fix)
+    return Finding(_exit(run.ending), _FIX_THE_PLAIN_RUN)
+
+
+def _remarks_shown_as_answers(run: Run) -> list[str]:
+    marked = [(each, marker) for each in run.passes if (marker := marker_of(each.text))]
+    shown = [each for each, marker in marked if marker in run.ending.output]
+    remarks = [each for each, _ in marked if not each.is_answer]
+    # An agent may show every remark as progress, and put the answer somewhere else.
+    is_progress = shown == remarks and run.requests > len(run.answers)
+    if is_progress or not run.answers or any(each.is_answer for each in shown):
+        return []
+    return [each.text for each in shown] if marker_of(run.answers[-1].text) else []
 
 
 class Judge:
@@ -63,8 +82,11 @@ class Judge:
         self._plain_runs = plain_runs
         self._plain = plain_runs[0]
         self._is_test = is_test
-        self._reader = OutputReader([run.ending.output for run in plain_runs])
         self._usual = {_identity(each) for run in plain_runs for each in run.problems}
+
+    @cached_property
+    def _reader(self) -> OutputReader:
+        return OutputReader([run.ending.output for run in self._plain_runs])
 
     def judge(
         self, variation: Variation, run: Run, conversation: int, control: Callable[[], Run]
@@ -79,7 +101,7 @@ class Judge:
             finding = _crash(variation, run) or self._unnoticed(
                 variation, run, conversation, control
             )
-        return replace(finding, fails=False) if finding and variation.inferred else finding
+        return replace(finding, fails=False) if finding and variation.only_warns else finding
 
     # The outcome must stay the same
 

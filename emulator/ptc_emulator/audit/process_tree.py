@@ -4,11 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
 import psutil  # type: ignore[import-untyped, unused-ignore]
+
+_SECONDS_BETWEEN_SCANS = 1  # Each reads the whole table of processes.
 
 
 class ProcessTree:
@@ -23,7 +26,10 @@ class ProcessTree:
             stderr=stderr,
             start_new_session=True,
         )
-        self._members = {psutil.Process(self._process.pid)}
+        self._members = set()
+        self._noted_at = time.monotonic()
+        with suppress(psutil.NoSuchProcess):
+            self._members = {psutil.Process(self._process.pid)}
 
     def wait(self) -> int:
         """The exit status, as a shell would give it. What the command left running is ended."""
@@ -31,9 +37,13 @@ class ProcessTree:
         self._kill_members()
         return status if status >= 0 else 128 - status
 
-    def note_children(self) -> None:
-        """A child can be traced only while its parent lives, so this is called now and then."""
-        known = self._members
+    def keep_track(self) -> None:
+        """A child can be traced only while its parent lives, so call this now and then."""
+        if time.monotonic() - self._noted_at >= _SECONDS_BETWEEN_SCANS:
+            self._note_children()
+
+    def _note_children(self) -> None:
+        known, self._noted_at = self._members, time.monotonic()
         for member in known:
             with suppress(psutil.Error):
                 if member.pid == self._process.pid or member.parent() not in known:
@@ -41,7 +51,7 @@ class ProcessTree:
         self._members = {member for member in self._members if member.is_running()}
 
     def end(self) -> None:
-        self.note_children()
+        self._note_children()
         self._kill_members()
 
     def _kill_members(self) -> None:

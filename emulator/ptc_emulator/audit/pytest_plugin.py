@@ -17,7 +17,8 @@ from _pytest.runner import CallInfo, runtestprotocol
 from click import unstyle
 
 from ptc_emulator.audit.command import quoted
-from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options, check_ids
+from ptc_emulator.audit.engine import Audit
+from ptc_emulator.audit.options import MAX_RUNS, Options, check_ids
 from ptc_emulator.audit.reports import check_destination, write_report
 from ptc_emulator.audit.reports.scorecard import describe, scorecard, terminal_width
 from ptc_emulator.audit.results import Report, Result, Status

@@ -1,6 +1,7 @@
 """What an audit found, as plain data that every report is made from."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -45,8 +46,8 @@ class Result:
     def evidence(self) -> str:
         return "" if self.variation == PLAIN else VARIATIONS[self.variation].evidence
 
-    def is_named(self, name: str) -> bool:
-        return name in (self.id, self.variation)
+    def is_among(self, ids: Collection[str]) -> bool:
+        return self.id in ids or self.variation in ids
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class ModelPass:
                 self.stop = Stop("refusal")
         self.usage = start.usage or workspace.prompt_cache.input_usage(self._request)
         room = self._request.model.context_window - self.usage.all_input
-        if 0 <= room < self._budget:
+        if 0 <= room < self._budget or start.ignores_max_tokens:
             self._budget, self._budget_reason = room, "model_context_window_exceeded"
         for event in context_events(conversation.id, self._request):
             workspace.emit(event)

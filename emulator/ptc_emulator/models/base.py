@@ -19,6 +19,7 @@ class Start:
     # Given by a model that counts its own tokens, and so applies `max_tokens` and stops itself.
     usage: Usage | None = None
     counts: Json = field(default_factory=dict)  # To report in place of estimates, by API name.
+    ignores_max_tokens: bool = False  # As if Claude had found a shorter way to write the same.
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from ptc_emulator.wire.ids import digest
 
 LABEL = "[synthetic]"
 
-_MARKED = re.compile(r"\[synthetic\] (REMARK|ANSWER)\d{4}")
+_MARKED = re.compile(r"\[synthetic\] ((?:REMARK|ANSWER)\d{4})")
 _ANSWER_END = re.compile(r"\bEND\d{4}\b")
 
 
@@ -20,8 +20,9 @@ def answer(place: str) -> str:
     return f"{LABEL} ANSWER{number}: a made-up reply, with all its words in place. END{number}"
 
 
-def is_made_up(text: str) -> bool:
-    return bool(_MARKED.match(text))
+def marker_of(text: str) -> str | None:
+    """The word that opens a made-up text."""
+    return marked[1] if (marked := _MARKED.match(text)) else None
 
 
 def is_whole_answer(text: str) -> bool:

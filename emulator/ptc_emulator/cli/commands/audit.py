@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 import click
 
 from ptc_emulator.audit.command import CommandAgent, quoted
-from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options, Progress, check_ids, plain_limits
-from ptc_emulator.audit.known import accept_known, read_known
+from ptc_emulator.audit.engine import Audit, Progress
+from ptc_emulator.audit.known import read_known
+from ptc_emulator.audit.options import MAX_RUNS, Options, check_ids
 from ptc_emulator.audit.reports import check_destination, write_report
 from ptc_emulator.audit.reports.scorecard import scorecard, terminal_width
 from ptc_emulator.audit.reports.text import safe
@@ -134,7 +135,6 @@ def command(words: tuple[str, ...], destinations: tuple[Path, ...], **given: Any
     except OSError as error:
         raise NothingAudited(f"can't run {words[0]}: {error.strerror}") from None
     assert report is not None
-    report = accept_known(report, options.known)
     chosen = bool(options.only)
     click.echo(scorecard(report, terminal_width(), in_full=chosen, partial=chosen))
     for path in destinations:
@@ -151,7 +151,7 @@ def _audit(
         agent = CommandAgent(words, server.url, key=key, options=repeated)
 
         def work() -> Report | None:
-            first = agent.run(None, plain_limits(options))
+            first = agent.run(None, options.plain_limits())
             if server.verify(everywhere=True).requests > first.requests:
                 return None
             if not first.requests:

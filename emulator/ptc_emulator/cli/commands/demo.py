@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from ptc_emulator.audit.engine import Audit, Options, plain_limits
+from ptc_emulator.audit.engine import Audit
 from ptc_emulator.audit.function import FunctionAgent
+from ptc_emulator.audit.options import Options
 from ptc_emulator.audit.reports.scorecard import scorecard, terminal_width
 from ptc_emulator.cli.options import image_option, offline_option, sandbox_option
 from ptc_emulator.cli.sandboxes import choose
@@ -48,7 +49,7 @@ def _audit(emulator: Emulator) -> None:
     words = ["--may-call", _TOOL_THAT_READS, "--", sys.executable, "-m", agent.__name__]
     audited = FunctionAgent(emulator, lambda: agent.print_answer(client), words)
     options = Options(only=_VARIATIONS)
-    report = Audit(audited, audited.run(None, plain_limits(options)), options).run(agent.__name__)
+    report = Audit(audited, audited.run(None, options.plain_limits()), options).run(agent.__name__)
     click.echo(scorecard(report, terminal_width(), partial=True))
     click.echo("\nTry all the variations on your own agent: ptc-emulator audit -- COMMAND")
 

@@ -59,7 +59,7 @@ class Tour:
         is_parallel = move and len(move[1]) > 1 and not move[1][0].tool.runs_on_server
         if move and is_parallel and self._decide(PointKind.CALLS_GROUPED, turn.step):
             move[1].reverse()
-        yield Start(turn.step)
+        yield Start(turn.step, ignores_max_tokens=True)
         if request.thinking["type"] == "enabled" and turn.is_beginning:
             yield Thinking(f"{markers.LABEL} The audit follows a fixed plan.")
         if move is None:
