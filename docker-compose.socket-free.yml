@@ -6,6 +6,7 @@ services:
   emulator:
     environment:
       PTC_EMULATOR_SANDBOX: unconfined
+      PTC_EMULATOR_CACHE: /tmp/cache
     volumes: !override
       - type: bind
         source: ${PTC_EMULATOR_SCRIPTS:-./examples/scripts}

@@ -57,6 +57,7 @@ class EmulatorContainer(DockerContainer):
             self.with_volume_mapping(socket, "/var/run/docker.sock", "rw")
         else:
             self.with_kwargs(user="65534:65534", init=True, cap_drop=["ALL"])
+            self.with_env("PTC_EMULATOR_CACHE", "/tmp/cache")  # That user has no home.
         # Whoever reaches the port can run code, so it stays on loopback where that will do.
         self._on_loopback = self._reachable_on_loopback()
         if self._on_loopback:

@@ -136,7 +136,7 @@ class Namespace(Processes):
                 pass
             return
         self.freeze()
-        while doomed := self._without_spared(_pids() - {1, but.pid if but else 1}):
+        while doomed := self._unspared() - {but.pid if but else 0}:
             for pid in doomed:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -146,8 +146,19 @@ class Namespace(Processes):
                 return
 
     def _signal(self, number: int) -> None:
+        # Waking the spared would cost every lease time, and most have just their interpreter.
+        if self._spared and len(alone := self._unspared()) <= 1:
+            with suppress(ProcessLookupError):
+                for pid in alone:
+                    os.kill(pid, number)
+            if number == signal.SIGCONT or self._unspared() == alone:
+                return
         with suppress(ProcessLookupError):
             os.kill(-1, number)
+
+    def _unspared(self) -> set[int]:
+        names = os.listdir("/proc")  # noqa: PTH208 - it is quicker
+        return self._without_spared({*map(int, filter(str.isdigit, names))} - {1})
 
     def _detach(self) -> None:
         os.setsid()
@@ -203,10 +214,6 @@ class Groups(Processes):
 
     def _detach(self) -> None:
         os.setpgid(0, 0)
-
-
-def _pids() -> set[int]:
-    return {*map(int, filter(str.isdigit, os.listdir("/proc")))}  # noqa: PTH208 - it is quicker
 
 
 def _group_of(pid: int) -> int | None:

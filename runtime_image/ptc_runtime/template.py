@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ptc_runtime import interpreter, linux
 from ptc_runtime.scrub import process_state
@@ -56,8 +56,9 @@ def _import(modules: list[str]) -> None:
         for module in modules:
             package, _, name = module.rpartition(".")
             __import__(package or name, fromlist=[name] if package else [])
-        for _ in _exercises():  # Also loads what the libraries import only when it is used.
-            pass
+        # Libraries import more, and load fonts, when they are first used.
+        list(_use_pandas())
+        _use_matplotlib()
         del os.environ["MPLCONFIGDIR"]
     tempfile.tempdir = None
     sys.stdout.flush()
@@ -68,7 +69,7 @@ def _stand_by(descriptors: list[int], await_cell: Callable[[], None]) -> NoRetur
         os.dup2(descriptor, number, inheritable=number != _CHANNEL)
         os.close(descriptor)
     # A fork pays for each page that it first touches. Better now than during the cell.
-    for _ in _exercises():
+    for _ in _use_pandas():
         if select.select([_CHANNEL], [], [], 0)[0]:
             break
     gc.freeze()
@@ -93,17 +94,20 @@ def _await_cell(go_between: int, pristine: dict[str, object]) -> None:
     os.write(_CHANNEL, b"%d" % os.getpid())
 
 
-def _exercises() -> Iterator[object]:
-    """Common uses of the libraries that are imported, step by step. They leave no state behind."""
-    modules: dict[str, Any] = sys.modules
-    if pandas := modules.get("pandas"):
+def _use_pandas() -> Iterator[object]:
+    """Its commonest uses, step by step, if it is imported. They leave no state behind."""
+    if pandas := sys.modules.get("pandas"):
         yield (table := pandas.DataFrame([{"site": "a", "units": 1}, {"site": "b", "units": 2}]))
         yield (totals := table.groupby("site")["units"].sum())
         yield totals.idxmax(), totals.to_dict(), table[table["units"] > 1]
         yield str(table.sort_values("units"))
         yield pandas.read_csv(io.StringIO("site,units\na,1.5\n"))
-    if pyplot := modules.get("matplotlib.pyplot"):
+
+
+def _use_matplotlib() -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
         figure, axes = pyplot.subplots()
         pyplot.close(figure)
-        yield axes.bar(["a", "b"], [1, 2]), axes.plot([1, 2]), axes.set_title("Units")
-        yield figure.savefig(io.BytesIO())
+        axes.bar(["a", "b"], [1, 2])
+        axes.set_title("Units")
+        figure.savefig(io.BytesIO())

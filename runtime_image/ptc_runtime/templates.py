@@ -10,6 +10,7 @@ import os
 import select
 import socket
 import sys
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ class Templates:
         self._home = home
         self._host = host
         self._templates: dict[tuple[str, ...], _Template] = {}  # The least recently used first.
+        self._recent_leases = deque([False, False], maxlen=2)  # Whether each took an interpreter.
+        self._taken = False
+
+    @property
+    def in_demand(self) -> bool:
+        """Whether the next lease is so likely to take one that it needs no plain interpreter."""
+        return all(self._recent_leases)
 
     def take(self, modules: Sequence[str], needs: int) -> tuple[Child, Standby] | None:
         """A fresh interpreter that has imported `modules`, if one can be had.
@@ -67,11 +75,13 @@ class Templates:
             if template:
                 self._discard(template)
             return None
-        self._templates[key] = template
+        self._templates[key], self._taken = template, True
         return taken
 
     def replenish(self) -> None:
-        """Have each template fork its next standby, off the path of any request."""
+        """Between leases, have each template fork its next standby."""
+        self._recent_leases.append(self._taken)
+        self._taken = False
         for template in self._templates.values():
             with suppress(OSError):  # It has gone, which `take` deals with.
                 self._order_standby(template)
