@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from ptc_runtime.protocol import CHUNK_BYTES, WORK_FOLDERS
@@ -19,6 +20,11 @@ _PROBLEMS: dict[int | None, str] = {
     errno.EFBIG: "too_large",
     errno.ENOSPC: "too_large",
 }
+_DOCUMENT_SUFFIXES = (
+    ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg",
+    ".pdf", ".html", ".csv", ".xlsx", ".docx", ".pptx",
+)  # fmt: skip
+_MAX_SEARCHED = 300  # Directory entries. Each execution searches twice.
 
 
 class Files:
@@ -40,6 +46,21 @@ class Files:
         with suppress(OSError):  # Code that filled the disk must still be able to run and clear it.
             folder.mkdir(parents=True)
         return str(folder)
+
+    def documents(self, output_folder: str) -> set[tuple[str, int]]:
+        """The path and modification time of charts and documents, other than the outputs."""
+        found: set[tuple[str, int]] = set()
+        folders, room = [str(self.home), str(self.temporary), output_folder], _MAX_SEARCHED
+        while folders and room:
+            folder = folders.pop(0)
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in islice(entries, room):
+                    room -= 1
+                    if entry.is_dir(follow_symlinks=False):
+                        folders += [] if entry.name.startswith(".") else [entry.path]
+                    elif folder != output_folder and entry.name.endswith(_DOCUMENT_SUFFIXES):
+                        found.add((entry.path, entry.stat(follow_symlinks=False).st_mtime_ns))
+        return found
 
     def most_in_a_folder(self) -> int:
         """The number of files in the fullest work folder, if each is a mount of its own."""

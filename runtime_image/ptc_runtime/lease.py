@@ -50,6 +50,7 @@ class _Execution:
     channel: SupervisorEnd | None  # A command has none.
     output: Output
     output_folder: str
+    documents: set[tuple[str, int]]  # Those that were there before it.
     live: bool
     seconds_left: float
     max_files: int = 0
@@ -108,7 +109,8 @@ class Lease:
             current.output = Output(self._settings["output_bytes"])
         current.used, current.last = True, fresh
         folder = self._files.new_output_folder()
-        self._begin(request, current.process, current.channel, current.output, folder)
+        documents = self._files.documents(folder)
+        self._begin(request, current.process, current.channel, current.output, folder, documents)
         cell = Frame.of(
             request.op, request.request_id, request.body, output_folder=folder, last=fresh
         )
@@ -117,9 +119,10 @@ class Lease:
     def run_bash(self, request: Frame) -> None:
         self._abandon()
         folder = self._files.new_output_folder()
+        documents = self._files.documents(folder)
         output = Output(self._settings["output_bytes"])
         process = self._fork(partial(bash.run, request.fields()["command"], folder), output)
-        self._begin(request, process, None, output, folder)
+        self._begin(request, process, None, output, folder, documents)
         self.resume(request)
 
     def resume(self, request: Frame, descriptors: Sequence[int] = ()) -> None:
@@ -235,9 +238,10 @@ class Lease:
         channel: SupervisorEnd | None,
         output: Output,
         folder: str,
+        documents: set[tuple[str, int]],
     ) -> None:
         live, seconds = request.fields()["live"], self._settings["cell_seconds"]
-        self._execution = _Execution(process, channel, output, folder, live, seconds)
+        self._execution = _Execution(process, channel, output, folder, documents, live, seconds)
 
     def _suspend(self, execution: _Execution, answer: Frame) -> None:
         assert execution.deadline is not None
@@ -260,6 +264,7 @@ class Lease:
         if notes and stderr and not stderr.endswith(b"\n"):
             stderr += b"\n"
         stderr += "".join(f"{line}\n" for line in notes).encode()
+        written = self._files.documents(execution.output_folder) - execution.documents
         answer = Frame.of(
             Op.FINISHED,
             execution.request_id,
@@ -269,6 +274,7 @@ class Lease:
             timed_out=timed_out,
             output_folder=execution.output_folder,
             files=list_outputs(execution.output_folder),
+            stray_files=sorted(path for path, _ in written),
         )
         self._send(answer)
         if execution.channel is None:

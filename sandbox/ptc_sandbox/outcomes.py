@@ -39,13 +39,17 @@ class OutputFile:
 
 @dataclass(frozen=True)
 class Finished:
-    """`timed_out` says that the execution was killed for running past `Limits.cell_seconds`."""
+    """`timed_out` says that the execution was killed for running past `Limits.cell_seconds`.
+
+    `stray_files` are the paths of charts and documents that it wrote outside `$OUTPUT_DIR`.
+    """
 
     stdout: str
     stderr: str
     return_code: int
     files: tuple[OutputFile, ...] = ()
     timed_out: bool = False
+    stray_files: tuple[str, ...] = ()
 
 
 def parse_suspended(frame: Frame, tools: Container[str]) -> Suspended:
@@ -78,6 +82,7 @@ def parse_finished(frame: Frame) -> Finished:
             "timed_out": bool(timed_out),
             "output_folder": str(folder),
             "files": list(files),
+            "stray_files": list(strays),
         } if 0 <= return_code < 256:
             return Finished(
                 stdout=frame.body[:split].decode(errors="replace"),
@@ -85,6 +90,7 @@ def parse_finished(frame: Frame) -> Finished:
                 return_code=int(return_code),
                 files=tuple(_parse_file(entry, folder) for entry in files),
                 timed_out=timed_out,
+                stray_files=tuple(_printable(str(path)) for path in strays),
             )
     raise ProtocolError("a malformed result")
 

@@ -81,6 +81,17 @@ async def test_an_output_with_an_odd_name_is_safe_to_show_and_can_be_read(sandbo
     assert await read(sandbox, file.path) == b"hi\n"
 
 
+async def test_documents_written_outside_the_output_folder_are_named_once(sandbox):
+    await sandbox.write_file("given.csv", [b"a,b"])
+    first = await sandbox.run_bash(
+        "mkdir $OUTPUT_DIR/d .cache; touch a.png notes.txt .cache/b.png $TMPDIR/c.pdf "
+        "$OUTPUT_DIR/returned.png $OUTPUT_DIR/d/deep.svg"
+    )
+    names = {path.rpartition("/")[2] for path in first.stray_files}
+    assert names == {"a.png", "c.pdf", "deep.svg"}
+    assert (await sandbox.run_bash("cat a.png")).stray_files == ()
+
+
 async def test_an_output_folder_swapped_for_a_link_lists_nothing(sandbox):
     finished = await sandbox.run_bash(": > f; rmdir $OUTPUT_DIR; ln -s $PWD $OUTPUT_DIR")
     assert finished == Finished("", "", 0, files=())

@@ -17,6 +17,7 @@ from ptc_emulator.variations.faults import Fault
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import timestamp
 from ptc_emulator.workspace.model_saw import model_saw
+from ptc_emulator.workspace.workspace import Workspace
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -50,7 +51,10 @@ async def post_scripts(request: Request) -> Response:
 
 
 async def advance_clock(request: Request) -> Response:
-    workspace = await control_workspace(request)
+    return await advance_clock_of(await control_workspace(request), request)
+
+
+async def advance_clock_of(workspace: Workspace, request: Request) -> Response:
     seconds = _parse(_Advance, await _json(request)).advance_seconds
     if workspace.clock.skipped + seconds > _MAX_SKIPPED_SECONDS:
         raise UsageError("the clock can be moved by at most 100 years.")
@@ -62,10 +66,14 @@ async def advance_clock(request: Request) -> Response:
 
 async def post_faults(request: Request) -> Response:
     workspace = await control_workspace(request)
-    body = await _json(request)
-    faults = [_parse(Fault, each) for each in (body if isinstance(body, list) else [body])]
+    faults = await faults_in(request)
     workspace.inject(faults)
     return json_response(request, {"faults": [fault.type for fault in faults]})
+
+
+async def faults_in(request: Request) -> list[Fault]:
+    body = await _json(request)
+    return [_parse(Fault, each) for each in (body if isinstance(body, list) else [body])]
 
 
 async def post_seed(request: Request) -> Response:

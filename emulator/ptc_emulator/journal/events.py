@@ -52,6 +52,19 @@ class RequestAccepted(Event):
 
 
 @dataclass(frozen=True)
+class PassStarted(Event):
+    saw: list[Json]
+
+
+@dataclass(frozen=True)
+class TextWritten(Event):
+    """The next piece of a pass that is still being written."""
+
+    type: Literal["text", "thinking"]
+    text: str
+
+
+@dataclass(frozen=True)
 class PassWritten(Event):
     kind = "pass"
 
@@ -109,6 +122,22 @@ class ToolAnswered(Event):
     content: str
     is_error: bool
     execution: str | None
+    attachments: list[str]  # The types of its blocks that are not text.
+    late: bool  # The code had stopped waiting for it.
+
+
+@dataclass(frozen=True)
+class ExecutionStarted(Event):
+    id: str
+
+
+@dataclass(frozen=True)
+class OutputPrinted(Event):
+    """The next piece of output of an execution that has not ended."""
+
+    id: str
+    stream: Literal["stdout", "stderr"]
+    text: str
 
 
 @dataclass(frozen=True)
@@ -123,6 +152,7 @@ class ExecutionFinished(Event):
     stderr: str
     return_code: int
     files: list[Json]
+    stray_files: list[str]  # Charts and documents that it wrote outside `$OUTPUT_DIR`.
     in_new_container: bool
 
 

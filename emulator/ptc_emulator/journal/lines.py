@@ -46,7 +46,8 @@ def _describe(entry: dict[str, Any]) -> str | None:
             return _describe_call(entry)
         case "result" if entry["is_error"] or not entry["name"].endswith("code_execution"):
             verb = "failed with" if entry["is_error"] else "gave"
-            return f"{entry['name']} {verb} {excerpt(entry['content'])}"
+            late = ", too late" if entry["late"] else ""
+            return f"{entry['name']} {verb} {excerpt(entry['content'])}{late}"
         case "execution":
             last_error = entry["stderr"].strip().rpartition("\n")[2]
             errors = f", stderr {excerpt(last_error)}" if last_error else ""

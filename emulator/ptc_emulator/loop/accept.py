@@ -72,8 +72,9 @@ class MessageService:
         if earlier is None:
             for notice in notices_for(request, self.rules):
                 workspace.emit(Notice(conversation.id, notice))
+            late = bool(container and container.late_outcome)
             for call, result in request.transcript.answers:
-                workspace.emit(tool_answered(conversation.id, call, result))
+                workspace.emit(tool_answered(conversation.id, call, result, late=late))
             reply = Reply(conversation, _new_stream(workspace, request, conversation))
         elif earlier.state is ReplyState.INTERRUPTED:
             reply = earlier.resumed()

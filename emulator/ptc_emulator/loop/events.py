@@ -11,7 +11,7 @@ from ptc_emulator.journal.events import (
     ToolCalled,
     ToolsChanged,
 )
-from ptc_emulator.wire.blocks import Json, calling_code
+from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
 
 
 def unread_blocks(request: Request) -> list[Json]:
@@ -56,7 +56,10 @@ def tool_called(conversation: str, call: Json) -> ToolCalled:
     )
 
 
-def tool_answered(conversation: str, call: Json, result: Json) -> ToolAnswered:
+def tool_answered(
+    conversation: str, call: Json, result: Json, *, late: bool = False
+) -> ToolAnswered:
+    blocks = blocks_of(result.get("content")) if result["type"] == "tool_result" else []
     return ToolAnswered(
         conversation,
         id=call["id"],
@@ -64,4 +67,6 @@ def tool_answered(conversation: str, call: Json, result: Json) -> ToolAnswered:
         content=result_text(result),
         is_error=is_error(result),
         execution=calling_code(call),
+        attachments=[block["type"] for block in blocks if block["type"] != "text"],
+        late=late and bool(calling_code(call)),
     )

@@ -1,7 +1,7 @@
 """One pass of the model, turned into blocks and held to `max_tokens` and `stop_sequences`."""
 
 from ptc_emulator.conversation.toolbox import MCP
-from ptc_emulator.journal.events import PassWritten
+from ptc_emulator.journal.events import PassStarted, PassWritten, TextWritten
 from ptc_emulator.loop.events import context_events, tool_called, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
 from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
@@ -33,8 +33,11 @@ class ModelPass:
         self.usage = Usage()
         self.blocks: list[Json] = []
         self.stop = Stop()
+        workspace.emit(PassStarted(self._conversation.id, self._saw))
 
     def add(self, part: Part) -> None:
+        if not self._estimating:  # Only a live model takes time to write.
+            self._emit_text(part)
         match part:
             case Start():
                 self._start(part)
@@ -96,6 +99,13 @@ class ModelPass:
             self._counts = start.counts
             self.usage = self.usage.with_counts(start.counts | {"output_tokens": 0})
         self._writer.start_pass(self.step, self.usage)
+
+    def _emit_text(self, part: Part) -> None:
+        match part:
+            case Text(text) | Delta({"text": text}):
+                self._workspace.emit(TextWritten(self._conversation.id, "text", text))
+            case Thinking(text) | Delta({"thinking": text}):
+                self._workspace.emit(TextWritten(self._conversation.id, "thinking", text))
 
     def _think(self, thinking: Thinking) -> None:
         text = thinking.text

@@ -10,9 +10,10 @@ from ptc_emulator.workspace.files import MAX_FILE_BYTES
 async def run(call: Json, context: ToolContext) -> Done:
     command = text_argument(call, "command")
     async with context.container.running() as sandbox:
-        finished = await sandbox.run_bash(command)
+        execution = Execution.start(call, sandbox, context)
+        finished = await sandbox.run_bash(command, on_output=execution.on_output)
         if finished.timed_out:
             raise ToolFailure("execution_time_exceeded")
         if any(output.size > MAX_FILE_BYTES for output in finished.files):
             raise ToolFailure("output_file_too_large")
-        return Done({"content": await Execution.of(call, sandbox, context).finish(finished)})
+        return Done({"content": await execution.finish(finished)})

@@ -1,8 +1,15 @@
-"""What Python and bash have in common: an execution, and how it ends."""
+"""What Python and bash have in common: an execution, its live output, and how it ends."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from ptc_emulator.journal.events import Emit, ExecutionFinished, Notice
+from ptc_emulator.journal.events import (
+    Emit,
+    ExecutionFinished,
+    ExecutionStarted,
+    Notice,
+    OutputPrinted,
+)
 from ptc_emulator.tools.base import ToolContext
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import SOLE_ARGUMENTS
@@ -22,9 +29,13 @@ class Execution:
     in_new_container: bool
 
     @classmethod
-    def of(cls, call: Json, sandbox: Sandbox, context: ToolContext) -> "Execution":
+    def start(cls, call: Json, sandbox: Sandbox, context: ToolContext) -> "Execution":
         conversation, is_new = context.conversation.id, context.container.is_new
+        context.emit(ExecutionStarted(conversation, call["id"]))
         return cls(call, sandbox, conversation, context.files, context.emit, is_new)
+
+    def on_output(self, stream: Literal["stdout", "stderr"], text: str) -> None:
+        self.emit(OutputPrinted(self.conversation, self.call["id"], stream, text))
 
     async def finish(self, finished: Finished) -> Json:
         """Store the output files, emit the execution, and give the result's content."""
@@ -46,6 +57,7 @@ class Execution:
                 stderr=finished.stderr,
                 return_code=finished.return_code,
                 files=[stored.describe(old_shape=True) for stored in saved],
+                stray_files=list(finished.stray_files),
                 in_new_container=self.in_new_container,
             )
         )

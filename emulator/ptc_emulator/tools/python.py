@@ -84,7 +84,7 @@ async def _begin(call: Json, container: Container, context: ToolContext) -> Done
     tools = [tool for tool in offered if tool.name in _RESULT_FOR_CODE or not tool.runs_on_server]
     async with context.container.running() as sandbox:
         cell = Cell(
-            Execution.of(call, sandbox, context),
+            Execution.start(call, sandbox, context),
             tools={tool.name: tool for tool in tools},
             callers={tool.name: toolbox.caller_type(tool) for tool in tools},
             legacy=toolbox.code_version == server_tools.LEGACY_CODE,
@@ -94,6 +94,7 @@ async def _begin(call: Json, container: Container, context: ToolContext) -> Done
             cell_id=call["id"],
             stubs=[Stub(tool.name, _parameters(tool)) for tool in tools],
             keep_variables=server_tools.keeps_variables(toolbox.code_version, request.model),
+            on_output=cell.execution.on_output,
         )
         return await _drive(cell, outcome, container, context)
 

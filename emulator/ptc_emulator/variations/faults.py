@@ -145,7 +145,11 @@ VARIATIONS: dict[AnyFaultType, Variation] = {
     "bad_input": _harmless(PointKind.CALLS_CHOSEN, Trait.CAN_MISFIT),
     "late_remark": _harmless(PointKind.CALLS_CHOSEN, Trait.BEFORE_ANSWER),
 }
-_RETRIED = ("rate_limit", "api_error", "overloaded")
+TYPES_BY_OPTION = {
+    "retry_after": ("rate_limit", "api_error", "overloaded"),
+    "delay": ("slow",),
+    "error_code": ("tool_error",),
+}
 
 
 class AnyFault(BaseModel):
@@ -195,8 +199,7 @@ class AnyFault(BaseModel):
 
     @model_validator(mode="after")
     def _reject_foreign_options(self) -> Self:
-        owners = {"retry_after": _RETRIED, "delay": ("slow",), "error_code": ("tool_error",)}
-        for option, types in owners.items():
+        for option, types in TYPES_BY_OPTION.items():
             if option in self.model_fields_set and self.type not in types:
                 raise ValueError(f"`{option}` has no meaning for a {self.type} fault")
         return self

@@ -1,8 +1,9 @@
 """Plans: what answers a decision point with a variation, or leaves it alone."""
 
+import secrets
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from ptc_emulator.variations.faults import AnyFault, Fault
@@ -26,6 +27,7 @@ class Decide(Protocol):
 class QueuedFault:
     fault: Fault
     fired: int = 0
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 class QueuedFaults:
@@ -38,6 +40,9 @@ class QueuedFaults:
         if len(self.waiting) + len(faults) > MAX_QUEUED_FAULTS:
             raise UsageError(f"at most {MAX_QUEUED_FAULTS} faults can wait; use `times`.")
         self.waiting += map(QueuedFault, faults)
+
+    def cancel(self, fault_id: str) -> None:
+        self.waiting = [queued for queued in self.waiting if queued.id != fault_id]
 
     def at(self, point: Point) -> Fault | None:
         for queued in self.waiting:

@@ -18,9 +18,11 @@ _EXPRESSION = re.compile(r"\{\{.*?\}\}|\{%.*?%\}")
 class ReachedSteps:
     def __init__(self) -> None:
         self._by_script: dict[int, tuple[Script, set[int]]] = {}
+        self._last_used_in: dict[int, str | None] = {}
 
-    def add(self, script: Script, steps: Iterable[int]) -> None:
-        self._by_script.setdefault(script.identity, (script, set()))[1].update(steps)
+    def add(self, script: Script, step: int, conversation: str | None) -> None:
+        self._by_script.setdefault(script.identity, (script, set()))[1].add(step)
+        self._last_used_in[script.identity] = conversation
 
     def problems(
         self, posted: Iterable[Script], excused: Collection[str | None]
@@ -34,7 +36,7 @@ class ReachedSteps:
                 scripts[script.name] = (script, steps)
         for script, steps in scripts.values():
             if script.name not in excused and (steps or None not in excused):
-                yield from _unreached(script, steps)
+                yield from _unreached(script, steps, self._last_used_in.get(script.identity))
 
 
 def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
@@ -79,7 +81,7 @@ def _uses_container(step: Step) -> bool:
     return bool(step.code or step.bash or step.editor)
 
 
-def _unreached(script: Script, reached: set[int]) -> Iterator[Problem]:
+def _unreached(script: Script, reached: set[int], conversation: str | None) -> Iterator[Problem]:
     due = range(0 if script.is_function else len(script.steps))
     excused = reached | script.conditional_steps
     missing = [str(index + 1) for index in due if index not in excused]
@@ -94,4 +96,4 @@ def _unreached(script: Script, reached: set[int]) -> Iterator[Problem]:
             f"Script '{script.name}' never reached step {listing(missing)} of "
             f"{len(script.steps)}. The agent stopped early, or the script has steps to spare."
         )
-        yield Problem("unreached_steps", message)
+        yield Problem("unreached_steps", message, conversation)

@@ -95,7 +95,7 @@ class Verifier:
             return  # What a live model gets wrong is not the test's mistake.
         match event:
             case events.PassWritten():
-                self._steps.add(script, [progress.step])
+                self._steps.add(script, progress.step, event.conversation)
             case InputWritten():
                 if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
                     # Once for each tool and step, though a loop may make thousands of such calls.
@@ -191,6 +191,7 @@ def _as_failed_execution(error: events.ToolAnswered) -> events.ExecutionFinished
         stderr=error.content,
         return_code=1,
         files=[],
+        stray_files=[],
         in_new_container=False,
     )
 
