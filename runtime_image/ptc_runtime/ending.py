@@ -9,12 +9,14 @@ import atexit
 import gc
 import os
 import signal
+import stat
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import CancelledError
 from concurrent.futures.thread import _threads_queues as _pool_threads
 from contextlib import suppress
+from fcntl import F_GETFL, fcntl
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -29,7 +31,7 @@ _ARCHIVES = (
     "compression.zstd.ZstdFile",
     "zipfile.ZipFile",
 )
-_POOL_JOBS = ("concurrent.futures.thread._WorkItem", "concurrent.futures.process._WorkItem")
+_JOBLIB_POOL = "joblib.externals.loky.reusable_executor"
 
 _register, _unregister = atexit.register, atexit.unregister
 
@@ -72,10 +74,16 @@ def finish_work(handlers: ExitHandlers) -> None:
     signal.setitimer(signal.ITIMER_REAL, 0)  # Or an alarm would go off in the next cell.
 
 
-def save_files(output_folder: str | None) -> None:
-    """Flush every open file, and close the archives in `output_folder`, or else all of them."""
+def save_files(namespace: dict[str, Any], ours: Container[int], output_folder: str | None) -> None:
+    """Flush every open file, and close the archives in `output_folder`, or else all of them.
+
+    `ours` are the descriptors of standard output and error.
+    """
     archive_types = _loaded(*_ARCHIVES)
-    streams = _instances(_io._IOBase, *_loaded("logging.Handler"), *archive_types)
+    # A large heap is slow to search. With no file open, only a second `sys.stdout` is to be found.
+    objects = gc.get_objects() if _has_open_file(ours) else [*namespace.values()]
+    streams = _among(objects, (_io._IOBase, *archive_types))
+    _flush([handler() for handler in getattr(sys.modules.get("logging"), "_handlerList", ())])
     _flush(streams)
     for archive in [stream for stream in streams if issubclass(type(stream), archive_types)]:
         with suppress(Exception):
@@ -86,12 +94,12 @@ def save_files(output_folder: str | None) -> None:
         linux.call("fflush", None)
 
 
-def shut_down(namespace: dict[str, Any]) -> None:
+def shut_down(namespace: dict[str, Any], ours: Container[int]) -> None:
     """The rest of a script's end, for an interpreter that will run no other cell."""
     with suppress(BaseException):
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-    save_files(None)
+    save_files(namespace, ours, None)
     while namespace:  # Newest first, so that a `__del__` still finds the names that it uses.
         namespace.popitem()
     gc.collect()
@@ -106,13 +114,16 @@ def has_workers() -> bool:
 def _wait_for_threads() -> None:
     """A pool's threads never end by themselves, so its jobs are waited for instead."""
     while threading.active_count() > 1:
-        threads = [
-            thread
-            for thread in threading.enumerate()
-            if not (thread.daemon or thread in _pool_threads or _manages_processes(thread))
-            and thread is not threading.current_thread()
-        ]
-        jobs = [job.future for job in _instances(*_loaded(*_POOL_JOBS)) if not job.future.done()]
+        others = {*threading.enumerate()} - {threading.current_thread()}
+        managers, workers = (
+            {*filter(_manages_processes, others)},
+            others.intersection(_pool_threads),
+        )
+        threads = [thread for thread in others - managers - workers if not thread.daemon]
+        items = _instances("concurrent.futures.thread._WorkItem") if workers else []
+        for manager in managers:
+            items += vars(manager)["pending_work_items"].values()
+        jobs = [item.future for item in items if not item.future.done()]
         if not (threads or jobs):
             return
         for thread in threads:
@@ -130,12 +141,15 @@ def _end_child_processes() -> None:
     """Stop the daemons and wait for the others, sparing those that serve a pool or a manager."""
     if not (multiprocessing := sys.modules.get("multiprocessing")):
         return
+    # Its workers keep what they print until they end. The next cell gets new ones.
+    if executor := getattr(sys.modules.get(_JOBLIB_POOL), "_executor", None):
+        executor.shutdown()
     if children := multiprocessing.active_children():
         executors = filter(_manages_processes, threading.enumerate())
         spared = [child for thread in executors for child in vars(thread)["processes"].values()]
-        for pool in _instances(*_loaded("multiprocessing.pool.Pool")):
+        for pool in _instances("multiprocessing.pool.Pool"):
             spared += pool._pool
-        for manager in _instances(*_loaded("multiprocessing.managers.BaseManager")):
+        for manager in _instances("multiprocessing.managers.BaseManager"):
             spared.append(vars(manager).get("_process"))
         for child in sorted({*children} - {*spared}, key=lambda child: not child.daemon):
             if child.daemon:
@@ -144,6 +158,20 @@ def _end_child_processes() -> None:
     # A fork server would give the next cell's children this cell's `$OUTPUT_DIR`.
     if (forkserver := sys.modules.get("multiprocessing.forkserver")) and not has_workers():
         forkserver._forkserver._stop()
+
+
+def _has_open_file(ours: Container[int]) -> bool:
+    """Whether any other descriptor writes to a file or a pipe."""
+    try:
+        descriptors = [*map(int, os.listdir("/dev/fd"))]  # noqa: PTH208 - it is quicker
+    except OSError:  # Code has used them all up.
+        return True
+    for descriptor in descriptors:
+        with suppress(OSError):  # The listing's own is closed by now.
+            is_file = stat.S_IFMT(os.fstat(descriptor).st_mode) in (stat.S_IFREG, stat.S_IFIFO)
+            if is_file and descriptor not in ours and fcntl(descriptor, F_GETFL) & os.O_ACCMODE:
+                return True
+    return False
 
 
 def _flush(streams: Iterable[Any]) -> None:
@@ -167,8 +195,11 @@ def _loaded(*names: str) -> tuple[type, ...]:
     return tuple(kind for kind in found if isinstance(kind, type))
 
 
-def _instances(*kinds: type) -> list[Any]:
+def _instances(name: str) -> list[Any]:
     """Search the objects made since the fork. Those from before it are frozen, and not listed."""
-    objects = gc.get_objects() if kinds else []
+    return _among(gc.get_objects(), kinds) if (kinds := _loaded(name)) else []
+
+
+def _among(objects: list[Any], kinds: tuple[type, ...]) -> list[Any]:
     wanted = {kind for kind in set(map(type, objects)) if not set(kinds).isdisjoint(kind.__mro__)}
     return [*compress(objects, map(wanted.__contains__, map(type, objects)))]

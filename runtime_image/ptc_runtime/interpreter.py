@@ -70,15 +70,15 @@ class Interpreter:
         self._save(cell)
         return_code = self._run(cell)
         if last:
-            ending.shut_down(self._namespace)
+            ending.shut_down(self._namespace, self.streams.descriptors)
         else:
-            ending.save_files(output_folder)
+            ending.save_files(self._namespace, self.streams.descriptors, output_folder)
         self.streams.flush()
         return return_code
 
     def rehearse(self) -> None:
         self._run(_REHEARSAL)
-        ending.save_files(self._temporary)
+        ending.save_files(self._namespace, self.streams.descriptors, None)
 
     def _run(self, cell: Cell) -> int:
         self._prepare(cell)

@@ -18,6 +18,10 @@ class StandardStreams:
         self._outputs: list[IO[str]] = []
         self._muted: set[threading.Thread] = set()
 
+    @property
+    def descriptors(self) -> set[int]:
+        return {*self._spares, *self._spares.values()}
+
     def redirect(self, descriptors: Sequence[int]) -> None:
         """Take these as standard output and error from the next cell on."""
         for number, descriptor in enumerate(descriptors, start=1):

@@ -56,7 +56,7 @@ def derive_image():
         dockerfile = io.BytesIO(f"FROM {base}\n{instructions}".encode())
         events = [
             *docker_api().build(
-                fileobj=dockerfile, tag=tag, network_mode="none", forcerm=True, decode=True
+                fileobj=dockerfile, tag=tag, network_mode="none", rm=True, forcerm=True, decode=True
             )
         ]
         assert "error" not in events[-1]

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from ptc_sandbox import Finished
-from tests.sandbox.support import confined, printed, read, run
+from tests.sandbox.support import confined, on, printed, read, run
 
 pytestmark = pytest.mark.anyio
 
@@ -93,6 +93,13 @@ LATE_OUTPUT = {
 async def test_work_that_python_waits_for_ends_with_its_cell(sandbox, keep, code):
     assert await printed(sandbox, script(code), keep_variables=keep) == "late"
     assert await printed(sandbox, "pass") == ""
+
+
+@on("local")
+@pytest.mark.timeout(600)  # The first run on a machine installs it.
+async def test_what_joblibs_workers_print_ends_with_each_cell(sandbox):
+    code = "import joblib; joblib.Parallel(2)([joblib.delayed(print)('late')])"
+    assert [await printed(sandbox, code) for _ in range(2)] == ["late", "late"]
 
 
 async def test_the_end_keeps_pythons_order(sandbox):

@@ -39,7 +39,7 @@ async def test_only_scrubbed_folders_are_writable(sandbox):
         mounts = {line.split()[4] for line in open("/proc/self/mountinfo")}
         print(*sorted(path for path in mounts if os.path.isdir(path) and os.access(path, os.W_OK)))
     """
-    assert await printed(sandbox, code) == "/dev/mqueue /dev/shm /files /tmp /workspace"
+    assert await printed(sandbox, code) == "/dev/mqueue /dev/shm /files /skills /tmp /workspace"
 
 
 @confined
