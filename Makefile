@@ -16,7 +16,7 @@ demo: .venv/installed
 	$(python) -m ptc_emulator demo
 
 test: .venv/installed-test
-	$(python) -m pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+	$(python) -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(python) -m ruff check

@@ -20,18 +20,18 @@ print(seen, *await asyncio.gather(lookup({"key": "a"}), lookup({"key": "b"})), o
 """
 
 
-def run_agents(url, count, offset=0):
+def run_agents(url, count, offset=0, at_once=AGENTS):
     def agent(number):
         client = Client(url, key=f"agent-{number}")
         client.script({"code": CODE}, {"text": "{{ stdout }}"})
-        for index in range(offset + number, offset + count, AGENTS):
+        for index in range(offset + number, offset + count, at_once):
             answer = lambda arguments, index=index: f"{arguments['key']}{index}"  # noqa: E731
-            conversation = Conversation(client, threaded=index // AGENTS % 2, answer=answer)
+            conversation = Conversation(client, threaded=index // at_once % 2, answer=answer)
             conversation.finish(f"False a{index} b{index} first{index}\n")
         client.close()
 
-    with ThreadPoolExecutor(AGENTS) as agents:
-        list(agents.map(agent, range(AGENTS)))
+    with ThreadPoolExecutor(at_once) as agents:
+        list(agents.map(agent, range(at_once)))
 
 
 def sandboxes_alive(sandbox, server):

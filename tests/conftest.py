@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -30,6 +31,10 @@ settings.load_profile("repeatable")
 def pytest_configure():
     """Servers that don't name a sandbox get the best one that this machine has."""
     os.environ["PTC_EMULATOR_SANDBOX"] = sandboxes.best()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The SDK's classes would be searched for garbage again and again.
 
 
 def pytest_report_header():

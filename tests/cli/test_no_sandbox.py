@@ -9,16 +9,21 @@ from ptc_sandbox import SandboxUnavailable, choose_launcher, remedies
 from tests.support import sandboxes
 from tests.support.commands import CLI, DEMO_ANSWER, execute, posix, program
 
+# It has no SDK, whose import would take longer than all the rest.
 AGENT = """
-import anthropic
+import http.client, json, os
 
-def ask(client, prompt):
-    return client.messages.create(
-        model="claude-sonnet-4-6",
-        max_tokens=99,
-        tools=[{"type": "code_execution_20260120", "name": "code_execution"}],
-        messages=[{"role": "user", "content": prompt}],
-    ).content[-1].text
+def ask(prompt, env=os.environ):
+    body = {"model": "claude-sonnet-4-6", "max_tokens": 99}
+    body["tools"] = [{"type": "code_execution_20260120", "name": "code_execution"}]
+    body["messages"] = [{"role": "user", "content": prompt}]
+    headers = {"x-api-key": env["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+    headers["content-type"] = "application/json"
+    connection = http.client.HTTPConnection(env["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+    connection.request("POST", "/v1/messages", json.dumps(body), headers)
+    answer = json.load(response := connection.getresponse())
+    assert response.status == 200, f"{response.status} {answer['error']['message']}"
+    return answer["content"][-1]["text"]
 """
 SCRIPTS = [
     {"name": "talk", "match": {"user": "talk"}, "steps": [{"text": "Hello."}]},
@@ -42,14 +47,14 @@ def without_sandbox(tmp_path):
 def test_under_pytest_only_the_test_that_runs_code_fails(without_sandbox, tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\nptc_scripts = scripts.json")
     (tmp_path / "test_it.py").write_text("""
-from agent import anthropic, ask
+from agent import ask
 
 def test_talk(ptc):
-    assert ask(anthropic.Anthropic(), "talk") == "Hello."
+    assert ask("talk") == "Hello."
     assert ptc.health()["sandbox"] == "none"
 
 def test_code(ptc):
-    ask(anthropic.Anthropic(), "code")
+    ask("code")
 """)
     report = without_sandbox(sys.executable, "-m", "pytest", status=1).stdout
     assert "1 failed, 1 passed" in report
@@ -66,16 +71,17 @@ from agent import ask
 from ptc_emulator import Emulator
 
 with Emulator(scripts="scripts.json") as emulator:
-    ask(emulator.client(), "code")
+    ask("code", emulator.env)
 """
     complaint = without_sandbox(sys.executable, "-c", code, status=1).stderr
+    assert "422 ptc-emulator: " in complaint
     assert CAUSE in complaint
     assert 'pass `sandbox="unconfined"`' in complaint
 
 
 @posix
 def test_run_warns_at_the_start_and_serves(without_sandbox):
-    code = "from agent import *; print(ask(anthropic.Anthropic(), 'talk'))"
+    code = "from agent import *; print(ask('talk'))"
     finished = without_sandbox(*CLI, "run", "--scripts", "scripts.json", sys.executable, "-c", code)
     assert finished.stdout == "Hello.\n"
     assert finished.stderr.startswith(f"No code can run. {CAUSE}")

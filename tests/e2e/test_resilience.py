@@ -54,7 +54,7 @@ def suspend_in_docker(emulator, then=""):
 def test_concurrent_conversations_never_cross(kind):
     sandboxes.require(kind)
     with Emulator(sandbox=kind, idle_containers=1) as emulator:
-        run_agents(emulator.url, 192)
+        run_agents(emulator.url, 192, at_once=16)
         verdict = emulator.verify(everywhere=True)
     assert (verdict.problems, verdict.requests) == ([], 192 * 3)
 

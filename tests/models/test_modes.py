@@ -14,11 +14,15 @@ from tests.support.commands import posix
 from tests.support.upstream import UPSTREAM_KEY, says
 
 CLI = [sys.executable, "-m", "ptc_emulator"]
-AGENT = (
-    "import os; from ptc_emulator import Emulator; from tests.support.agents import post; "
-    "url, key = os.environ['ANTHROPIC_BASE_URL'], os.environ['ANTHROPIC_API_KEY']; "
-    "print('status', post(Emulator(url, api_key=key)).status_code)"
-)
+AGENT = """
+import http.client, json, os
+connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+messages = [{"role": "user", "content": "Go."}]
+body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 99, "messages": messages})
+headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+connection.request("POST", "/v1/messages", body, headers | {"content-type": "application/json"})
+print("status", connection.getresponse().status)
+"""
 
 
 @contextmanager
