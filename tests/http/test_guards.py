@@ -22,6 +22,7 @@ ROUTES = [
 @pytest.fixture(scope="module")
 def server():
     process = ServerProcess(["--allow-host", "ptc.example.com", "--log", "none"])
+    assert process.url  # It is ready.
     yield process
     process.stop()
 

@@ -70,7 +70,8 @@ def traffic(servers):
 
 def run_import(content, *options):
     content = content if isinstance(content, str | bytes) else json.dumps(content)
-    return CliRunner().invoke(main, ["import", "-", *options], input=content)
+    (runner := CliRunner()).mix_stderr = False  # As it always is from click 8.2.
+    return runner.invoke(main, ["import", "-", *options], input=content)
 
 
 def imported(content):
