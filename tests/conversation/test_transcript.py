@@ -3,6 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.transcript import Transcript, entry_tokens
 from ptc_emulator.wire.blocks import blocks_of
 from ptc_emulator.wire.tokenizers import NEWER, OLDER
@@ -32,7 +33,7 @@ def histories(draw):
 
 def read(messages):
     transcript = Transcript()
-    transcript.add_request(messages)
+    read_messages(transcript, messages)
     return transcript
 
 

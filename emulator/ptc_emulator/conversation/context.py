@@ -34,10 +34,10 @@ class Context:
         self._changes: _Changes = {}
         self.applied_edits: list[Json] = []
         self.tokens = other_tokens + sum(self._sizes[self._start :])
-        self._drop([index for index in transcript.expired if index >= self._start])
+        self._drop(transcript.expired[bisect_left(transcript.expired, self._start) :])
         thoughts = transcript.thoughts[bisect_left(transcript.thoughts, self._start) :]
-        keep = next((edit.get("keep") for edit in edits if edit["type"] == CLEAR_THINKING), None)
-        if keep is None and not _keeps_thinking(model):
+        keep = _thinking_to_keep(edits)
+        if thoughts and keep is None and not _keeps_thinking(model):
             self._drop(thoughts[: bisect_left(thoughts, transcript.turn_from)])
         self.original_tokens = self.tokens
         if isinstance(keep, dict) and "value" in keep:
@@ -123,6 +123,13 @@ class Context:
     def _report(self, edit_type: str, tokens_before: int, **count: int) -> None:
         cleared = tokens_before - self.tokens
         self.applied_edits.append({"type": edit_type, **count, "cleared_input_tokens": cleared})
+
+
+def _thinking_to_keep(edits: list[Json]) -> object:
+    for edit in edits:
+        if edit["type"] == CLEAR_THINKING:
+            return edit.get("keep")
+    return None
 
 
 def _keeps_thinking(model: ModelInfo) -> bool:

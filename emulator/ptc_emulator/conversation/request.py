@@ -1,17 +1,17 @@
 """A request that has passed every rule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ptc_emulator.conversation.context import COMPACT, Context
 from ptc_emulator.conversation.skills import LoadedSkill, skills_prompt
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire import tokens
-from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
+from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import ModelInfo
-from ptc_emulator.wire.tokenizers import Tokenizer, tokenizer_of
+from ptc_emulator.wire.tokenizers import tokenizer_of
 
 
 @dataclass
@@ -25,7 +25,22 @@ class Request:
     # The request's `tools`, where tool changes in the conversation have made `toolbox` differ.
     toolbox_before_changes: Toolbox | None = None
     skills: Sequence[LoadedSkill] = ()  # Once the workspace has found `skill_references`.
-    _context: tuple[object, Context] | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        body = self.body
+        named = body.get("container")
+        container = named if isinstance(named, dict) else {"id": named}
+        self.container_id: str | None = container.get("id")
+        self.skill_references: list[Json] = container.get("skills") or []
+        self.tool_choice: Json = body.get("tool_choice") or {"type": "auto"}
+        self.forces_tool = self.tool_choice["type"] in ("any", "tool")
+        self.thinking: Json = body.get("thinking") or {"type": None}
+        self.edits: list[Json] = (body.get("context_management") or {}).get("edits", [])
+        self.output_config: Json = body.get("output_config") or {}
+        old_format = body.get("output_format")
+        self.output_format: Json | None = self.output_config.get("format") or old_format
+        self.tokenizer = tokenizer_of(self.model)
+        self._context: tuple[object, Context] | None = None
 
     @property
     def declared_toolbox(self) -> Toolbox:
@@ -33,52 +48,22 @@ class Request:
         return self.toolbox_before_changes or self.toolbox
 
     @property
-    def container_id(self) -> str | None:
-        container = self.body.get("container")
-        return container.get("id") if isinstance(container, dict) else container
-
-    @property
-    def skill_references(self) -> list[Json]:
-        container = self.body.get("container")
-        return container.get("skills") or [] if isinstance(container, dict) else []
-
-    @property
-    def tool_choice(self) -> Json:
-        return self.body.get("tool_choice") or {"type": "auto"}
-
-    @property
-    def forces_tool(self) -> bool:
-        return self.tool_choice["type"] in ("any", "tool")
-
-    @property
-    def thinking(self) -> Json:
-        return self.body.get("thinking") or {"type": None}
-
-    @property
-    def edits(self) -> list[Json]:
-        management = self.body.get("context_management")
-        return management.get("edits", []) if management else []
-
-    @property
     def compaction_edit(self) -> Json | None:
         return next((edit for edit in self.edits if edit["type"] == COMPACT), None)
 
     @property
-    def output_format(self) -> Json | None:
-        config = self.body.get("output_config") or {}
-        return config.get("format") or self.body.get("output_format")
-
-    @property
     def answers_to_code(self) -> list[Answer]:
-        return [answer for answer in self.transcript.answers if calling_code(answer.call)]
+        return self.transcript.answers_to_code
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return tokenizer_of(self.model)
+    def copy(self) -> "Request":
+        """A copy whose transcript can grow without this one's."""
+        twin = Request.__new__(Request)
+        twin.__dict__ = vars(self) | {"transcript": self.transcript.copy()}
+        return twin
 
     def context(self) -> Context:
         """What the model would read now."""
-        state = len(self.transcript.seen), self.toolbox
+        state = len(self.transcript.seen), self.toolbox, len(self.skills)
         if self._context is None or self._context[0] != state:
             self._context = state, self._read_context()
         return self._context[1]
@@ -86,7 +71,8 @@ class Request:
     def _read_context(self) -> Context:
         tokenizer = self.tokenizer
         others = self.server_prompt_tokens() + tokens.prompts_of(self.model).answer
-        others += sum(tokenizer.text(block["text"]) for block in self.system)
+        for block in self.system:
+            others += tokenizer.text(block["text"])
         if self.toolbox_before_changes:
             # An added tool comes later in the prompt, and a removed one stays in it.
             found = self.transcript.found_tools
@@ -102,7 +88,6 @@ class Request:
         """The tokens of the tools, and of what the server tells the model about the options."""
         tokenizer, prompts = self.tokenizer, tokens.prompts_of(self.model)
         toolbox = self.declared_toolbox
-        output = self.body.get("output_config") or {}
         total = tokenizer.text(skills_prompt(self.skills)) if self.skills else 0
         if toolbox.definitions or self.toolbox.by_name:
             total += prompts.forced_tools if self.forces_tool else prompts.tools
@@ -114,7 +99,7 @@ class Request:
             total += prompts.adaptive_thinking
         if self.output_format:
             total += tokenizer.prompt(tokens.OUTPUT_FORMAT) + tokenizer.json(self.output_format)
-        if output.get("task_budget"):
+        if self.output_config.get("task_budget"):
             total += tokenizer.prompt(tokens.TASK_BUDGET)
         if self.transcript.asks_for_citations:
             total += tokenizer.prompt(tokens.CITATIONS)

@@ -2,29 +2,19 @@
 
 The same fold reads a request, extends a thread by its new messages alone, and follows the loop
 as it writes. It pairs calls with results, and lists what does not pair up in `findings`.
-Like the real API, it joins neighbouring messages of one role before it counts positions.
 """
 
-from itertools import count, groupby, repeat
+from itertools import count, repeat
 from typing import NamedTuple
 
-from ptc_emulator.conversation.attachments import ATTACHMENT_TYPES, Attachment
+from ptc_emulator.conversation.attachments import Attachment
 from ptc_emulator.wire import server_tools, tokens
-from ptc_emulator.wire.blocks import (
-    SERVER_CALL_TYPES,
-    Json,
-    blocks_of,
-    calling_code,
-    is_server_result,
-)
+from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json, calling_code, is_server_result
 from ptc_emulator.wire.ids import Origin, origin_of
-from ptc_emulator.wire.seals import sealed_text
 from ptc_emulator.wire.summaries import Bookmark, bookmark_in
 from ptc_emulator.wire.tokenizers import Tokenizer
 
 TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
-_MUTABLE = {list, dict, set}
-_EDGE_OF_CHAT = 3  # A whole turn, and the message that ends it.
 
 
 class ContextBlock(NamedTuple):
@@ -65,14 +55,20 @@ class Transcript:
         self.seen: list[ContextBlock] = []
         self.opening = ""  # The text of the first user message.
         self.last_role = ""
+        self.message = -1  # With `position`, the place of the next block.
+        self.position = 0
         self.passes: list[str | None] = []  # For each pass of the model, the id of a call in it.
         self.unread_from = 0  # Where in `seen` the model last stopped writing.
         self.open_calls: dict[str, ContextBlock] = {}  # Server calls that have no result yet.
+        self.unanswered: dict[str, Json] = {}  # The same for the client's calls.
         self.answers: list[Answer] = []  # What the last message, if a user's, answers.
+        self.answers_to_code: list[Answer] = []
+        self.found_urls: set[str] = set()
         self.found_tools: dict[str, None] = {}  # An ordered set.
         self.turn_starts = [0]  # Where in `seen` each turn began.
         self.call_ids: set[str] = set()
         self.thoughts: list[int] = []  # Where in `seen` there is thinking.
+        self.has_run_code = False
         self.has_web_results = False
         self.asks_for_citations = False
         self.has_cache_markers = False
@@ -89,27 +85,21 @@ class Transcript:
         self.lost_callers: set[str] = set()  # Calls by code that came back without `caller`.
         self.notable: list[int] = []  # Where in `seen` there is more than plain text or a call.
 
-        self._message = -1
-        self._position = 0
         self._in_pass = False
         self._ends_inside_code = False
-        self._unanswered: dict[str, Json] = {}
         self._answered: set[str] = set()  # The ids in `answers`.
         self._late_results: list[str] = []
         self._holds_more_than_results = False
         self._turn_server_ids: set[str] = set()
-        self._found_urls: set[str] = set()
-        self._has_run_code = False
         self._turn_scoped: list[int] = []
         self._tokenizer: Tokenizer | None = None
         self._sizes: list[int] = []
 
     def copy(self) -> "Transcript":
         twin = Transcript.__new__(Transcript)
-        twin.__dict__ = {
-            name: value.copy() if type(value) in _MUTABLE else value
-            for name, value in vars(self).items()
-        }
+        twin.__dict__ = state = vars(self).copy()
+        for name in _COLLECTIONS:
+            state[name] = state[name].copy()
         return twin
 
     def continuation(self) -> "Transcript":
@@ -118,25 +108,11 @@ class Transcript:
         twin.findings, twin.cache_markers, twin.attachments, twin.notable = [], [], [], []
         return twin
 
-    def add_request(self, messages: list[Json]) -> None:
-        start = 0
-        for kind, run in groupby(map(type, map(dict.get, messages, repeat("content")))):
-            end = start + len(list(run))
-            if kind is str and end - start > 4 * _EDGE_OF_CHAT:
-                self._add_messages(messages, start, start + _EDGE_OF_CHAT)
-                start += _EDGE_OF_CHAT + self._add_chat(messages[start:end])
-            self._add_messages(messages, start, end)
-            start = end
-        self._leave()
-        self.has_cache_markers |= bool(self.cache_markers)
-        if self._unanswered:
-            self._flag_unanswered(list(self._unanswered), self._message)
-
     def add_reply(self, blocks: list[Json]) -> None:
         if self.last_role != "assistant":
             self._begin("assistant")
         for block in blocks:
-            self._add("assistant", block)
+            self.add("assistant", block)
 
     def end_turn(self) -> None:
         """Take the last message as finished, even if it is the assistant's."""
@@ -157,104 +133,47 @@ class Transcript:
         """The tokens of each block in `seen`. Each is counted only once."""
         if tokenizer is not self._tokenizer:
             self._tokenizer, self._sizes = tokenizer, []
-        new = self.seen[len(self._sizes) :]
-        texts = iter(
-            tokenizer.texts([each[1]["text"] for each in new if each[1]["type"] == "text"])
-        )
-        self._sizes += [
-            (next(texts) if block["type"] == "text" else tokens.block_tokens(block, tokenizer))
-            + (0 if position else tokens.PER_MESSAGE)
-            for _, block, _, position in new
-        ]
+        if new := self.seen[len(self._sizes) :]:
+            blocks = [entry.block for entry in new]
+            texts = [block["text"] if block["type"] == "text" else "" for block in blocks]
+            self._sizes += [
+                (size or tokens.block_tokens(entry.block, tokenizer))
+                + (0 if entry.position else tokens.PER_MESSAGE)
+                for entry, size in zip(new, tokenizer.texts(texts), strict=True)
+            ]
         return self._sizes
 
     # Messages
 
-    def _add_messages(self, messages: list[Json], start: int, end: int) -> None:
-        for index in range(start, end):
-            message = messages[index]
-            role, blocks = message["role"], blocks_of(message.get("content"))
-            if role == "system":
-                self._add_system_message(blocks, message.get("clear_at"))
-                continue
-            if self._turn_scoped and role == "user":
-                self.expired += self._turn_scoped
-                self._turn_scoped = []
-            if role != self.last_role:
-                self._enter(role)
-            if not blocks and (role == "user" or index + 1 < len(messages)):
-                self._flag(f"{role}-content-empty", path=f"messages.{self._message}")
-            self._add_content(role, blocks)
-            if blocks and blocks[-1]["type"] == "thinking" and role == "assistant":
-                self._note_last_thought(blocks, messages[index + 1 : index + 2])
-
-    def _add_content(self, role: str, blocks: list[Json]) -> None:
-        for sent in blocks:
-            is_under_code = self._has_run_code and self.open_calls and sent["type"] == "tool_use"
-            block = self._with_caller(sent) if is_under_code else sent
-            if self._is_plain(role, block):
-                self._add(role, block)
-            else:
-                self._note_unusual(role, block, blocks)
-                if self._add(role, block):
-                    self.notable.append(len(self.seen) - 1)
-
-    def _add_chat(self, run: list[Json]) -> int:
-        """Add the middle of a run of string contents at once, and return how many that was.
-
-        It takes only an ordinary chat. The messages at each end go through `_add_messages`, and so
-        settle what came before and leave the state of the latest turn.
-        """
-        roles, texts = [each["role"] for each in run], [each["content"] for each in run]
-        pair = ["user", "assistant"] if roles[0] == "user" else ["assistant", "user"]
-        alternates = roles == (pair * len(run))[: len(run)]
-        if not alternates or not all(texts) or any(map(str.isspace, texts)):
-            return 0
-        turns, first = len(run) // 2 - _EDGE_OF_CHAT, len(self.seen)
-        middle = slice(_EDGE_OF_CHAT, _EDGE_OF_CHAT + 2 * turns)
-        blocks = [{"type": "text", "text": text} for text in texts[middle]]
-        fields = zip(roles[middle], blocks, count(self._message + 1), repeat(0))
-        self.seen += map(tuple.__new__, repeat(ContextBlock), fields)
-        self.passes += [None] * turns
-        self.turn_starts += range(first + roles[middle].index("user"), len(self.seen), 2)
-        self._message += 2 * turns
-        return 2 * turns
-
-    def _enter(self, role: str) -> None:
-        waits = self._in_pass or self.open_calls or self._unanswered
+    def begin_message(self, role: str) -> None:
+        """Start a message of the user or the assistant, or go on with one of the same role."""
+        if self._turn_scoped and role == "user":
+            self.expired += self._turn_scoped
+            self._turn_scoped = []
+        if role == self.last_role:
+            return
+        waits = self._in_pass or self.open_calls or self.unanswered
         if self.last_role != "assistant":
             self._leave()
         elif not (waits or (self.seen and self.seen[-1].block["type"] == "compaction")):
             self.passes.append(None)  # The model ended its turn without a word.
         self._begin(role)
 
-    def _begin(self, role: str) -> None:
-        self.last_role = role
-        self._message += 1
-        self._position = 0
-        self._in_pass = self._holds_more_than_results = False
-        self.answers, self._answered, self._late_results = [], set(), []
+    def add_chat(self, roles: list[str], texts: list[str]) -> None:
+        """Add whole turns of one text a message, in the middle of other such turns."""
+        first = len(self.seen)
+        blocks = [{"type": "text", "text": text} for text in texts]
+        fields = zip(roles, blocks, count(self.message + 1), repeat(0))
+        self.seen += map(tuple.__new__, repeat(ContextBlock), fields)
+        self.passes += [None] * (len(texts) // 2)
+        self.turn_starts += range(first + roles.index("user"), len(self.seen), 2)
+        self.message += len(texts)
 
-    def _leave(self) -> None:
-        if self.last_role != "user" or not (self._unanswered or self._holds_more_than_results):
-            return
-        answers_code = any(calling_code(answer.call) for answer in self.answers)
-        missing = [*self._unanswered, *(() if answers_code else self._late_results)]
-        if missing:
-            self._flag_unanswered(missing, self._message - 1)
-            self._unanswered = {}
-        if not self._holds_more_than_results:
-            return
-        if answers_code or (self.open_calls and self._ends_inside_code):
-            self._flag("ptc-results-only")
-        if not answers_code:
-            self._abandon_open_calls(before_message=self._message)
-
-    def _add_system_message(self, blocks: list[Json], clear_at: str | None) -> None:
+    def add_system_message(self, blocks: list[Json], clear_at: str | None) -> None:
         self.has_system_messages = True
-        self._message += bool(blocks)  # One that only sets the effort leaves no trace.
+        self.message += bool(blocks)  # One that only sets the effort leaves no trace.
         for position, block in enumerate(blocks):
-            entry = ContextBlock("system", block, self._message, position)
+            entry = ContextBlock("system", block, self.message, position)
             if block.get("cache_control"):
                 self.cache_markers.append((entry.path, block["cache_control"]))
             if block["type"] in TOOL_CHANGE_TYPES:
@@ -262,6 +181,34 @@ class Transcript:
             if clear_at == "next_user_message":
                 self._turn_scoped.append(len(self.seen))
             self.seen.append(entry)
+
+    def end_request(self) -> None:
+        self._leave()
+        self.has_cache_markers |= bool(self.cache_markers)
+        if self.unanswered:
+            self._flag_unanswered(list(self.unanswered), self.message)
+
+    def _begin(self, role: str) -> None:
+        self.last_role = role
+        self.message += 1
+        self.position = 0
+        self._in_pass = self._holds_more_than_results = False
+        self.answers, self.answers_to_code, self._answered, self._late_results = [], [], set(), []
+
+    def _leave(self) -> None:
+        if self.last_role != "user" or not (self.unanswered or self._holds_more_than_results):
+            return
+        answers_code = bool(self.answers_to_code)
+        missing = [*self.unanswered, *(() if answers_code else self._late_results)]
+        if missing:
+            self._flag_unanswered(missing, self.message - 1)
+            self.unanswered = {}
+        if not self._holds_more_than_results:
+            return
+        if answers_code or (self.open_calls and self._ends_inside_code):
+            self.flag("ptc-results-only")
+        if not answers_code:
+            self._abandon_open_calls(before_message=self.message)
 
     # Summaries
 
@@ -289,65 +236,9 @@ class Transcript:
 
     # Blocks
 
-    def _note_last_thought(self, blocks: list[Json], following: list[Json]) -> None:
-        if not following or following[0]["role"] != "assistant":
-            is_all = all(block["type"] == "thinking" for block in blocks)
-            kind = "thinking-last/earlier" if following and is_all else "thinking-last"
-            self._flag(kind, path=f"messages.{self._message}")
-
-    def _with_caller(self, call: Json) -> Json:
-        """The call, with the `caller` that a client dropped if it was made by running code."""
-        running = next(filter(_is_python, self.open_calls.values()), None)
-        if not running or calling_code(call):
-            return call
-        origin = origin_of(call["id"])
-        # The model does not write again while its code runs, so a later call is the code's.
-        is_later = running.message < self._message and not call.get("caller")
-        if not (origin.from_code if origin else is_later):
-            return call
-        self.lost_callers.add(call["id"])
-        caller = {"type": server_tools.PERSISTENT_CODE, "tool_id": running.block["id"]}
-        return call | {"caller": caller}
-
-    def _note_unusual(self, role: str, block: Json, message: list[Json]) -> None:
-        entry = ContextBlock(role, block, self._message, self._position)
-        parts, call = [(entry.path, block)], None
-        if block["type"] == "tool_result":
-            call = self._unanswered.get(block["tool_use_id"])
-            content = enumerate(blocks_of(block.get("content")))
-            parts[:0] = [(f"{entry.path}.tool_result.content.{n}", part) for n, part in content]
-        self.findings.append(UnusualBlock(entry, call, message))
-        for path, part in parts:
-            if isinstance(part.get("cache_control"), dict):
-                self.cache_markers.append((path, part["cache_control"]))
-            if part["type"] in ATTACHMENT_TYPES:
-                self.attachments.append(Attachment(part, path, bool(block.get("toolset_name"))))
-                self.asks_for_citations |= self.attachments[-1].asks_for_citations
-        if block["type"] == "text" and any(map(self._is_orphaned, block.get("citations") or ())):
-            self._flag("citation-orphaned")
-
-    def _is_orphaned(self, citation: Json) -> bool:
-        """Whether it cites a search result that is gone. Code may search without leaving one."""
-        if "encrypted_index" not in citation or self._has_run_code or self.summaries:
-            return False
-        is_ours = bool(sealed_text(citation["encrypted_index"]))
-        return citation["url"] not in self._found_urls if is_ours else not self._found_urls
-
-    def _is_plain(self, role: str, block: Json) -> bool:
-        """Whether the block has only the usual fields, as nearly all in a long history do."""
-        match block["type"]:
-            case "text":
-                return len(block) == 2 and bool(block["text"].strip())
-            case "tool_use":
-                return role == "assistant" and "cache_control" not in block
-            case "tool_result" if len(block) == 3 and isinstance(block.get("content"), str):
-                call = self._unanswered.get(block["tool_use_id"], ())
-                return role == "user" and "toolset_name" not in call
-        return False
-
-    def _add(self, role: str, block: Json) -> bool:
+    def add(self, role: str, block: Json) -> bool:
         """Add a block, and return whether the model sees it."""
-        entry = ContextBlock(role, block, self._message, self._position)
+        entry = ContextBlock(role, block, self.message, self.position)
         if block["type"] == "compaction":
             self._add_summary(entry)
             hidden = False
@@ -359,7 +250,7 @@ class Transcript:
             hidden = self._add_written(entry)
         if not hidden:
             self.seen.append(entry)
-        self._position += 1
+        self.position += 1
         return not hidden
 
     def _add_from_user(self, entry: ContextBlock) -> bool:
@@ -373,18 +264,21 @@ class Transcript:
                 self.opening += ("\n" if self.opening else "") + block["text"]
             return False
         call_id = block["tool_use_id"]
-        call = self._unanswered.pop(call_id, None)
+        call = self.unanswered.pop(call_id, None)
         if call is None:
             repeated = call_id in self._answered
-            self._flag("result-repeated" if repeated else "result-orphaned", id=call_id)
+            self.flag("result-repeated" if repeated else "result-orphaned", id=call_id)
             return False
         if self._holds_more_than_results:
             self._late_results.append(call_id)
-        self.answers.append(Answer(call, block))
+        answer, is_to_code = Answer(call, block), calling_code(call) is not None
+        self.answers.append(answer)
+        if is_to_code:
+            self.answers_to_code.append(answer)
         self._answered.add(call_id)
         if isinstance(block.get("content"), list):
             self._note_references(block["content"])
-        return calling_code(call) is not None
+        return is_to_code
 
     def _add_written(self, entry: ContextBlock) -> bool:
         block = entry.block
@@ -393,16 +287,16 @@ class Transcript:
         if source is None:
             self._continue_pass()
         elif source not in self.call_ids:
-            self._flag("ptc-source-missing", source=source, id=block["id"])
+            self.flag("ptc-source-missing", source=source, id=block["id"])
         if block["type"] == "tool_use":
-            if block["id"] in self._unanswered:
-                self._flag("call-ids-unique")
-            self._unanswered[block["id"]] = block
+            if block["id"] in self.unanswered:
+                self.flag("call-ids-unique")
+            self.unanswered[block["id"]] = block
         elif block["type"] in SERVER_CALL_TYPES:
             if block["id"] in self._turn_server_ids:
-                self._flag("server-call-ids-unique")
+                self.flag("server-call-ids-unique")
             self._turn_server_ids.add(block["id"])
-            self._has_run_code |= block["name"] == server_tools.PYTHON
+            self.has_run_code |= block["name"] == server_tools.PYTHON
             self.open_calls[block["id"]] = entry
         else:
             if block["type"] in ("thinking", "redacted_thinking"):
@@ -418,14 +312,14 @@ class Transcript:
             self._in_pass = True
             self.passes.append(None)
             if self.open_calls:
-                self._abandon_open_calls(before_message=self._message)
+                self._abandon_open_calls(before_message=self.message)
         self.unread_from = len(self.seen) + 1
 
     def _add_server_result(self, entry: ContextBlock) -> bool:
         block = entry.block
         call = self.open_calls.pop(block["tool_use_id"], None)
         if call is None:
-            self._flag("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
+            self.flag("server-result-orphaned", type=block["type"], id=block["tool_use_id"])
             self._in_pass = False  # In a recording whose ids were scrubbed, it still ends a pass.
             return False
         if calling_code(call.block):
@@ -434,7 +328,7 @@ class Transcript:
             self.has_web_results = True
             self._check_not_nested(call)
             if isinstance(block["content"], list):
-                self._found_urls.update(page["url"] for page in block["content"])
+                self.found_urls.update(page["url"] for page in block["content"])
         elif block["type"] == "tool_search_tool_result":
             self._note_references(block["content"].get("tool_references", []))
         self._in_pass = self._ends_inside_code = False
@@ -443,8 +337,8 @@ class Transcript:
     def _check_not_nested(self, web_call: ContextBlock) -> None:
         """Results come in call order, so one that overtakes earlier code has lost its `caller`."""
         for call in self.open_calls.values():
-            if _is_python(call) and call[2:] < web_call[2:]:
-                self._flag("server-call-unfinished/caller", **describe_call(call))
+            if is_python(call) and call[2:] < web_call[2:]:
+                self.flag("server-call-unfinished/caller", **describe_call(call))
 
     def _note_references(self, blocks: list[Json]) -> None:
         for block in blocks:
@@ -456,16 +350,19 @@ class Transcript:
     def _abandon_open_calls(self, before_message: int) -> None:
         for call_id, call in list(self.open_calls.items()):
             if call.message < before_message:
-                self._flag("server-call-unfinished", **describe_call(call))
+                self.flag("server-call-unfinished", **describe_call(call))
                 del self.open_calls[call_id]
 
     def _flag_unanswered(self, ids: list[str], message: int) -> None:
         cause = "/server-call" if ids[0].startswith("srvtoolu_") else ""
-        self._flag(f"call-unanswered{cause}", path=f"messages.{message}", ids=", ".join(ids))
+        self.flag(f"call-unanswered{cause}", path=f"messages.{message}", ids=", ".join(ids))
 
-    def _flag(self, kind: str, /, **details: object) -> None:
-        path = f"messages.{self._message}.content.{self._position}"
+    def flag(self, kind: str, /, **details: object) -> None:
+        path = f"messages.{self.message}.content.{self.position}"
         self.findings.append(Flaw(kind, {"path": path, **details}))
+
+
+_COLLECTIONS = [name for name, value in vars(Transcript()).items() if hasattr(value, "copy")]
 
 
 def entry_tokens(entry: ContextBlock, tokenizer: Tokenizer) -> int:
@@ -473,7 +370,7 @@ def entry_tokens(entry: ContextBlock, tokenizer: Tokenizer) -> int:
     return size if entry.position else size + tokens.PER_MESSAGE
 
 
-def _is_python(call: ContextBlock) -> bool:
+def is_python(call: ContextBlock) -> bool:
     return bool(call.block["name"] == server_tools.PYTHON)
 
 

@@ -1,7 +1,5 @@
 """The one writer of a reply."""
 
-from dataclasses import replace
-
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
@@ -17,7 +15,7 @@ class ReplyWriter:
 
     def __init__(self, reply: Reply, request: Request) -> None:
         self.reply = reply
-        self.request = replace(request, transcript=request.transcript.copy())
+        self.request = request.copy()
         self._stream = reply.stream
         if self._stream.content:
             self.request.transcript.add_reply(self._stream.content)

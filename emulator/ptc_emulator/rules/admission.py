@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
+from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.request import Request, system_blocks
 from ptc_emulator.conversation.tool_changes import ToolChanges
 from ptc_emulator.conversation.toolbox import Toolbox
@@ -91,7 +92,7 @@ def _admit(
             thread.toolbox,
             thread.transcript.continuation(),
         )
-        transcript.add_request(body["messages"])
+        read_messages(transcript, body["messages"])
     else:
         toolbox, violations = _checked_toolbox(body.get("tools", []), rules)
         rules.enforce(violations)

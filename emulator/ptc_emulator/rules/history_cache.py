@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.blocks import Json
@@ -50,7 +51,7 @@ class History:
 
     def transcript(self) -> Transcript:
         transcript = self._prefix.transcript.copy() if self._prefix else Transcript()
-        transcript.add_request(self.unread)
+        read_messages(transcript, self.unread)
         return transcript
 
     def remember(self, transcript: Transcript, tokenizer: Tokenizer) -> None:

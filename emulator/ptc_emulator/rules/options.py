@@ -68,8 +68,8 @@ def _thinking_violations(request: Request) -> Iterator[Violation]:
         }
         yield Violation(rule_ids[kind])
     budget, max_tokens = request.thinking.get("budget_tokens"), request.body.get("max_tokens")
-    spans_turn = request.headers.has_beta("interleaved-thinking-")
-    if budget and max_tokens is not None and max_tokens <= budget and not spans_turn:
+    is_over = budget and max_tokens is not None and max_tokens <= budget
+    if is_over and not request.headers.has_beta("interleaved-thinking-"):
         yield Violation("thinking-budget")
 
 
@@ -128,7 +128,7 @@ def _sampling_violations(request: Request) -> Iterator[Violation]:
 
 
 def _effort_violations(request: Request) -> Iterator[Violation]:
-    model, config = request.model, request.body.get("output_config") or {}
+    model, config = request.model, request.output_config
     effort = config.get("effort")
     thinking_is_off = request.thinking["type"] in ("disabled", "between_tools")
     if effort and not model.efforts:

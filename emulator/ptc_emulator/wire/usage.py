@@ -1,6 +1,7 @@
 """Token usage, summed over the passes of one response."""
 
 from dataclasses import dataclass, fields, replace
+from operator import add, attrgetter
 
 from ptc_emulator.wire.blocks import Json
 
@@ -15,7 +16,7 @@ class Usage:
     thinking: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in _COUNTERS))
+        return Usage(*map(add, _counters(self), _counters(other)))
 
     @property
     def all_input(self) -> int:
@@ -63,4 +64,4 @@ _BY_API_NAME = {
     "cache_read_input_tokens": "cache_read",
     "cache_creation_input_tokens": "cache_write_5m",
 }
-_COUNTERS = [counter.name for counter in fields(Usage)]
+_counters = attrgetter(*(counter.name for counter in fields(Usage)))

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
+from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.models.base import (
@@ -74,7 +75,7 @@ class LiveModel:
         if not body.get("compaction"):
             body["max_tokens"] = max(body["max_tokens"], _MIN_SUMMARY_TOKENS)
         transcript = request.transcript.copy()
-        transcript.add_request([{"role": "user", "content": instructions or _SUMMARY_PROMPT}])
+        read_messages(transcript, [{"role": "user", "content": instructions or _SUMMARY_PROMPT}])
         text, failure, usage = "", None, None
         async with aclosing(
             self.write(replace(request, body=body, transcript=transcript))
