@@ -238,6 +238,14 @@ def on_one_server(sandbox):
             "A `gather`: 50, 5,000": lambda size: conversation(
                 client, [{"code": gather % (50, 5000)[size]}, ANSWER], f"{(50, 5000)[size]}\n"
             ),
+            "Live output before a suspension: 1 line, 100,000": lambda size: conversation(
+                client,
+                [
+                    {"code": f"for n in range({(1, 100_000)[size]}): print(n)\nawait lookup({{}})"},
+                    {"text": "{{ return_code }}"},
+                ],
+                "0",
+            ),
             "Bash: 1 line of output, 100,000": lambda size: conversation(
                 client, [{"bash": f"seq {(1, 100_000)[size]}"}, {"text": "{{ return_code }}"}], "0"
             ),

@@ -158,7 +158,7 @@ def report(sandboxes):
     work = [
         (
             "A conversation with a fresh container and one call, then a reset",
-            "25x faster than a cold container",
+            "40x faster than a cold container",
         ),
         ("The same", "10x faster than llm-sandbox's pool"),
         ("The same with no reset, 2,000 in a row", "1.5x the first row"),

@@ -89,7 +89,7 @@ def save_files(namespace: dict[str, Any], ours: Container[int], output_folder: s
         with suppress(Exception):
             if output_folder is None or _is_in(output_folder, getattr(archive, "fp", archive)):
                 archive.close()
-                _flush(streams)
+    _flush(streams if archive_types else ())  # An archive may write through a file of the code's.
     with suppress(OSError):
         linux.call("fflush", None)
 
@@ -115,10 +115,8 @@ def _wait_for_threads() -> None:
     """A pool's threads never end by themselves, so its jobs are waited for instead."""
     while threading.active_count() > 1:
         others = {*threading.enumerate()} - {threading.current_thread()}
-        managers, workers = (
-            {*filter(_manages_processes, others)},
-            others.intersection(_pool_threads),
-        )
+        managers = {*filter(_manages_processes, others)}
+        workers = others.intersection(_pool_threads)
         threads = [thread for thread in others - managers - workers if not thread.daemon]
         items = _instances("concurrent.futures.thread._WorkItem") if workers else []
         for manager in managers:

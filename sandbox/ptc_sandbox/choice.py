@@ -86,7 +86,8 @@ def choose_launcher(
 
     def fall_back(error: SandboxUnavailable) -> Launcher:
         launcher = first_of(automatic[1:], {"docker": error}).launcher
-        progress(f"Using the `{launcher.name}` sandbox, because {error}.")
+        why = " ".join(str(error).split())  # A container's last words may take many lines.
+        progress(f"Using the `{launcher.name}` sandbox, because {why}.")
         return launcher
 
     return first_of(automatic if kind == "auto" else (kind,), {})
