@@ -80,7 +80,7 @@ class Lease:
         self._freezer = Freezer(processes)
         self._leftovers = Leftovers()
         self._execution: _Execution | None = None
-        self._interpreter = self._fork_interpreter()
+        self._interpreter = self._fork_interpreter(placeholder=templates.in_demand)
 
     def close(self) -> None:
         self._processes.kill_all()
@@ -296,11 +296,16 @@ class Lease:
 
     # Children
 
-    def _fork_interpreter(self) -> _Interpreter:
+    def _fork_interpreter(self, *, placeholder: bool = False) -> _Interpreter:
+        """A placeholder is like one that has exited, so the first cell replaces it."""
         ours, theirs = socket.socketpair()
         output = Output(self._settings["output_bytes"])
         with theirs:
-            process = self._fork(interpreter.serve, output, theirs.fileno())
+            process = (
+                Child(pid=0, exit_code=0)
+                if placeholder
+                else self._fork(interpreter.serve, output, theirs.fileno())
+            )
         return _Interpreter(process, SupervisorEnd(ours), output)
 
     def _preloaded(self, modules: list[str]) -> _Interpreter | None:
