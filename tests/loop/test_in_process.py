@@ -18,7 +18,7 @@ from tests.support.agents import MODEL, THREADS, user
 
 pytestmark = pytest.mark.anyio
 
-HEADERS = ApiHeaders.read({"anthropic-version": "2023-06-01", "anthropic-beta": THREADS})
+HEADERS = ApiHeaders.parse("2023-06-01", THREADS)
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 

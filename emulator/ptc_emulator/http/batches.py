@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from ptc_emulator.http.context import (
     ApiWorkspace,
     admit_resource_request,
+    api_headers_of,
     api_workspace,
     emulation_of,
 )
@@ -15,7 +16,6 @@ from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.loop.batches import answer_in_batch
 from ptc_emulator.rules.batches import MAX_BATCH_BYTES, admit_batch
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.batches import Batch
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -30,7 +30,7 @@ async def create(request: Request) -> Response:
     admit_resource_request(request, workspace)
     messages, raw = emulation_of(request).messages, request.scope["body"]
     requests = admit_batch(raw, messages.rules)
-    answer = partial(answer_in_batch, messages, workspace, ApiHeaders.read(request.headers))
+    answer = partial(answer_in_batch, messages, workspace, api_headers_of(request))
     batch = workspace.batches.create(workspace.new_id("msgbatch"), requests, len(raw), answer)
     return json_response(request, _describe(request, workspace, batch))
 

@@ -1,8 +1,8 @@
-"""Reading a request's body, within limits."""
+"""Reading a request's headers, and its body within limits."""
 
 import re
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import UsageError
@@ -20,12 +20,24 @@ def _refuse_if_longer(size: int, limit: int) -> None:
         raise RuleError(Violation("body-too-large", megabytes=limit >> 20))
 
 
+def header(request: Request, name: bytes) -> str:
+    """Its first value, or an empty one. `request.headers` raises an exception for each miss."""
+    for key, value in request.scope["headers"]:
+        if key == name:
+            return str(value, "latin-1")
+    return ""
+
+
 async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
-    _refuse_if_longer(int(request.headers.get("content-length", 0)), limit)
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        _refuse_if_longer(size := size + len(chunk), limit)
+    _refuse_if_longer(int(header(request, b"content-length") or 0), limit)
+    chunks, size, has_more = [], 0, True
+    while has_more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        _refuse_if_longer(size := size + len(chunks[-1]), limit)
+        has_more = message.get("more_body", False)
     body = b"".join(chunks)
     if size > MAX_VALUES and _separators(body) > MAX_VALUES and _is_crowded(body):
         raise UsageError(f"a request may hold at most {MAX_VALUES:,} JSON values.", 413)

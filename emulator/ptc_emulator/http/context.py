@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http.bodies import MAX_BODY_BYTES, read_body
+from ptc_emulator.http.bodies import MAX_BODY_BYTES, header, read_body
 from ptc_emulator.journal.events import RequestArrived
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.rules.shape import header_violations
@@ -18,7 +18,7 @@ from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.workspace import Workspace
 
 _CREDENTIAL = re.compile(
-    "auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature"
+    b"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature"
 )
 
 
@@ -27,10 +27,15 @@ def emulation_of(request: Request) -> Emulation:
     return emulation
 
 
+def api_headers_of(request: Request) -> ApiHeaders:
+    version, betas = header(request, b"anthropic-version"), header(request, b"anthropic-beta")
+    return ApiHeaders.parse(version, betas)
+
+
 def key_of(request: Request) -> str:
-    headers = request.headers
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    key = headers.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else "")
+    if not (key := header(request, b"x-api-key")):
+        scheme, _, token = header(request, b"authorization").partition(" ")
+        key = token.strip() if scheme.lower() == "bearer" else ""
     required = emulation_of(request).settings.client_key
     if required and not secrets.compare_digest(key.encode(), required.encode()):
         raise RuleError(Violation("key-invalid/not-the-clients" if key else "key-required"))
@@ -78,7 +83,7 @@ async def resource_workspace(request: Request) -> Workspace:
 
 def admit_resource_request(request: Request, workspace: Workspace) -> Workspace:
     """Check the headers, and let a fault strike. The loop does both for a message."""
-    emulation_of(request).rules.enforce(header_violations(ApiHeaders.read(request.headers)))
+    emulation_of(request).rules.enforce(header_violations(api_headers_of(request)))
     # Clients list models on their own, which must not use up a fault meant for the agent.
     is_spared = request.scope["path"].startswith("/v1/models")
     if not is_spared and (fault := workspace.decisions.at(PointKind.REQUEST_ACCEPTED, None)):
@@ -90,14 +95,11 @@ ApiWorkspace = Annotated[Workspace, Depends(resource_workspace)]
 
 
 def _arrival(request: Request) -> RequestArrived:
-    headers: dict[str, str] = {}
-    for name, value in request.headers.items():
-        if not _is_credential(name):
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
     scope = request.scope
+    headers = [each for each in scope["headers"] if not _is_credential(each[0])]
     return RequestArrived(None, scope["method"], scope["path"], headers, scope.get("body", b""))
 
 
 @lru_cache(maxsize=256)
-def _is_credential(header: str) -> bool:
-    return bool(_CREDENTIAL.search(header))
+def _is_credential(name: bytes) -> bool:
+    return bool(_CREDENTIAL.search(name))

@@ -9,13 +9,13 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 from starlette.responses import StreamingResponse
 
-from ptc_emulator.http.context import ApiWorkspace
+from ptc_emulator.http.context import ApiWorkspace, api_headers_of
 from ptc_emulator.http.forms import read_form
 from ptc_emulator.http.paging import Limit, PageToken, page_by_id, page_by_serial
 from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
-from ptc_emulator.wire.headers import OLD_FILES_BETA, ApiHeaders
+from ptc_emulator.wire.headers import OLD_FILES_BETA
 from ptc_emulator.wire.media_types import extension_of
 from ptc_emulator.workspace.files import MAX_FILE_BYTES, StoredFile
 
@@ -132,7 +132,7 @@ async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:
 
 
 def _wants_old_shapes(request: Request) -> bool:
-    return OLD_FILES_BETA in ApiHeaders.read(request.headers).betas
+    return OLD_FILES_BETA in api_headers_of(request).betas
 
 
 def _invalid(path: str, reason: str) -> RuleError:

@@ -8,14 +8,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ptc_emulator.http.context import api_workspace, emulation_of
+from ptc_emulator.http.context import api_headers_of, api_workspace, emulation_of
 from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
 from ptc_emulator.loop.deliver import ConnectionCut, Delivery, StreamCut
 from ptc_emulator.rules.admission import admit_count
 from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
-from ptc_emulator.wire.headers import ApiHeaders
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -28,7 +27,7 @@ async def create_message(request: Request) -> Response:
     raw, transport = request.scope["body"], request.scope["transport"]
     try:
         delivery = emulation_of(request).messages.accept(
-            workspace, ApiHeaders.read(request.headers), raw, transport.is_closing
+            workspace, api_headers_of(request), raw, transport.is_closing
         )
     except RuleError as error:
         # The real API has opened the stream by the time it looks for the container.
@@ -42,7 +41,7 @@ async def create_message(request: Request) -> Response:
 
 async def count_tokens(request: Request) -> Response:
     await api_workspace(request, with_body=True)
-    headers, rules = ApiHeaders.read(request.headers), emulation_of(request).rules
+    headers, rules = api_headers_of(request), emulation_of(request).rules
     counted = admit_count(request.scope["body"], headers, rules)
     context = counted.context()
     original = {"context_management": {"original_input_tokens": context.original_tokens}}

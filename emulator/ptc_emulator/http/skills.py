@@ -7,14 +7,14 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 
 from ptc_emulator.conversation.skills import SkillContent
-from ptc_emulator.http.context import ApiWorkspace
+from ptc_emulator.http.context import ApiWorkspace, api_headers_of
 from ptc_emulator.http.forms import read_form
 from ptc_emulator.http.paging import Limit, PageToken, page_by_serial
 from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.rules.skills import MAX_SKILL_BYTES, MAX_SKILL_FILES, read_upload
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.headers import OLD_SKILLS_BETA, ApiHeaders
+from ptc_emulator.wire.headers import OLD_SKILLS_BETA
 from ptc_emulator.workspace.clock import timestamp
 from ptc_emulator.workspace.skills import Skill, SkillVersion
 
@@ -178,4 +178,4 @@ def _page_response(request: Request, page: Json) -> Response:
 
 
 def _is_old(request: Request) -> bool:
-    return OLD_SKILLS_BETA in ApiHeaders.read(request.headers).betas
+    return OLD_SKILLS_BETA in api_headers_of(request).betas

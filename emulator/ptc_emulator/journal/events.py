@@ -14,33 +14,31 @@ CompactionCause = Literal["threshold", "request", "fault"]
 ErrorCause = Literal["request", "test", "passing", "script"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Event:
+    """No observer may change one. They are not frozen, which would triple the cost of each."""
+
     kind: ClassVar[str | None] = None
     unstored: ClassVar[tuple[str, ...]] = ()  # Fields that only observers see.
 
     conversation: str | None
-
-    def fields(self) -> Json:
-        """What its journal entry holds."""
-        return {name: value for name, value in vars(self).items() if name not in self.unstored}
 
 
 Observer = Callable[[str, Event], None]  # Given a workspace's label and an event.
 Emit = Callable[[Event], None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RequestArrived(Event):
     """A request for any part of the API, before it is checked."""
 
     method: str
     path: str
-    headers: dict[str, str]  # Without credentials.
+    headers: list[tuple[bytes, bytes]]  # Without credentials.
     body: bytes
 
 
-@dataclass(frozen=True)
+@dataclass
 class RequestAccepted(Event):
     kind = "request"
     unstored = ("raw",)
@@ -51,12 +49,12 @@ class RequestAccepted(Event):
     raw: bytes
 
 
-@dataclass(frozen=True)
+@dataclass
 class PassStarted(Event):
     saw: list[Json]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TextWritten(Event):
     """The next piece of a pass that is still being written."""
 
@@ -64,7 +62,7 @@ class TextWritten(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class PassWritten(Event):
     kind = "pass"
 
@@ -76,7 +74,7 @@ class PassWritten(Event):
     usage: Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compacted(Event):
     kind = "compaction"
 
@@ -86,7 +84,7 @@ class Compacted(Event):
     usage: Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class ContextCleared(Event):
     """What the pass that follows does not read, as in `applied_edits`."""
 
@@ -95,14 +93,14 @@ class ContextCleared(Event):
     edits: list[Json]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolsChanged(Event):
     kind = "tool_changes"
 
     changes: list[Json]  # Each is `{"added": name}` or `{"removed": name}`.
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolCalled(Event):
     kind = "call"
 
@@ -113,7 +111,7 @@ class ToolCalled(Event):
     execution: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolAnswered(Event):
     kind = "result"
 
@@ -126,12 +124,12 @@ class ToolAnswered(Event):
     late: bool  # The code had stopped waiting for it.
 
 
-@dataclass(frozen=True)
+@dataclass
 class ExecutionStarted(Event):
     id: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class OutputPrinted(Event):
     """The next piece of output of an execution that has not ended."""
 
@@ -140,7 +138,7 @@ class OutputPrinted(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ExecutionFinished(Event):
     kind = "execution"
     unstored = ("in_new_container",)
@@ -156,7 +154,7 @@ class ExecutionFinished(Event):
     in_new_container: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class ResponseSent(Event):
     kind = "response"
     unstored = ("raw",)
@@ -170,7 +168,7 @@ class ResponseSent(Event):
     raw: bytes
 
 
-@dataclass(frozen=True)
+@dataclass
 class ErrorSent(Event):
     kind = "error"
     unstored = ("raw", "cause")
@@ -184,7 +182,7 @@ class ErrorSent(Event):
     raw: bytes | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClientLeft(Event):
     """The client closed the connection before its response was complete."""
 
@@ -194,14 +192,14 @@ class ClientLeft(Event):
     during_fault: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class FaultFired(Event):
     kind = "fault"
 
     type: AnyFaultType
 
 
-@dataclass(frozen=True)
+@dataclass
 class ContainerChanged(Event):
     kind = "container"
     unstored = ("on_purpose",)
@@ -211,7 +209,7 @@ class ContainerChanged(Event):
     on_purpose: bool  # Whether the test caused it.
 
 
-@dataclass(frozen=True)
+@dataclass
 class SkillLoaded(Event):
     kind = "skill"
 
@@ -221,7 +219,7 @@ class SkillLoaded(Event):
     version: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class BatchChanged(Event):
     kind = "batch"
 
@@ -230,14 +228,14 @@ class BatchChanged(Event):
     detail: str  # Its size, a request's `custom_id`, or its counts.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Notice(Event):
     kind = "notice"
 
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class LimitHit(Event):
     """Something was forgotten to stay within a limit. The journal notes each limit once."""
 

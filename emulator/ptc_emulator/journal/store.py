@@ -7,7 +7,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import orjson
 
@@ -27,7 +27,7 @@ class _Stored:
     conversation: str | None
     entry: bytes
     raw: bytes | None
-    real_time: float = field(default_factory=time.time)
+    real_time: float
 
 
 class Journal:
@@ -72,7 +72,7 @@ class Journal:
             {
                 "method": each.method,
                 "path": each.path,
-                "headers": each.headers,
+                "headers": _read_headers(each.headers),
                 "body": _read_traffic(each.body) if each.body else None,
             }
             for each in self._requests
@@ -115,14 +115,17 @@ class Journal:
 
     def _record(self, event: Event) -> None:
         self.sequence += 1
-        entry = {"seq": self.sequence, "time": self._now(), "kind": event.kind, **event.fields()}
-        raw: bytes | None = getattr(event, "raw", None)  # The first thing to go if room is short.
-        stored = _Stored(event.conversation, _compact(orjson.dumps(entry)), raw and _compact(raw))
+        entry: Json = {"seq": self.sequence, "time": self._now(), "kind": event.kind, **vars(event)}
+        raw: bytes | None = entry.get("raw")  # The first thing to go if room is short.
+        for name in event.unstored:
+            del entry[name]
+        text = _compact(orjson.dumps(entry))
+        stored = _Stored(event.conversation, text, raw and _compact(raw), time.time())
         self._stored.append(stored)
         self._store.length += 1
         if raw:
             self._with_raw.append(stored)
-        self._weigh(_ENTRY_OVERHEAD + len(stored.entry) + len(raw or b""))
+        self._weigh(_ENTRY_OVERHEAD + len(text) + len(raw or b""))
         self._store.on_entry(self._label, entry)
         self._store.trim()
 
@@ -186,6 +189,13 @@ def _read(stored: _Stored, with_raw: bool) -> Json:
     if with_raw and stored.raw:
         entry["raw"] = _read_traffic(stored.raw)
     return entry
+
+
+def _read_headers(raw: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    values: dict[str, list[bytes]] = {}
+    for name, value in raw:
+        values.setdefault(name.decode("latin-1"), []).append(value)
+    return {name: b", ".join(each).decode("latin-1") for name, each in values.items()}
 
 
 def _read_traffic(raw: bytes) -> object:

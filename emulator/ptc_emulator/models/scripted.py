@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
@@ -32,7 +31,7 @@ class ScriptedModel:
     attempt: int
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        variables = cache(lambda: template_variables(request.transcript, self.attempt))
+        variables = self._variables(request)
         index = self._unskipped(self._take_step(request), variables)
         if index >= len(self.script.steps):
             raise ScriptMiss(self._past_the_end(index))
@@ -40,7 +39,7 @@ class ScriptedModel:
             yield part
 
     async def summarize(self, request: Request, instructions: str) -> Summary:
-        variables = partial(template_variables, request.transcript, self.attempt)
+        variables = self._variables(request)
         with self._blaming("summary"):
             text = render_text(self.script.summary or "", variables)
         return Summary(text if text.strip() else None)
@@ -52,8 +51,19 @@ class ScriptedModel:
 
     def coming_step(self, request: Request) -> int:
         """The step that would answer now."""
-        variables = cache(lambda: template_variables(request.transcript, self.attempt))
+        variables = self._variables(request)
         return self._unskipped(self.next_step(request), variables)
+
+    def _variables(self, request: Request) -> Callable[[], Json]:
+        """Worked out when a template first needs them."""
+        values: Json = {}
+
+        def variables() -> Json:
+            if not values:
+                values.update(template_variables(request.transcript, self.attempt))
+            return values
+
+        return variables
 
     def _take_step(self, request: Request) -> int:
         index, self.known_step = self.next_step(request), None  # Later passes follow a tool id.

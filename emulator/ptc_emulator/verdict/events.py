@@ -9,20 +9,20 @@ from ptc_emulator.scripts.format import Script
 from ptc_emulator.wire.blocks import Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class HistoryRead(Event):
     """An accepted request, which may follow up an earlier response."""
 
     request: Request
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepStarted(Event):
     script: Script | None
     step: int  # From 0.
 
 
-@dataclass(frozen=True)
+@dataclass
 class InputWritten(Event):
     """The model, or its code, has given this input to a tool that the agent defined."""
 
@@ -30,7 +30,7 @@ class InputWritten(Event):
     input: Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReplyDelivered(Event):
     """A reply has reached the client whole, for the first time."""
 
@@ -39,6 +39,6 @@ class ReplyDelivered(Event):
     stop_reason: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class FailureRead(Event):
     """A model function has looked at how the latest execution ended."""

@@ -1,7 +1,6 @@
 """The request headers that change what a body means."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -60,9 +59,9 @@ class ApiHeaders:
     betas: frozenset[str] = frozenset()
 
     @classmethod
-    def read(cls, headers: Mapping[str, str]) -> "ApiHeaders":
-        names = (name.strip() for name in headers.get("anthropic-beta", "").split(","))
-        return cls(headers.get("anthropic-version"), frozenset(filter(None, names)))
+    def parse(cls, version: str | None, betas: str) -> "ApiHeaders":
+        """From the values of `anthropic-version` and `anthropic-beta`."""
+        return cls(version, frozenset(filter(None, map(str.strip, betas.split(",")))))
 
     def has_beta(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self.betas)

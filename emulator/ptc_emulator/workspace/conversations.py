@@ -29,11 +29,11 @@ class Conversation:
     in_batch: bool = False
     shuffled_execution: str | None = None  # One whose calls all come in another order.
     points: dict[tuple[str, int], int] = field(default_factory=dict)  # Decisions, by kind and step.
+    id: str = field(init=False)
     _serial: int = 0
 
-    @property
-    def id(self) -> str:
-        return f"{self.key:08x}"
+    def __post_init__(self) -> None:
+        self.id = f"{self.key:08x}"
 
     def opaque_id(self, prefix: str) -> str:
         self._serial += 1

@@ -51,8 +51,7 @@ class KnownReplies:
             return None
         start, blocks = _last_reply(transcript)
         prompt, opening = latest_prompt(transcript, start), hash(transcript.opening)
-        keys = list(_keys(opening, start, prompt, blocks))
-        for rank, key in sorted(keys):
+        for rank, key in sorted(_keys(opening, start, prompt, blocks)):
             if reply := self._replies.get(key):
                 is_sure = rank < _WORDS_ALONE or start == 0
                 # A stored example may well be answered in the very words that a script uses.
@@ -72,7 +71,8 @@ class KnownReplies:
     def _remember(self, script: Script, step: int, reply: ReplyDelivered) -> None:
         transcript = reply.request.transcript
         if _opens_turn(transcript):
-            self._attempts.keep(_turn_key(script, transcript), self.attempt(script, transcript))
+            turn = _turn_key(script, transcript)
+            self._attempts.keep(turn, self._attempts.get(turn, 0) + 1)
         if reply.stop_reason in ("tool_use", "pause_turn"):
             return
         if earlier := self.recognise(transcript):
@@ -121,6 +121,9 @@ def _opens_turn(transcript: Transcript) -> bool:
 def _turn_key(script: Script, transcript: Transcript) -> int:
     """The turn's prompt, and the block before it."""
     seen, start = transcript.seen, transcript.turn_from
-    end = next((n for n in range(start, len(seen)) if seen[n].role == "assistant"), len(seen))
-    texts = (entry.block.get("text") for entry in seen[max(start - 1, 0) : end])
+    texts = [seen[start - 1].block.get("text")] if start else []
+    for index in range(start, len(seen)):
+        if seen[index].role == "assistant":
+            break
+        texts.append(seen[index].block.get("text"))
     return hash((script.identity, transcript.opening, start, *texts))

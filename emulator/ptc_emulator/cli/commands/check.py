@@ -39,7 +39,7 @@ def command(
     from ptc_emulator.rules.offline import check_saved
 
     raw = file.read().removeprefix(codecs.BOM_UTF8)  # An editor's, and no part of the request.
-    headers = ApiHeaders.read({"anthropic-version": api_version, "anthropic-beta": ",".join(betas)})
+    headers = ApiHeaders.parse(api_version, ",".join(betas))
     try:
         unchecked = check_saved(raw, headers, allowed_rules, counting=count_tokens)
     except RuleError as refusal:
