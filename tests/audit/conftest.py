@@ -3,6 +3,13 @@ import pytest
 from ptc_emulator.audit.engine import Audit
 from ptc_emulator.audit.function import FunctionAgent
 from ptc_emulator.audit.options import Options
+from tests.support.sandboxes import QUICKEST
+
+
+@pytest.fixture
+def quick_sandbox(monkeypatch):
+    """For the servers of child processes, of which these tests start many."""
+    monkeypatch.setenv("PTC_EMULATOR_SANDBOX", QUICKEST)
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.commands import CLI, ROOT, cli, execute, posix
 
+pytestmark = pytest.mark.usefixtures("quick_sandbox")
+
 PAUSE_BUG = (sys.executable, "-S", "-m", "tests.audit.agents", "TakesAPauseForTheEnd")
 HANGS = """
 import os, subprocess, sys, time

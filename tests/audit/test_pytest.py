@@ -99,7 +99,7 @@ class TestMethod:
 
 
 @pytest.fixture
-def run(pytester, monkeypatch):
+def run(pytester, monkeypatch, quick_sandbox):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     pytester.makepyfile(test_agent=TESTS)
     return lambda *arguments: pytester.runpytest_subprocess(
@@ -107,11 +107,8 @@ def run(pytester, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_assertions_judge_each_variation(run, pytester, workers):
-    options = ["--ptc-audit-report=audit.json", "--ptc-audit-timeout=1", f"-n{workers}"]
-
-    result = run("--ptc-audit", *options)
+def test_assertions_judge_each_variation(run, pytester):
+    result = run("--ptc-audit", "--ptc-audit-report=audit.json", "--ptc-audit-timeout=2")
 
     result.assert_outcomes(passed=9, failed=4)
     runs = json.loads((pytester.path / "audit.json").read_text("utf-8"))["runs"]
@@ -131,11 +128,17 @@ def test_assertions_judge_each_variation(run, pytester, workers):
         "test_has_a_fault_of_its_own",
     }
     assert ("test_gets_a_new_self", "calls-reordered") in having("passed")
-    assert (pytester.path / "events").read_text().count("set up") == max(workers, 1)
-    assert (pytester.path / "events").read_text().count("torn down") == max(workers, 1)
+    assert (pytester.path / "events").read_text() == "set up\ntorn down\n"
     result.stdout.fnmatch_lines(
         ["*Repeat*pytest --ptc-audit --ptc-audit-only=calls-reordered@1 *::test_pairs_by_*"]
     )
+
+
+def test_workers_send_their_results_to_one_scorecard(run):
+    result = run("--ptc-audit", "--ptc-audit-only=calls-reordered", "-n2", "-k", "pairs or passes")
+
+    result.assert_outcomes(passed=4, failed=1)
+    result.stdout.fnmatch_lines(["1 bug found. 9 runs in *: 1 failed, 1 warning, 7 passed, *"])
 
 
 def test_without_the_option_nothing_is_rerun(run):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
@@ -80,7 +81,12 @@ class Reruns:
         # pytest-timeout's limit is meant for one run, and the watchdog takes over.
         if cancel_timer := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
             cancel_timer(item=item)
-        report = Audit(test, first, replace(self._options, skip=_opted_out(item))).run(item.nodeid)
+        options = replace(self._options, skip=_opted_out(item))
+        with pytest.MonkeyPatch.context() as patches:
+            # After a dropped connection the SDK would sleep for longer than many tests take.
+            if sdk := sys.modules.get("anthropic._base_client"):
+                patches.setattr(sdk, "INITIAL_RETRY_DELAY", 0.001, raising=False)
+            report = Audit(test, first, options).run(item.nodeid)
         # An attribute of plain text, so that xdist carries it to the controller.
         call_report.ptc_audit = json.dumps(asdict(report))  # type: ignore[attr-defined]
         if not report.ok:
