@@ -17,13 +17,13 @@ from benchmarks.timing import figure, table
 ROOT = Path(__file__).parents[1]
 AGENTS = {"SDK, own loop": "Sdk", "SDK, tool runner, streamed": "StreamedRunner"}
 TESTS = 6
-TEST = f"""
+TEST = """
 import pytest
 from tests.audit.agents import Sdk
 
-@pytest.mark.parametrize("repeat", range({TESTS}))
+@pytest.mark.parametrize("repeat", range(TESTS))
 def test_agent(ptc, capsys, repeat):
-    ptc.script({{"code": "print(await count_stock({{'item': 'a'}}))"}}, {{"text": "{{{{ stdout }}}}"}})
+    ptc.script({"code": "print(await count_stock({'item': 'a'}))"}, {"text": "{{ stdout }}"})
     Sdk(ptc.url, ptc.api_key).main()
     assert capsys.readouterr().out.strip() == "97 of a"
 """
@@ -59,7 +59,7 @@ def by_command(name, sandbox, folder):
 
 
 def under_pytest(sandbox, folder):
-    (folder / "test_agent.py").write_text(TEST, "utf-8")
+    (folder / "test_agent.py").write_text(f"TESTS = {TESTS}{TEST}", "utf-8")
     words = ["-m", "pytest", "--ptc-audit", "--ptc-audit-report=audit.json"]
     runs = runs_in(folder, start(*words, sandbox=sandbox, cwd=folder))
     # The first test also waits for the server.
