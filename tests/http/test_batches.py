@@ -87,13 +87,16 @@ def test_cancelling_listing_and_deleting(emulator):
 
 
 def test_a_day_expires_what_has_not_begun_and_results_last_29(emulator):
+    emulator.script({"text": "Never said."})
     batches, batch = create(emulator, "a")
+    assert f"Batch {batch.id} has not ended" in emulator.verify().problems[0].message
     emulator.advance(DAY)
     assert outcomes(batches, batch)["a"].type == "expired"
     emulator.advance(28 * DAY)
     assert batches.retrieve(batch.id).archived_at
     with pytest.raises(anthropic.NotFoundError, match="no available results"):
         batches.results(batch.id)
+    emulator.check()
 
 
 def test_the_results_url_keeps_the_address_that_the_client_used(emulator):

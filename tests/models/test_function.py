@@ -97,6 +97,7 @@ def test_an_exception_fails_the_test_with_its_traceback(emulator):
         (None, "should be a mapping"),
         ({"txt": "a"}, "did you mean `text`"),
         ({"text": {1, 2}}, "can't be sent as JSON"),
+        ({"text": "a", "fault": "compaction"}, "Queue it with `ptc.fault`"),
         ({"call": {"name": "ask"}}, "the request offers no tools"),
     ],
 )
@@ -133,3 +134,10 @@ def test_a_request_does_not_wait_for_a_process_that_has_left(emulator):
     with Emulator(emulator.url, api_key=emulator.api_key) as other:
         other.model(echo)
     assert "has disconnected" in error_of(post(emulator), 422)
+
+
+@pytest.mark.parametrize(("name", "found"), [("final_result", []), ("ask", ["unanswered_call"])])
+def test_only_a_frameworks_tool_for_the_answer_needs_no_result(emulator, name, found):
+    emulator.model(lambda _: {"call": {"name": name}})
+    post(emulator, tools=[direct_tool(name)])
+    assert [problem.kind for problem in emulator.verify().problems] == found

@@ -7,13 +7,13 @@ from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, te
 READING = """
     get_order list_orders getRefundStatus crm-search mcp__crm__get_customer customers_list
     check_inventory query_database look_up_user list_deleted_items search_and_fetch GetHTTPLog
-    read_file count_late final_result
+    read_file get_cash_balance count_late final_result
 """
 OTHERS = """
     delete_customer write_file get_or_create_user listAndDelete check_out checkIn checkout
     find_replace search_and_frobnicate frobnicate_and_get mark_read prune_list reindex_search
     run_query execute_query email_list unset_view list_append getorcreate weather budget bash
-    increment_view_count GET_THEN_DROP
+    increment_view_count GET_THEN_DROP cash_check search_reindex unlink_list sort_list
 """
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
 

@@ -96,3 +96,11 @@ def test_an_expectation_can_name_one_rule(emulator):
     with pytest.raises(AssertionError, match=r"\[call-unanswered\]") as failure:
         emulator.check()
     assert "container-required" not in str(failure.value)
+
+
+def test_a_refusal_stays_the_one_problem_when_another_conversation_follows(emulator):
+    for word in ("first", "second"):
+        emulator.script({"text": "Done."}, match={"user": word})
+    post(emulator, messages=[user("first")], model="claude-sonet-4-5")
+    post(emulator, messages=[user("second")])
+    assert only_problem(emulator).rule == "model-unknown"

@@ -1,8 +1,9 @@
 """Scripts whose code fails, whose input has gone stale, or whose faults never fire."""
 
+import anthropic
 import pytest
 
-from tests.support.agents import CODE, Chat, direct_tool, post, send, tool, user
+from tests.support.agents import CODE, Chat, assistant, direct_tool, post, send, tool, user
 from tests.support.verdicts import kinds, only_problem
 
 DONE = {"text": "Done."}
@@ -10,6 +11,16 @@ WEATHER = {
     "type": "object",
     "properties": {"location": {"type": "string"}, "days": {"type": "integer"}},
 }
+TRIP = {
+    "type": "object",
+    "$defs": {"weather": WEATHER},
+    "properties": {
+        "stops": {"type": "array", "items": WEATHER},
+        "home": {"anyOf": [{"$ref": "#/$defs/weather"}, {"type": "null"}]},
+        "notes": {"type": "object"},
+    },
+}
+FORCED = {"tools": [direct_tool()], "tool_choice": {"type": "tool", "name": "ask"}}
 
 
 @pytest.mark.parametrize(
@@ -35,6 +46,7 @@ def test_code_that_fails(emulator, step, named):
         ([{"text": "{{ stderr }}"}], []),
         ([{"text": "{% if return_code %}\nNo.{% endif %}"}], []),
         ([{"call": {"name": "ask", "input": {"key": "{{ results[0].stderr }}"}}}, DONE], []),
+        ([{"text": "{{\nstderr }}"}], []),
         ([{"call": {"name": "ask"}}, {"text": "{{ stderr }}"}], []),
         ([{"code": "1"}, {"text": "Errors: {{ stderr }}"}], ["code_failed"]),
     ],
@@ -78,6 +90,16 @@ def test_code_that_the_test_broke_is_no_problem(emulator):
     assert kinds(emulator) == []
 
 
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [("print(total)", []), ("prnit(1)", ["code_failed"]), ("print(total", ["code_failed"])],
+)
+def test_lost_state_excuses_no_typo(emulator, code, found):
+    emulator.script({"code": "total = 1", "fault": "tool_error"}, {"code": code}, DONE)
+    Chat(emulator, tools=[CODE]).finish()
+    assert kinds(emulator) == found
+
+
 @pytest.mark.parametrize("from_code", [False, True])
 @pytest.mark.parametrize(
     ("schema", "arguments", "reason"),
@@ -88,6 +110,9 @@ def test_code_that_the_test_broke_is_no_problem(emulator):
         (WEATHER, {"location": "Oslo"}, None),
         ({**WEATHER, "additionalProperties": True}, {"city": "Oslo"}, None),
         ({"type": "object"}, {"city": "Oslo"}, None),
+        (TRIP, {"stops": [{"days": 1}, {"city": "Oslo"}]}, "no argument `city`"),
+        (TRIP, {"home": {"city": "Oslo"}}, "no argument `city`"),
+        (TRIP, {"home": {"days": 1}, "stops": [], "notes": {"any": {"a": 1}}}, None),
     ],
 )
 def test_input_that_does_not_fit(emulator, from_code, schema, arguments, reason):
@@ -111,6 +136,17 @@ def test_a_fault_that_never_fires(emulator):
     assert kinds(emulator) == ["fault_not_fired"]
 
 
+def test_a_fault_on_an_upload_excuses_an_unused_script_only_if_the_agent_gives_up(emulator):
+    emulator.script(DONE)
+    emulator.fault("overloaded", times=3)
+    with pytest.raises(anthropic.APIStatusError):
+        emulator.client().files.upload(file=b"a")
+    emulator.client().models.list()
+    assert kinds(emulator) == []
+    emulator.client().files.upload(file=b"a")
+    assert kinds(emulator) == ["unreached_steps"]
+
+
 def test_a_status_fault_strikes_the_files_api(emulator):
     emulator.fault("overloaded")
     emulator.fault("prompt_too_long")
@@ -123,6 +159,22 @@ def test_a_status_fault_strikes_the_files_api(emulator):
 def test_a_direct_call_that_ends_the_script_needs_no_answer(emulator):
     emulator.script({"call": {"name": "ask"}})
     Chat(emulator, tools=[direct_tool()]).send()
+    assert kinds(emulator) == []
+
+
+def test_a_call_may_be_the_answer_badly_and_then_well(emulator):
+    emulator.script({"when": "attempt == 1", "call": {"name": "ask"}}, {"call": {"name": "ask"}})
+    for _ in range(2):
+        post(emulator, tools=[direct_tool()])
+    assert kinds(emulator) == []
+
+
+def test_a_forced_call_may_be_the_answer_of_each_turn(emulator):
+    emulator.script(*({"call": {"name": "ask", "input": {"key": key}}} for key in "ab"))
+    post(emulator, **FORCED)
+    assert kinds(emulator) == ["unreached_steps"]
+    post(emulator, messages=[user("Go."), assistant('{"key": "a"}'), user("More.")], **FORCED)
+    assert [call.input["key"] for call in emulator.calls] == ["a", "b"]
     assert kinds(emulator) == []
 
 

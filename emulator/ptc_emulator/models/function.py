@@ -16,6 +16,7 @@ from ptc_emulator.scripts.format import Script, Step
 from ptc_emulator.scripts.loading import ScriptError, parse_literal_step
 from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.scripts.variables import template_variables
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.ids import STEP_BITS
 
@@ -100,6 +101,11 @@ class FunctionModel(ScriptedModel):
             step = parse_literal_step(answer.get("step"), f"{NAME}, step {index + 1}")
         except ScriptError as error:
             raise ScriptMiss(str(error)) from None
+        if step.fault and step.fault.variation.at is PointKind.MAY_COMPACT:
+            raise ScriptMiss(
+                f"{NAME}, step {index + 1}: a compaction comes before the function is asked. "
+                "Queue it with `ptc.fault`."
+            )
         if answer.get("read_failure"):
             self.on_failure_read()
         steps += [Step.model_construct()] * (index + 1 - len(steps))

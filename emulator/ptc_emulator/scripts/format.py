@@ -5,6 +5,7 @@ import keyword
 import unicodedata
 from collections.abc import Callable
 from functools import cached_property
+from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import orjson
@@ -288,6 +289,17 @@ class Script(_Part):
     @cached_property
     def steps_with_calls(self) -> set[int]:
         return {index for index, step in enumerate(self.steps) if step.actions}
+
+    @cached_property
+    def closing_calls(self) -> range:
+        """The last steps, if they only call one and the same tool: its input may be the answer."""
+
+        def called(step: Step) -> list[str]:
+            return [call.name for call in step.call] if step.actions == ("call",) else []
+
+        last = called(self.steps[-1])
+        alike = takewhile(lambda step: len(last) == 1 and called(step) == last, self.steps[::-1])
+        return range(len(self.steps) - len(list(alike)), len(self.steps))
 
     @cached_property
     def conditional_steps(self) -> set[int]:

@@ -12,6 +12,7 @@ from ptc_emulator.scripts.format import Script, Step
 from ptc_emulator.verdict.turns import listing
 
 _READS_FAILURE = re.compile(r"\b(stderr|return_code)\b")
+_UNDEFINED_NAME = re.compile(r"NameError: name '(\w+)'")
 _EXPRESSION = re.compile(r"\{\{.*?\}\}|\{%.*?%\}")
 
 
@@ -25,9 +26,12 @@ class ReachedSteps:
         self._last_used_in[script.identity] = conversation
 
     def problems(
-        self, posted: Iterable[Script], excused: Collection[str | None]
+        self, posted: Iterable[Script], excused: Collection[str | None], waiting: Collection[str]
     ) -> Iterator[Problem]:
-        """`excused` names scripts that something else has stopped. None stands for unused ones."""
+        """`excused` names scripts that something else has stopped. None stands for unused ones.
+
+        `waiting` holds the ids of the batches that have not ended.
+        """
         scripts = {script.name: (script, set[int]()) for script in posted}
         for script, steps in self._by_script.values():
             # Of a script that was edited or posted again, only the newest version counts.
@@ -36,7 +40,10 @@ class ReachedSteps:
                 scripts[script.name] = (script, steps)
         for script, steps in scripts.values():
             if script.name not in excused and (steps or None not in excused):
-                yield from _unreached(script, steps, self._last_used_in.get(script.identity))
+                if steps:
+                    yield from _unreached(script, steps, self._last_used_in.get(script.identity))
+                else:
+                    yield _unused(script, waiting)
 
 
 def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
@@ -60,8 +67,21 @@ def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem |
     return Problem("code_failed", message, run.conversation, tool=run.tool)
 
 
-def goes_on_after(script: Script, step: int) -> bool:
+def is_typo(run: ExecutionFinished, earlier_steps: list[Step]) -> bool:
+    """Whether the code would have failed with all of its state, too."""
+    last_line = run.stderr.strip().rpartition("\n")[2]
+    if undefined := _UNDEFINED_NAME.match(last_line):
+        earlier = (each for step in earlier_steps for each in (*step.vars, *step.code))
+        source = "\n".join([*earlier, run.code])
+        # Its one mention is the one that failed, so nothing could have bound it.
+        return len(re.findall(rf"\b{undefined[1]}\b|import \*|\bexec\(", source)) == 1
+    return last_line.startswith(("SyntaxError", "IndentationError"))
+
+
+def goes_on_after(script: Script, step: int, *, is_forced: bool) -> bool:
     """Whether a later step is meant to follow this one, and is not just its alternative."""
+    if step in script.closing_calls and (is_forced or step in script.conditional_steps):
+        return False
     later = [each.when for each in script.steps[step + 1 :] if each.when is not False]
     return True in later if step in script.conditional_steps else bool(later)
 
@@ -70,6 +90,7 @@ def _reads_failure(later_steps: list[Step]) -> bool:
     """Whether a step looks at the outcome, before another execution replaces it."""
     for step in later_steps:
         written = orjson.dumps(step.model_dump(exclude={"code", "bash"})).decode()
+        written = re.sub(r"\\[nrt]", " ", written)  # JSON's escapes would join the next word.
         if any(map(_READS_FAILURE.search, [str(step.when), *_EXPRESSION.findall(written)])):
             return True
         if step.executions and step.when is True:
@@ -85,15 +106,20 @@ def _unreached(script: Script, reached: set[int], conversation: str | None) -> I
     due = range(0 if script.is_function else len(script.steps))
     excused = reached | script.conditional_steps
     missing = [str(index + 1) for index in due if index not in excused]
-    if not reached:
-        message = (
-            f"Script '{script.name}' was posted and never used. Check its `match`, and that the "
-            "agent uses the emulator's URL and the same API key."
-        )
-        yield Problem("unreached_steps", message)
-    elif missing:
+    if missing:
         message = (
             f"Script '{script.name}' never reached step {listing(missing)} of "
             f"{len(script.steps)}. The agent stopped early, or the script has steps to spare."
         )
         yield Problem("unreached_steps", message, conversation)
+
+
+def _unused(script: Script, waiting_batches: Collection[str]) -> Problem:
+    message = f"Script '{script.name}' was posted and never used. "
+    if waiting_batches:
+        message += f"Batch {min(waiting_batches)} has not ended: poll it, or move the clock by 60."
+    else:
+        message += (
+            "Check its `match`, and that the agent uses the emulator's URL and the same API key."
+        )
+    return Problem("unreached_steps", message)

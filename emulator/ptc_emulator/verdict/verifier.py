@@ -17,9 +17,10 @@ from ptc_emulator.verdict.events import (
     StepStarted,
 )
 from ptc_emulator.verdict.inputs import InputChecks
-from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after
+from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after, is_typo
 from ptc_emulator.verdict.turns import OpenTurns
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
+from ptc_emulator.wire.client_tools import ANSWER_TOOLS
 from ptc_emulator.wire.server_tools import BASH, PYTHON
 
 MAX_PROBLEMS = 1000
@@ -50,11 +51,16 @@ class Verifier:
         self._stopped = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
         # Errors that are a problem only if their conversation never gets another reply.
         self._passing = LruMap[str | None, Problem](MAX_PROBLEMS)
+        self._failed_path: str | None = None  # Of the latest error outside a conversation.
+        self._missed_the_model = False  # A request has ended for good before any script saw it.
+        self._waiting_batches: set[str] = set()
 
     def observe(self, _: str, event: events.Event) -> None:
         match event:
             case events.RequestArrived():
                 self.requests += 1
+                if event.path == self._failed_path:  # The agent has not given up.
+                    self._stopped.pop(None, None)
             case HistoryRead():
                 self._stopped.pop(event.conversation, None)
                 self._stopped.pop(None, None)
@@ -73,7 +79,12 @@ class Verifier:
                 self._check_step(_as_failed_execution(event))
             case events.ErrorSent():
                 self._note_error(event)
-            case events.FaultFired() | events.ClientLeft() | events.ContainerChanged():
+            case (
+                events.FaultFired()
+                | events.ClientLeft()
+                | events.ContainerChanged()
+                | events.BatchChanged()
+            ):
                 self._note_disturbance(event)
 
     def problems(
@@ -81,11 +92,12 @@ class Verifier:
     ) -> list[Problem]:
         """What is wrong so far, given the posted scripts and the faults that never fired."""
         excused = {each.script.name if each.script else None for each in self._stopped.values()}
+        excused |= {None} if self._missed_the_model else set()
         return [
             *self._found.values(),
             *self._passing.values(),
             *self._turns.problems(self._stopped),
-            *self._steps.problems(posted, excused),
+            *self._steps.problems(posted, excused, self._waiting_batches),
             *(_not_fired(*each) for each in unfired),
         ][:MAX_PROBLEMS]
 
@@ -100,7 +112,7 @@ class Verifier:
                 if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
                     # Once for each tool and step, though a loop may make thousands of such calls.
                     self._report(problem, key=(script.identity, progress.step, event.tool.name))
-            case events.ExecutionFinished() if not progress.lost_state:
+            case events.ExecutionFinished():
                 self._check_execution(event, script, progress)
             case FailureRead():
                 for failure in progress.failures:
@@ -109,6 +121,8 @@ class Verifier:
     def _check_execution(
         self, run: events.ExecutionFinished, script: Script, progress: _Progress
     ) -> None:
+        if progress.lost_state and not is_typo(run, script.steps[: progress.step]):
+            return
         if not progress.executed:
             progress.failures = []
         step = script.steps[progress.step]
@@ -137,12 +151,20 @@ class Verifier:
                 self._stop(event)
             case events.ContainerChanged(on_purpose=True):
                 self._of(event).lost_state = True
+            case events.BatchChanged(change="created"):
+                self._waiting_batches.add(event.id)
+            case events.BatchChanged(change="ended"):
+                self._waiting_batches.discard(event.id)
+                self._missed_the_model |= "expired" in event.detail or "canceled" in event.detail
 
     def _note_error(self, error: events.ErrorSent) -> None:
         if error.cause == "script":
             self._report(Problem("script_miss", error.message, error.conversation))
             return
         self._stop(error)
+        if error.conversation is None:
+            self._failed_path = error.path
+            self._missed_the_model |= error.cause == "request"
         if error.cause == "test":
             return
         message = f"{error.path} answered {error.status}: {error.message[:1000]}"
@@ -159,10 +181,12 @@ class Verifier:
         if any(map(calling_code, reply.content)):
             return True
         progress = self._of(reply)
+        is_forced = reply.request.forces_tool
         if progress.script is None or progress.script.is_function:
-            return not reply.request.forces_tool
+            names = (block["name"] for block in reply.content if block["type"] == "tool_use")
+            return not (is_forced or all(map(ANSWER_TOOLS.fullmatch, names)))
         answered = {block.get("tool_use_id") for block in reply.content}
-        return goes_on_after(progress.script, progress.step) or any(
+        return goes_on_after(progress.script, progress.step, is_forced=is_forced) or any(
             block["type"] in SERVER_CALL_TYPES and block["id"] not in answered
             for block in reply.content
         )

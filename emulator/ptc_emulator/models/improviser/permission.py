@@ -9,10 +9,9 @@ from typing import Literal
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models.defined_tools import is_defined
+from ptc_emulator.wire.client_tools import ANSWER_TOOLS
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# Frameworks offer these to get the answer as JSON. No function stands behind them.
-ANSWER_TOOLS = re.compile(r"final_result(_\w+)?|final_answer|json|json_tool_call")
 
 
 def _verbs(words: str) -> frozenset[str]:
@@ -29,21 +28,21 @@ _WRITING = _verbs("""
     close compact configure confirm connect consume copy create deactivate decline decrease
     decrement dedupe deduplicate del delete demote deny deploy dequeue destroy detach disable
     discard disconnect dismiss drain drop edit empty enable enqueue enroll erase evict exec expire
-    fill finalize fix flush follow forget generate increase increment init initialize insert
+    expunge fill finalize fix flush follow forget generate increase increment init initialize insert
     install invalidate invite invoke join kick kill leave lock make manage mark migrate mkdir modify
-    move mute mutate mv notify nuke overwrite patch pause pay persist pin pop populate promote
-    provision prune publish purge push put reboot redeem refresh register reject remove rename renew
-    reorder repair replace reserve reset resize resolve restore revert revoke rm rollback rotate
-    save scrub sell send set shuffle shutdown spawn start stop submit subscribe suspend swap sync
-    terminate toggle touch trash trim truncate update upgrade upload upsert void wipe withdraw
-    write
+    move mutate mute mv notify nuke overwrite patch pause pay persist pin pop populate promote
+    provision prune publish purge push put reboot rebuild redeem refresh register reindex reject
+    remove rename renew reorder repair replace rerun reserve reset resize resolve restore revert
+    revoke rm rmdir rollback rotate save scrub sell send sendmail set shred shuffle shutdown spawn
+    start stop submit subscribe suspend swap sync terminate toggle touch trash trim truncate unlink
+    update upgrade upload upsert void wipe wipeout withdraw write
 """)
 # After a reading verb these are nouns: `refund_order` writes, and `get_refund` does not.
 _WRITING_OR_NOUN = _verbs("""
-    archive bill block book build call change charge claim comment commit complete deposit dispatch
-    email execute export flag forward grant import index invoice issue label launch log mail merge
-    message open order perform place post process purchase record refund release reply request
-    return run schedule share ship sign store tag take trade transfer trigger
+    archive bill block book build call cash change charge claim comment commit complete deposit
+    dispatch email execute export flag format forward grant import index invoice issue label launch
+    log mail merge message open order perform place post process purchase record refund release
+    reply request return run schedule share ship sign sort store tag take trade transfer trigger
 """)
 _JOINING = ("and", "or", "then")
 _WRITING_PAIRS = {("check", "in"), ("check", "off"), ("check", "out"), ("count", "down")}

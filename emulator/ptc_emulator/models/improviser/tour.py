@@ -14,13 +14,14 @@ from ptc_emulator.models.base import Part, Start, Text, Thinking, ToolCallPart, 
 from ptc_emulator.models.defined_tools import is_defined
 from ptc_emulator.models.improviser.inputs import inputs_for
 from ptc_emulator.models.improviser.model import MAX_PASSES, SEARCHES, Move, Turn, listing
-from ptc_emulator.models.improviser.permission import ANSWER_TOOLS, may_call
+from ptc_emulator.models.improviser.permission import may_call
 from ptc_emulator.variations import markers
 from ptc_emulator.variations.faults import AnyFault
 from ptc_emulator.variations.plans import Decide
 from ptc_emulator.variations.points import PointKind, Trait
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
+from ptc_emulator.wire.client_tools import ANSWER_TOOLS
 from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.json_schema import validator_for
 
