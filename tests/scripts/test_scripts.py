@@ -178,6 +178,9 @@ ORDER = {"results": ['{"items": [{"id": "é", "keys": null}], "total": 2}']}
         ("{'ids': order.items | map(attribute='id') | reverse}", {"ids": ["é"]}),
         ("'Got ' ~ order.items | join", 'Got {"id": "é", "keys": null}'),
         ("range(order.total)", [0, 1]),
+        ("'Got ' ~ order.keys()[:1] ~ ['a'] ~ order.total", 'Got ["items"]["a"]2'),
+        ("'Got ' ~ order | dictsort | last", 'Got ["total", 2]'),
+        ("order.keys()[1:] | string", '["total"]'),
     ],
 )
 def test_templates_give_data_and_never_a_repr(expression, value):
@@ -189,7 +192,10 @@ def test_templates_give_data_and_never_a_repr(expression, value):
 
 @pytest.mark.parametrize(
     "expression",
-    ["(results[0] | fromjson).values", "results[0].strip", "'a' ~ results.count", "range", "[nil]"],
+    [
+        *("(results[0] | fromjson).values", "results[0].strip", "'a' ~ results.count"),
+        *("range", "'a' ~ range", "[nil]", "'a' ~ nil"),
+    ],
 )
 def test_what_is_not_data_is_an_error(expression):
     for source in ("{{ %s }}", "It is {{ %s }}"):

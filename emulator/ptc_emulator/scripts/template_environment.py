@@ -20,7 +20,7 @@ def as_data(value: Any) -> Any:
     """The value with its lazy parts listed, in containers that print as JSON."""
     if type(value) is dict:
         return _Object({key: as_data(item) for key, item in value.items()})
-    if type(value) is list or isinstance(value, Iterator | MappingView | range):
+    if type(value) in (list, tuple) or isinstance(value, Iterator | MappingView | range):
         return _Array(map(as_data, value))  # type: ignore[arg-type]
     return value
 
@@ -45,17 +45,25 @@ def _printed(value: Any) -> Any:
 
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
-    return wraps(function)(lambda *args, **kwargs: as_data(function(*args, **kwargs)))
+    return wraps(function)(lambda *args, **kwargs: as_data(function(*map(as_data, args), **kwargs)))
 
 
 class _Compiler(CodeGenerator):
-    """`order.items` is `order["items"]`. Only `order.items()` is the method."""
+    """`order.items` is `order["items"]`. Only `order.items()` is the method.
+
+    `~` writes its operands as `{{ }}` would.
+    """
 
     _callee: nodes.Node | None = None
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:  # noqa: N802
         self._callee = node.node
         super().visit_Call(node, frame, forward_caller=forward_caller)
+
+    def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:  # noqa: N802
+        self.write("str_join(map(environment.finalize, ")
+        self.visit(nodes.List(node.nodes), frame)
+        self.write("))")
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:  # noqa: N802
         if node is self._callee:
@@ -92,4 +100,5 @@ ENVIRONMENT = _Environment(
     comment_start_string="\0{#",
 )
 ENVIRONMENT.filters["fromjson"] = orjson.loads
+ENVIRONMENT.filters["string"] = lambda value: str(_printed(value))
 ENVIRONMENT.filters |= {name: _eager(each) for name, each in ENVIRONMENT.filters.items()}
