@@ -5,7 +5,18 @@ import zlib
 
 import pytest
 
-from tests.support.agents import THREADS, Chat, assistant, direct_tool, post, result, tool, user
+from tests.support.agents import (
+    CODE,
+    THREADS,
+    Chat,
+    assistant,
+    direct_tool,
+    post,
+    result,
+    tool,
+    user,
+)
+from tests.support.skills import skill_files
 
 SECRET = 'the "secret"\nis 4417'
 TEXT = {"type": "text", "text": SECRET}
@@ -47,8 +58,19 @@ def test_the_model_saw_a_file_and_a_pdf(emulator):
         {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(pdf).decode()},
     ]
     post(emulator, messages=[user([{"type": "document", "source": each} for each in sources])])
+    emulator.client().files.delete(uploaded.id)
     assert "from a file" in emulator.model_saw
     assert "from a pdf" in emulator.model_saw
+
+
+def test_the_model_saw_its_skills_and_how_to_summarise(emulator):
+    emulator.script(*STEPS)
+    skill = emulator.client().skills.create(files=skill_files())
+    post(emulator, tools=[CODE], container={"skills": [{"type": "custom", "skill_id": skill.id}]})
+    compaction = {"type": "summarize", "instructions": SECRET}
+    post(emulator, model="claude-opus-5", compaction=compaction, betas=["compact-2026-09-04"])
+    assert "Tide tables." in emulator.model_saw
+    assert SECRET in emulator.model_saw
 
 
 def test_the_model_saw_a_changed_system_prompt_and_an_edited_history(emulator):

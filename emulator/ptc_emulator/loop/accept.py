@@ -113,9 +113,12 @@ class MessageService:
         return waiting
 
     def _check_files(self, workspace: Workspace, request: Request) -> None:
+        shown = referenced_files(request)
         if "file-not-found" not in self.rules.allowed:
-            for file_id in (*uploads_of(request.transcript), *referenced_files(request)):
+            for file_id in (*uploads_of(request.transcript), *shown):
                 workspace.files.readable(file_id)
+        for file_id in shown:
+            workspace.files.show(file_id)
 
 
 def _new_stream(

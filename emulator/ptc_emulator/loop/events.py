@@ -2,6 +2,7 @@
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.results import block_text, is_error, result_text
+from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.conversation.tool_changes import changed_name
 from ptc_emulator.conversation.transcript import TOOL_CHANGE_TYPES, ContextBlock, Transcript
 from ptc_emulator.journal.events import (
@@ -11,7 +12,7 @@ from ptc_emulator.journal.events import (
     ToolCalled,
     ToolsChanged,
 )
-from ptc_emulator.wire.blocks import Json, blocks_of, calling_code
+from ptc_emulator.wire.blocks import Json, blocks_of, calling_code, text_block
 
 
 def unread_blocks(request: Request) -> list[Json]:
@@ -19,6 +20,8 @@ def unread_blocks(request: Request) -> list[Json]:
     transcript = request.transcript
     unread = [(entry.role, entry.block) for entry in _unread(transcript)]
     system = [] if transcript.passes else [("system", block) for block in request.system]
+    if request.skills and (not transcript.passes or transcript.unread_from <= transcript.turn_from):
+        system.append(("system", text_block(skills_prompt(request.skills))))
     return [
         {"role": role, "type": block["type"], "text": block_text(block)}
         for role, block in system + unread

@@ -55,6 +55,7 @@ class Files:
         self._serial = 0
         self._total_bytes = 0
         self.by_id: dict[str, StoredFile] = {}
+        self.shown: dict[str, StoredFile] = {}  # To the model. They outlive their deletion.
 
     async def add(
         self,
@@ -106,8 +107,15 @@ class Files:
         return stored
 
     def delete(self, file_id: str) -> None:
-        self._total_bytes -= self.by_id.pop(self.get(file_id).id).size
+        stored = self.by_id.pop(self.get(file_id).id)
+        self._total_bytes -= 0 if file_id in self.shown else stored.size
+
+    def show(self, file_id: str) -> None:
+        """Keep what the model reads in a file, for `model_saw`."""
+        if file_id in self.by_id:
+            self.shown[file_id] = self.by_id[file_id]
 
     def close(self) -> None:
         self.by_id.clear()
+        self.shown.clear()
         self._spool = None

@@ -16,7 +16,7 @@ from ptc_emulator.workspace.files import Files
 
 def model_saw(journal: Journal, files: Files) -> list[str]:
     def read_file(file_id: str) -> bytes:
-        return b"".join(files.by_id[file_id].chunks()) if file_id in files.by_id else b""
+        return files.shown[file_id].read() if file_id in files.shown else b""
 
     texts: list[str] = []
     known: set[str] = set()
@@ -46,6 +46,9 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
 
 def _blocks_in(body: Json, hidden_ids: set[str]) -> Iterator[Json]:
     yield from system_blocks(body)
+    edits = (body.get("context_management") or {}).get("edits") or ()
+    for options in (body.get("compaction") or {}, *edits):
+        yield from blocks_of(options.get("instructions"))
     for message in body.get("messages", ()):
         for block in blocks_of(message.get("content")):
             if calling_code(block) and "id" in block:
