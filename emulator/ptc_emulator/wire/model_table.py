@@ -88,7 +88,7 @@ def _describe(name: str) -> ModelInfo:
         high_efforts_need_thinking=name in ("opus-5", "haiku-5-5", "sonnet-5-5"),
         task_budgets=since_4_7,
         compaction=since_4_6,
-        system_messages=version >= (4, 8),
+        system_messages=version >= (4, 8) and name != "sonnet-5",
         sampling=not since_4_7,
         fast_mode="fast" if version >= (5, 1) else _FAST_MODE_BEFORE_5_1.get(name),
         fallbacks=name not in ("sonnet-5", "haiku-5-5"),
