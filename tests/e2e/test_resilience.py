@@ -145,9 +145,12 @@ def test_a_full_journal_sheds_traffic_first_and_says_so():
         chat = Chat(emulator, "x" * 3_000_000, tools=[tool()])
         chat.finish()
         assert len(emulator.calls) == 30
-        assert "old traffic is dropped" in emulator.timeline()
-        for _ in range(10):
-            post(emulator, messages=[user("x" * 10_000_000)], tools=[tool()])
+        notices = [each["message"] for each in emulator.journal() if each["kind"] == "notice"]
+        assert notices == ["a limit was hit: journals keep 64 MB, so old traffic is dropped"]
+        # Each prompt fits the model's window, and so becomes part of an entry.
+        emulator.script({"text": "Done."}, match={"user": "again"})
+        for _ in range(23):
+            message_of(post(emulator, messages=[user("Again " + "x" * 3_000_000)]))
         with pytest.raises(EmulatorError, match="the journal is incomplete"):
             _ = emulator.calls
 
