@@ -3,7 +3,7 @@
 import anthropic
 import pytest
 
-from tests.support.agents import CODE, MODEL, send, user
+from tests.support.agents import CODE, MODEL, error_of, post, send, user
 
 DAY = 86_400
 
@@ -105,3 +105,13 @@ def test_the_results_url_keeps_the_address_that_the_client_used(emulator):
     path = f"/anthropic/v1/messages/batches/{batch.id}"
     described = send(emulator, "GET", path, headers={"host": "emulator:4270"}).json()
     assert described["results_url"] == f"http://emulator:4270{path}/results"
+
+
+def test_the_beta_for_long_output_holds_only_in_a_batch(emulator):
+    emulator.script({"text": "Long."})
+    body = {"model": MODEL, "max_tokens": 300_000, "messages": [user("Go.")]}
+    betas, batches = ["output-300k-2026-03-24"], emulator.client().beta.messages.batches
+    batch = batches.create(requests=[{"custom_id": "a", "params": body}], betas=betas)
+    emulator.advance(60)
+    assert outcomes(batches, batch)["a"].type == "succeeded"
+    assert "max_tokens: 300000 >" in error_of(post(emulator, betas=betas, **body))

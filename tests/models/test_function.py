@@ -141,3 +141,9 @@ def test_only_a_frameworks_tool_for_the_answer_needs_no_result(emulator, name, f
     emulator.model(lambda _: {"call": {"name": name}})
     post(emulator, tools=[direct_tool(name)])
     assert [problem.kind for problem in emulator.verify().problems] == found
+
+
+def test_a_function_that_fails_at_once_is_not_blamed_on_the_url(emulator):
+    emulator.model(lambda _: 1 / 0)
+    post(emulator)
+    assert emulator.verify().problems[1].message.endswith("never used. See the `script_miss`.")

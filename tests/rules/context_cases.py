@@ -253,11 +253,14 @@ SYSTEM_MESSAGES = [
         system([], output_config={"effort": "low"}),
         betas=(),
     ),
-    after_user(
-        "model-lacks-system-messages",
-        "role 'system' is not supported on this model",
-        system("Be brief."),
-        model="claude-opus-4-7",
+    *(
+        after_user(
+            "model-lacks-system-messages",
+            "role 'system' is not supported on this model",
+            system("Be brief."),
+            model=model,
+        )
+        for model in ("claude-opus-4-7", "claude-sonnet-5")
     ),
 ]
 

@@ -25,6 +25,7 @@ class Request:
     # The request's `tools`, where tool changes in the conversation have made `toolbox` differ.
     toolbox_before_changes: Toolbox | None = None
     skills: Sequence[LoadedSkill] = ()  # Once the workspace has found `skill_references`.
+    in_batch: bool = False
 
     def __post_init__(self) -> None:
         body = self.body

@@ -48,7 +48,8 @@ class MessageService:
         workspace.replies.notice_departures()
         message = well_formed_message(raw, headers, self.rules)
         thread = workspace.threads.continued_by(message.body, headers, self.rules)
-        request = admit_message(message, headers, self.rules, thread.earlier if thread else None)
+        held = thread.earlier if thread else None
+        request = admit_message(message, headers, self.rules, held, in_batch=in_batch)
         refuse_what_is_not_emulated(request)
         old_dialect = OLD_SKILLS_BETA in headers.betas
         request.skills = [

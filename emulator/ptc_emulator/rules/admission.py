@@ -46,9 +46,14 @@ def well_formed_message(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Well
 
 
 def admit_message(
-    message: WellFormed, headers: ApiHeaders, rules: RuleSet, thread: ThreadState | None = None
+    message: WellFormed,
+    headers: ApiHeaders,
+    rules: RuleSet,
+    thread: ThreadState | None = None,
+    *,
+    in_batch: bool = False,
 ) -> Request:
-    return _admit(message, headers, rules, thread, counting=False)
+    return _admit(message, headers, rules, thread, counting=False, in_batch=in_batch)
 
 
 def admit_count(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Request:
@@ -84,6 +89,7 @@ def _admit(
     thread: ThreadState | None,
     *,
     counting: bool,
+    in_batch: bool = False,
 ) -> Request:
     body = message.body
     if thread:
@@ -99,6 +105,7 @@ def _admit(
         system, transcript = system_blocks(body), message.history.transcript()
     found = list(transcript_violations(transcript))
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
+    request.in_batch = in_batch
     if not found and not thread:
         message.history.remember(transcript, request.tokenizer)
     if transcript.has_system_messages:

@@ -147,8 +147,8 @@ def _effort_violations(request: Request) -> Iterator[Violation]:
 
 def _max_tokens_violations(request: Request) -> Iterator[Violation]:
     max_tokens, model = request.body.get("max_tokens"), request.model
-    # The beta is for batches only, whose requests come through here too.
-    limit = 300_000 if request.headers.has_beta("output-300k-") else model.max_output
+    is_raised = request.in_batch and request.headers.has_beta("output-300k-")
+    limit = 300_000 if is_raised else model.max_output
     if max_tokens and limit and max_tokens > limit:
         yield Violation("max-tokens-too-high", sent=max_tokens, limit=limit, model=model.id)
     if max_tokens == 0:

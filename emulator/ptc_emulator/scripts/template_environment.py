@@ -21,7 +21,7 @@ def as_data(value: Any) -> Any:
     if type(value) is dict:
         return _Object({key: as_data(item) for key, item in value.items()})
     if type(value) in (list, tuple) or isinstance(value, Iterator | MappingView | range):
-        return _Array(map(as_data, value))  # type: ignore[arg-type]
+        return _Array(map(as_data, value))
     return value
 
 

@@ -26,12 +26,9 @@ class ReachedSteps:
         self._last_used_in[script.identity] = conversation
 
     def problems(
-        self, posted: Iterable[Script], excused: Collection[str | None], waiting: Collection[str]
+        self, posted: Iterable[Script], excused: Collection[str | None], why_unused: str
     ) -> Iterator[Problem]:
-        """`excused` names scripts that something else has stopped. None stands for unused ones.
-
-        `waiting` holds the ids of the batches that have not ended.
-        """
+        """`excused` names scripts that something else has stopped. None stands for unused ones."""
         scripts = {script.name: (script, set[int]()) for script in posted}
         for script, steps in self._by_script.values():
             # Of a script that was edited or posted again, only the newest version counts.
@@ -43,7 +40,8 @@ class ReachedSteps:
                 if steps:
                     yield from _unreached(script, steps, self._last_used_in.get(script.identity))
                 else:
-                    yield _unused(script, waiting)
+                    message = f"Script '{script.name}' was posted and never used. {why_unused}"
+                    yield Problem("unreached_steps", message)
 
 
 def code_failure(run: ExecutionFinished, script: Script, step: int) -> Problem | None:
@@ -112,14 +110,3 @@ def _unreached(script: Script, reached: set[int], conversation: str | None) -> I
             f"{len(script.steps)}. The agent stopped early, or the script has steps to spare."
         )
         yield Problem("unreached_steps", message, conversation)
-
-
-def _unused(script: Script, waiting_batches: Collection[str]) -> Problem:
-    message = f"Script '{script.name}' was posted and never used. "
-    if waiting_batches:
-        message += f"Batch {min(waiting_batches)} has not ended: poll it, or move the clock by 60."
-    else:
-        message += (
-            "Check its `match`, and that the agent uses the emulator's URL and the same API key."
-        )
-    return Problem("unreached_steps", message)

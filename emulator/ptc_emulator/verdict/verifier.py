@@ -97,9 +97,16 @@ class Verifier:
             *self._found.values(),
             *self._passing.values(),
             *self._turns.problems(self._stopped),
-            *self._steps.problems(posted, excused, self._waiting_batches),
+            *self._steps.problems(posted, excused, self._why_unused()),
             *(_not_fired(*each) for each in unfired),
         ][:MAX_PROBLEMS]
+
+    def _why_unused(self) -> str:
+        if self._waiting_batches:
+            return f"Batch {min(self._waiting_batches)} has not ended: poll it, or move the clock."
+        if any(problem.kind == "script_miss" for problem in self._found.values()):
+            return "See the `script_miss`."
+        return "Check its `match`, and that the agent uses the emulator's URL and the same API key."
 
     def _check_step(self, event: events.Event) -> None:
         progress = self._of(event)
