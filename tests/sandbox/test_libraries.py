@@ -85,7 +85,7 @@ async def test_a_cell_goes_on_with_its_calls_and_is_not_charged_for_the_wait(new
     sandbox = await new_pool(cell_seconds=2).lease()
     code = """
         first = await echo({"value": 1})
-        library = __import__("joblib")
+        library = __import__("pdf2image")
         print(first, await echo({"value": 2}), library.WHEEL)
     """
     index.open.clear()
@@ -96,8 +96,8 @@ async def test_a_cell_goes_on_with_its_calls_and_is_not_charged_for_the_wait(new
 
     batches, finished = await cell
     assert batches == [[1], [2]]
-    assert finished.stdout == f"1 2 joblib-{PINS['joblib'][0]}-py3-none-any.whl\n"
-    assert index.downloads == ["joblib", "cloudpickle"]
+    assert finished.stdout == f"1 2 pdf2image-{PINS['pdf2image'][0]}-py3-none-any.whl\n"
+    assert index.downloads == ["pdf2image", "pillow"]
 
 
 @on("local")

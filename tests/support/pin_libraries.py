@@ -13,12 +13,17 @@ from packaging.utils import canonicalize_name
 import ptc_runtime
 from ptc_runtime.libraries import DOCUMENTED
 
-# Optional to the library, which imports them all the same. Fetching them with it saves a round.
+# Optional to the library, which imports them all the same. It must work offline once installed.
 ALSO_IMPORTED = {
+    "joblib": ["numpy"],
     "openpyxl": ["lxml", "numpy", "pillow"],
     "pandas": ["pyarrow", "pytz"],
     "pyarrow": ["cloudpickle", "numpy"],
-    "pypdf": ["cryptography", "pillow"],
+    "pypdf": ["cryptography", "fonttools", "pillow"],
+    "scikit-learn": ["pandas"],
+    "scipy": ["charset-normalizer"],
+    "seaborn": ["scipy", "statsmodels"],
+    "statsmodels": ["joblib"],
 }
 
 HEADER = '''\
