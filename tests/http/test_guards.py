@@ -86,7 +86,8 @@ def test_a_declared_size_past_the_limit_is_refused_before_any_is_sent(guarded, p
 
 
 def test_commas_and_quotes_inside_a_string_are_not_values(guarded):
-    message_of(post(guarded, messages=[user('a,"\\,[' * 1_500_000)]))
+    response = post(guarded, messages=[user('a,"\\,[' * 1_500_000)])
+    assert "prompt is too long" in response.text  # A later rule: the body was read.
 
 
 def test_huge_deep_and_crowded_bodies_are_refused_under_a_memory_cap(server, guarded):

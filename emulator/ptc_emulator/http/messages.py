@@ -2,6 +2,7 @@
 
 import time
 from contextlib import aclosing
+from functools import partial
 
 import orjson
 from starlette.requests import Request
@@ -9,7 +10,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ptc_emulator.http.context import api_headers_of, api_workspace, emulation_of
-from ptc_emulator.http.responses import api_headers, error_response, json_response, reported
+from ptc_emulator.http.responses import (
+    RawHeaders,
+    api_headers,
+    error_response,
+    json_response,
+    reported,
+)
 from ptc_emulator.loop.deliver import ConnectionCut, Delivery, StreamCut
 from ptc_emulator.rules.admission import admit_count
 from ptc_emulator.rules.catalog import RuleError
@@ -55,14 +62,15 @@ class _MessageResponse(Response):
     def __init__(self, request: Request, delivery: Delivery) -> None:
         self._request = request
         self._delivery = delivery
-        self._stream_is_open = False
+        self._is_open = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        streaming = self._delivery.request.body.get("stream")
         try:
-            await self._deliver(scope, receive, send)
+            await (self._send_stream(send) if streaming else self._send_json(send))
         except ApiError as error:
             error.conversation = self._delivery.reply.conversation.id
-            if self._stream_is_open:
+            if self._is_open:
                 await self._send_events(send, [_error_event(self._request, error)], last=True)
             else:
                 await error_response(self._request, error)(scope, receive, send)
@@ -73,25 +81,38 @@ class _MessageResponse(Response):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-    async def _deliver(self, scope: Scope, receive: Receive, send: Send) -> None:
-        streaming = self._delivery.request.body.get("stream")
+    async def _send_json(self, send: Send) -> None:
+        async def send_head() -> None:
+            response = json_response(self._request, self._delivery.message)
+            self.body = response.body
+            await self._open(send, response.raw_headers)
+
+        async with aclosing(self._delivery.events(send_head)) as batches:
+            async for _ in batches:
+                pass
+        await send({"type": "http.response.body", "body": self.body})
+
+    async def _send_stream(self, send: Send) -> None:
         ping_interval = emulation_of(self._request).settings.ping_interval
         last_sent = time.monotonic()
-        async with aclosing(self._delivery.events()) as batches:
+        async with aclosing(self._delivery.events(partial(self._open_stream, send))) as batches:
             async for batch in batches:
-                if streaming and (batch or time.monotonic() - last_sent >= ping_interval):
+                if batch or time.monotonic() - last_sent >= ping_interval:
                     last = bool(batch) and batch[-1]["type"] == "message_stop"
                     await self._send_events(send, batch or [{"type": "ping"}], last=last)
                     last_sent = time.monotonic()
-        if not streaming:
-            await json_response(self._request, self._delivery.message)(scope, receive, send)
 
     async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
-        if not self._stream_is_open:
-            self._stream_is_open = True
-            headers = _STREAM_HEADERS + api_headers(self._request)
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._open_stream(send)
         await send({"type": "http.response.body", "body": _encode(events), "more_body": not last})
+
+    async def _open_stream(self, send: Send) -> None:
+        if not self._is_open:
+            await self._open(send, _STREAM_HEADERS + api_headers(self._request))
+
+    async def _open(self, send: Send, headers: RawHeaders) -> None:
+        self._is_open = True
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
 
 
 def _error_event(request: Request, error: ApiError) -> Json:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 
 import orjson
@@ -59,8 +59,14 @@ class Delivery:
         message = self.reply.stream.message
         return with_new_field(message) if message and self._shape == "new_field" else message
 
-    async def events(self) -> AsyncGenerator[list[Json]]:
-        """The reply's events, in batches. An empty batch says only that time has passed."""
+    async def events(
+        self, before_commit: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncGenerator[list[Json]]:
+        """The reply's events, in batches. An empty batch says only that time has passed.
+
+        `before_commit` runs once no error can follow, so the client can read a response's head
+        while the reply is committed.
+        """
         reply, events, sent = self.reply, self.reply.stream.events, 0
         expect_retry = True
         try:
@@ -79,6 +85,9 @@ class Delivery:
                 if reply.stream.message and sent == len(events):
                     break
                 yield batch
+            if before_commit:
+                await before_commit()
+                self._check_connection()
             self._commit(reply.stream.message)  # Before the last bytes: the client may be quick.
             yield batch
         except ApiError as error:
