@@ -1,25 +1,17 @@
 """The FastAPI application."""
 
 from contextlib import suppress
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http import (
-    batches,
-    clouds,
-    control,
-    files,
-    function_model,
-    messages,
-    models,
-    plan,
-    skills,
-)
+from ptc_emulator.http import clouds, control, function_model, messages, plan
 from ptc_emulator.http.context import api_workspace, key_of
 from ptc_emulator.http.guard import OriginGuard
 from ptc_emulator.http.responses import error_response
@@ -46,13 +38,22 @@ def create_app(emulation: Emulation) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.emulation = emulation
-    for module in (batches, files, models, skills):
-        app.include_router(module.router)
+    app.router.default = partial(_add_resources, app)
     for failure in (ApiError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(failure, _answer_failure)
     app.add_middleware(clouds.CloudRequests)
     app.add_middleware(OriginGuard, allowed_hosts=emulation.settings.allowed_hosts)
     return app
+
+
+async def _add_resources(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
+    """Add these routes when a request first matches no other: they are slow to build."""
+    from ptc_emulator.http import batches, files, models, skills
+
+    for module in (batches, files, models, skills):
+        app.include_router(module.router)
+    app.router.default = app.router.not_found
+    await app.router(scope, receive, send)
 
 
 async def _answer_failure(request: Request, failure: Exception) -> Response:
