@@ -109,6 +109,9 @@ def _inflated(header: bytes, body: memoryview) -> bytes:
     if b"/Filter" not in header:
         return bytes(body[:_MAX_STREAM_BYTES])
     try:
+        if b"/ASCII85Decode" in header:  # As ReportLab writes, around the compression.
+            text = bytes(body[:_MAX_STREAM_BYTES]).strip().removesuffix(b"~>")
+            body = memoryview(base64.a85decode(text))
         return zlib.decompressobj().decompress(body, _MAX_STREAM_BYTES)
-    except zlib.error:
+    except (zlib.error, ValueError):
         return b""
