@@ -381,3 +381,14 @@ def test_an_upstream_that_writes_no_summary_gives_a_failed_compaction(live, upst
     assert (message["content"][0]["content"], text_in(message)) == (None, "Done.")
     message = message_of(post(live, **body, betas=[ON_DEMAND], compaction=SUMMARIZE))
     assert (message["content"], message["stop_reason"]) == ([], "tool_use")
+
+
+def test_the_words_of_a_summary_alone_keep_the_scripts_place(emulator):
+    steps = {"text": "One."}, {"text": "Two.", "fault": "compaction"}
+    emulator.script(*steps, summary="So far.", match={"user": "Go."})
+    chat = Chat(emulator, **compacting(pause_after_compaction=True))
+    chat.send()
+    assert types_of(chat.send(user("More."))) == ["compaction"]
+    chat.body["messages"] = [assistant([{"type": "compaction", "content": "So far."}])]
+    assert text_in(chat.send()) == "Two."
+    emulator.check()

@@ -66,6 +66,8 @@ class Compactor:
         block = compaction_block(
             request, summary.text, self._conversation.tool_id("toolu", step - 1)
         )
+        if isinstance(model, ScriptedModel):
+            self._workspace.known_replies.remember_summary(block["content"], model.script, step - 1)
         if summary.usage is None:
             usage.output = request.tokenizer.text(block["content"])
         return block, usage, "end_turn"

@@ -47,6 +47,9 @@ class KnownReplies:
     def recognise(self, transcript: Transcript) -> Recognition | None:
         """The last reply in the history, if it ended in text that a script wrote here."""
         passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
+        if not passes and transcript.summary_at is not None:
+            reply = self._replies.get(hash(("summary", transcript.opening)))
+            return Recognition(reply, is_sure=True, is_trimmed=True) if reply else None
         if not passes or passes[-1]:
             return None
         start, blocks = _last_reply(transcript)
@@ -58,6 +61,11 @@ class KnownReplies:
                 if is_sure or not reply.after_history:
                     return Recognition(reply, is_sure, reply.opening != opening)
         return None
+
+    def remember_summary(self, summary: str, script: Script, step: int) -> None:
+        """For an agent that keeps nothing but the words of a summary, which followed `step`."""
+        known = KnownReply(script, step, hash(summary), after_history=False)
+        self._replies.keep(hash(("summary", summary)), known)
 
     def attempt(self, script: Script, transcript: Transcript) -> int:
         """Which time this is that the script answers this prompt after this history, from 1."""
