@@ -1,52 +1,50 @@
-"""Run real clients against the emulator, and exit non-zero on any surprise."""
+"""Audit real clients, and write docs/clients.md. The exit status is 1 after any surprise."""
 
 import argparse
-import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-from ptc_emulator import Emulator
-from tests.clients.matrix import BUGS, CLIENTS, Bug, Client
-from tests.clients.tables import bug_table, client_table
-from tests.clients.trial import run
+from tests.clients.audits import REPORTS, AuditFailed
+from tests.clients.environments import InstallFailed
+from tests.clients.matrix import BUGS, CLIENTS
+from tests.clients.scorecard import PAGE, scorecard
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.clients", description=__doc__)
-    parser.add_argument("--ci", action="store_true", help="only the official SDKs and one bug")
-    parser.add_argument("--only", default="", metavar="TEXT", help="only rows that name a package")
-    parser.add_argument("--verbose", action="store_true", help="show every conversation")
+    parser.add_argument("--ci", action="store_true", help="a quick subset, and write no page")
+    parser.add_argument("--only", default="", metavar="TEXT", help="audits with this in their name")
+    parser.add_argument("--resume", action="store_true", help="skip audits whose report is kept")
     options = parser.parse_args()
 
-    def selected(row: Client | Bug) -> bool:
-        named = any(options.only in str(trial.environment) for trial in row.trials if trial)
-        return named and (row.in_ci or not options.ci)
+    everything = [(row, audit) for row in (*BUGS, *CLIENTS) for audit in row.audits]
+    chosen = [
+        (row, audit)
+        for row, audit in everything
+        if options.only in str(audit) and (row.is_in_ci(audit) or not options.ci)
+    ]
+    if not chosen:
+        parser.error(f"no audit has {options.only!r} in its name")
 
-    clients, bugs = list(filter(selected, CLIENTS)), list(filter(selected, BUGS))
-    trials = list(dict.fromkeys(trial for row in clients + bugs for trial in row.trials if trial))
-    if not trials:
-        parser.error(f"no row names {options.only!r}")
+    failed = 0
+    for row, audit in chosen:
+        try:
+            audit.environment.prepare()
+            if not (options.resume and audit.path.exists()):
+                audit.run()
+            surprises = list(row.surprises(audit))
+        except (InstallFailed, AuditFailed) as error:
+            surprises = [str(error)]
+        failed += bool(surprises)
+        print(f"{'FAILED' if surprises else 'ok':6} {audit}", *surprises, sep="\n  ", flush=True)
+    print(f"{len(chosen) - failed} passed, {failed} failed. The reports are in {REPORTS}.")
 
-    # Nothing started here may reach a real model API, whatever the machine has configured.
-    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
-        del os.environ[name]
-    with Emulator() as server, ThreadPoolExecutor(os.cpu_count()) as pool:
-        sandbox = server.health()["sandbox"]
-        print(f"{len(trials)} runs, with the {sandbox} sandbox", file=sys.stderr)
-        results = dict(zip(trials, pool.map(partial(run, url=server.url), trials), strict=True))
-
-    surprises = [trial for trial in trials if results[trial].outcome != trial.expected]
-    for trial in trials if options.verbose else surprises:
-        result = results[trial]
-        heading = f"{trial}\nexpected: {trial.expected}\nseen:     {result.outcome}"
-        print(f"\n{heading}\n{result.details}", file=sys.stderr)
-    if clients:
-        print(client_table(clients, results), end="\n\n")
-    if bugs:
-        print(bug_table(bugs, results), end="\n\n")
-    print(f"{len(trials) - len(surprises)} passed, {len(surprises)} failed")
-    return 1 if surprises else 0
+    if not (failed or options.ci):
+        if all(each.path.exists() and not any(row.surprises(each)) for row, each in everything):
+            PAGE.write_text(scorecard(), "utf-8")
+            print(f"Wrote {PAGE}.")
+        else:
+            print(f"{PAGE.name} is unchanged: it needs a good report of every audit.")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,30 @@ import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 AGENTS = Path(__file__).with_name("agents")
+FORKSERVER = Path(__file__).with_name("forkserver.py")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ptc-emulator/clients"
 
 # Holds the dependencies that no pin names still, so that a run can be repeated.
 RELEASED_BEFORE = "2027-01-02T00:00:00Z"
+
+# No telemetry, no look-ups, and no `.env` file that could point a client elsewhere.
+OFFLINE = {
+    "AGNO_TELEMETRY": "false",
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+Command = list[str | Path]
 
 
 class InstallFailed(Exception):
@@ -33,6 +50,10 @@ class Environment(ABC):
     def __str__(self) -> str:
         return self.pins[0]
 
+    @property
+    def version(self) -> str:
+        return re.split("==|@", self.pins[0])[-1]
+
     def prepare(self) -> None:
         CACHE.mkdir(parents=True, exist_ok=True)
         finished = self.folder / ".finished"
@@ -47,8 +68,12 @@ class Environment(ABC):
             finished.touch()
 
     @abstractmethod
-    def command(self, agent: str, scratch: Path) -> list[str | Path]:
-        """The command that runs an agent from the empty folder `scratch`."""
+    def command(self, agent: Sequence[str], scratch: Path) -> AbstractContextManager[Command]:
+        """What runs an agent, given as a name and flags. `scratch` is an empty folder."""
+
+    @abstractmethod
+    def source(self, path: str) -> Path:
+        """An installed file."""
 
     @abstractmethod
     def _install(self) -> None: ...
@@ -63,8 +88,23 @@ class Environment(ABC):
 
 
 class Python(Environment):
-    def command(self, agent: str, scratch: Path) -> list[str | Path]:
-        return [self.folder / "bin/python", AGENTS / f"{agent}.py"]
+    @contextmanager
+    def command(self, agent: Sequence[str], scratch: Path) -> Iterator[Command]:
+        python, address = self.folder / "bin/python", scratch / "socket"
+        with subprocess.Popen(
+            [python, FORKSERVER, "serve", address, AGENTS / f"{agent[0]}.py", *agent[1:]],
+            cwd=scratch,
+            env={"PATH": os.environ["PATH"], "HOME": str(scratch), **OFFLINE},
+            stdout=subprocess.PIPE,
+        ) as server:
+            try:
+                server.stdout.readline()
+                yield [python, "-IS", FORKSERVER, "run", address]
+            finally:
+                server.kill()
+
+    def source(self, path: str) -> Path:
+        return next(self.folder.glob("lib/*/site-packages")) / path
 
     def _install(self) -> None:
         uv = (sys.executable, "-m", "uv")
@@ -74,12 +114,21 @@ class Python(Environment):
 
 
 class Node(Environment):
-    def command(self, agent: str, scratch: Path) -> list[str | Path]:
+    @contextmanager
+    def command(self, agent: Sequence[str], scratch: Path) -> Iterator[Command]:
         # Node looks for packages beside the file that imports them.
         shutil.copytree(AGENTS, scratch, dirs_exist_ok=True)
         (scratch / "node_modules").symlink_to(self.folder / "node_modules")
-        return ["node", scratch / f"{agent}.mjs"]
+        variables = [f"HOME={scratch}", f"NODE_COMPILE_CACHE={scratch}/compiled"]
+        yield ["env", *variables, "node", scratch / f"{agent[0]}.mjs", *agent[1:]]
+
+    def source(self, path: str) -> Path:
+        return self.folder / "node_modules" / path
 
     def _install(self) -> None:
         options = ("--before", RELEASED_BEFORE, "--ignore-scripts", "--no-audit", "--no-fund")
         self._run("npm", "install", "--prefix", self.folder, *options, *self.pins)
+
+
+def environment(pins: Sequence[str]) -> Environment:
+    return (Python if "==" in pins[0] else Node)(*pins)

@@ -1,30 +1,72 @@
-"""Every client version, and what is expected of it."""
+"""What is audited and what is expected, read from `clients.toml` and `bugs.toml`."""
 
-from dataclasses import dataclass, replace
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
-from tests.clients import conversations
-from tests.clients.environments import Environment, Node, Python
-from tests.clients.outcomes import Completed, Crashed, Outcome, Refused, Reported
-from tests.clients.trial import Agent, Trial
+from tests.clients.audits import Audit, Json
+from tests.clients.environments import Environment, environment
+
+MAX_RUNS = 45  # Enough for a run of every variation, and some at other places.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault of a current release, confirmed in its source."""
+
+    agents: list[str]
+    variations: list[str]
+    sign: str  # A pattern in the audit's account of what the agent did.
+    cause: str
+    source: str  # An installed file,
+    near: str  # and some text in it, where the fault is.
+
+    def explains(self, run: Json) -> bool:
+        return run["variation"] in self.variations and bool(re.search(self.sign, run["agent_did"]))
+
+    def line_in(self, installed: Environment) -> int | None:
+        before, found, _ = installed.source(self.source).read_text("utf-8").partition(self.near)
+        return before.count("\n") + 1 if found else None
 
 
 @dataclass(frozen=True)
 class Client:
-    """A current release, taken through a conversation without streaming and with it."""
-
+    name: str
     environment: Environment
-    interface: str
-    agent: Agent
-    plain: Outcome
-    streamed: Outcome
-    in_ci: bool = False
+    agents: dict[str, str]  # Each with a few words on how it uses the client.
+    findings: list[Finding]
+    in_ci: list[str]
+
+    def findings_for(self, agent: str) -> list[Finding]:
+        return [each for each in self.findings if agent in each.agents]
 
     @property
-    def trials(self) -> tuple[Trial, Trial]:
-        return (
-            Trial(self.environment, self.agent, self.plain),
-            Trial(self.environment, self.agent, self.streamed, stream=True),
-        )
+    def audits(self) -> list[Audit]:
+        return [
+            Audit(
+                self.environment,
+                agent,
+                (f"--max-runs={MAX_RUNS}",),
+                plain_fails=any("plain" in each.variations for each in self.findings_for(agent)),
+            )
+            for agent in self.agents
+        ]
+
+    def is_in_ci(self, audit: Audit) -> bool:
+        return audit.agent in self.in_ci
+
+    def surprises(self, audit: Audit) -> Iterator[str]:
+        findings, failures = self.findings_for(audit.agent), audit.failures
+        for run in failures:
+            if not any(each.explains(run) for each in findings):
+                yield f"no finding explains {run['id']}: {run['agent_did']}"
+        for finding in findings:
+            if not any(map(finding.explains, failures)):
+                yield f"no run fails because of this: {finding.cause}"
+            if not finding.line_in(self.environment):
+                yield f"{finding.source} does not contain {finding.near!r}"
 
 
 @dataclass(frozen=True)
@@ -32,191 +74,46 @@ class Bug:
     """A bug that users met on the real API. One agent runs on every version."""
 
     summary: str
-    agent: Agent
-    symptom: Outcome
-    faulty: tuple[Environment, ...]
-    fixed: Environment | None
-    stream: bool = False
+    agent: str
+    run: str
+    sign: str
+    faulty: Environment
+    fixed: Environment | None = None
     in_ci: bool = False
 
     @property
-    def trials(self) -> tuple[Trial | None, ...]:
-        """Those of the faulty versions, then that of the fixed one."""
-        return (
-            *(Trial(each, self.agent, self.symptom, self.stream) for each in self.faulty),
-            self.fixed and Trial(self.fixed, self.agent, Completed(), self.stream),
-        )
+    def audits(self) -> list[Audit]:
+        versions = filter(None, [self.faulty, self.fixed])
+        return [Audit(each, self.agent, (f"--only={self.run}",)) for each in versions]
+
+    def is_in_ci(self, audit: Audit) -> bool:
+        return self.in_ci
+
+    def surprises(self, audit: Audit) -> Iterator[str]:
+        statuses = {run["id"]: run["status"] for run in audit.report["runs"]}
+        accounts = {run["id"]: run["agent_did"] for run in audit.failures}
+        if audit.environment is self.fixed:
+            if statuses.get(self.run) != "passed":
+                yield f"{self.run} should pass. The failures: {accounts}"
+        elif not re.search(self.sign, accounts.get(self.run, "")):
+            yield f"{self.run} should fail with {self.sign!r}. The failures: {accounts}"
 
 
-PYTHON_SDK = Python("anthropic==2.25.0")
-PYTHON_SDK_0_121 = Python("anthropic==0.121.0")
-TYPESCRIPT_SDK = Node("@anthropic-ai/sdk@1.25.0")
-LANGCHAIN = Python(
-    "langchain-anthropic==1.9.3", "langchain==1.7.1", "langchain-core==1.9.8", "anthropic==2.25.0"
-)
-# Left to itself, langchain 1.2.0 resolves to two parts of LangGraph that can't import each other.
-BESIDE_1_3 = (
-    "langchain==1.2.0",
-    "langgraph==1.0.5",
-    "langgraph-prebuilt==1.0.5",
-    "anthropic==0.75.0",
-)
-LANGCHAIN_1_3_0 = Python("langchain-anthropic==1.3.0", "langchain-core==1.2.5", *BESIDE_1_3)
-LANGCHAIN_1_3_1 = Python("langchain-anthropic==1.3.1", "langchain-core==1.2.6", *BESIDE_1_3)
-PYDANTIC_AI = Python("pydantic-ai-slim[anthropic]==2.85.0", "anthropic==2.25.0")
-VERCEL = Node("@ai-sdk/anthropic@4.0.129", "ai@7.1.21", "zod@4.6.7")
-AI_6 = ("ai@6.0.228", "zod@4.6.7")
-VERCEL_3_0_111 = Node("@ai-sdk/anthropic@3.0.111", *AI_6)
-LITELLM = Python("litellm==1.115.1")
+def _rows(name: str) -> list[Json]:
+    return tomllib.loads(Path(__file__).with_name(f"{name}s.toml").read_text("utf-8"))[name]
 
-SDK_LOOP = Agent("sdk_loop", conversations.STOCK)
-SDK_RUNNER = Agent("sdk_runner", conversations.STOCK.one_turn)
-LANGCHAIN_AGENT = Agent("langchain_agent", conversations.STOCK)
-VERCEL_SEARCH = Agent("vercel_search", conversations.FILTERED_SEARCH)
 
-COMPLETES = Completed()
-LOSES_CONTAINER = Refused("container-required", request=2)
-LOSES_CALLER = Refused("ptc-caller-dropped", request=2, naming="toolu_")
-LOSES_ARGUMENTS = Crashed(
-    "TypeError: count_stock() missing 1 required positional argument: 'item'", requests=1
-)
-UNFINISHED_CODE = Refused("server-call-unfinished", request=2, naming="srvtoolu_")
-
-CLIENTS = (
-    Client(PYTHON_SDK, "`messages`, own loop", SDK_LOOP, COMPLETES, COMPLETES, in_ci=True),
-    Client(PYTHON_SDK, "`tool_runner`", SDK_RUNNER, COMPLETES, COMPLETES, in_ci=True),
-    Client(TYPESCRIPT_SDK, "`messages`, own loop", SDK_LOOP, COMPLETES, COMPLETES, in_ci=True),
-    Client(TYPESCRIPT_SDK, "`toolRunner`", SDK_RUNNER, COMPLETES, COMPLETES, in_ci=True),
+CLIENTS = [
     Client(
-        VERCEL,
-        "`generateText`, `streamText`",
-        Agent("vercel", conversations.STOCK),
-        plain=COMPLETES,
-        streamed=COMPLETES,
-    ),
-    Client(
-        LANGCHAIN,
-        "`create_agent`",
-        LANGCHAIN_AGENT,
-        plain=COMPLETES,
-        # It misses the second pause, so the next user turn meets code that is still waiting.
-        streamed=Refused("ptc-results-only", request=3),
-    ),
-    Client(
-        PYDANTIC_AI,
-        "`Agent`, code calls web search",
-        Agent("pydantic_agent", conversations.FILTERED_SEARCH_AND_CALL, flags=("--search",)),
-        plain=COMPLETES,
-        streamed=COMPLETES,
-    ),
-    Client(
-        PYDANTIC_AI,
-        "`Agent`, tools in `extra_body`",
-        Agent("pydantic_agent", conversations.STOCK),
-        plain=LOSES_CALLER,
-        streamed=LOSES_CALLER,
-    ),
-    Client(
-        PYDANTIC_AI,
-        "`Agent`, tools in `extra_body`, in a thread",
-        Agent("pydantic_agent", conversations.STOCK, flags=("--thread",)),
-        plain=COMPLETES,
-        # It misses the second pause, takes the response for an empty one, and asks again.
-        streamed=Refused("call-unanswered", request=3, naming="toolu_"),
-    ),
-    Client(
-        LITELLM,
-        "`anthropic.messages`",
-        Agent("litellm_messages", conversations.STOCK),
-        plain=COMPLETES,
-        streamed=COMPLETES,
-    ),
-    Client(
-        LITELLM,
-        "`completion`",
-        Agent("litellm_completion", conversations.STOCK),
-        plain=LOSES_CALLER,
-        streamed=LOSES_ARGUMENTS,
-    ),
-)
-
-BUGS = (
-    Bug(
-        "The tool runner omits `container`",
-        SDK_RUNNER,
-        LOSES_CONTAINER,
-        faulty=(Python("anthropic==0.84.0"),),
-        fixed=Python("anthropic==0.85.0"),
-        in_ci=True,
-    ),
-    Bug(
-        "The encrypted result of a filtered search is dropped",
-        VERCEL_SEARCH,
-        replace(UNFINISHED_CODE, lost=("code_execution_tool_result",)),
-        faulty=(Node("@ai-sdk/anthropic@3.0.54", *AI_6),),
-        fixed=VERCEL_3_0_111,  # Earlier versions keep the result, and fail on the next bug.
-    ),
-    Bug(
-        "The calls of a filtered search lose their `caller`",
-        VERCEL_SEARCH,
-        UNFINISHED_CODE,
-        faulty=(Node("@ai-sdk/anthropic@3.0.97", *AI_6), Node("@ai-sdk/anthropic@3.0.110", *AI_6)),
-        fixed=VERCEL_3_0_111,
-    ),
-    Bug(
-        "The tool runner omits `container` when web search meets a client tool",
-        Agent("sdk_runner_search", conversations.FILTERED_SEARCH_AND_CALL.one_turn),
-        LOSES_CONTAINER,
-        faulty=(Node("@anthropic-ai/sdk@0.110.0"),),
-        fixed=Node("@anthropic-ai/sdk@0.117.1"),
-    ),
-    Bug(
-        "`messages.stream` loses the container in `message_delta`",
-        SDK_LOOP,
-        LOSES_CONTAINER,
-        faulty=(PYTHON_SDK_0_121,),
-        fixed=PYTHON_SDK,
-        stream=True,
-    ),
-    Bug(
-        "The tool runner stops at `pause_turn`",
-        Agent("sdk_runner", conversations.PAUSED.one_turn),
-        Reported("unresumed_pause", requests=1),
-        faulty=(PYTHON_SDK_0_121,),
-        fixed=PYTHON_SDK,
-    ),
-    Bug(
-        "`cache_control` lands on the result of a programmatic call",
-        replace(LANGCHAIN_AGENT, flags=("--cache",)),
-        Refused("ptc-cache-control", request=2, naming="toolu_"),
-        faulty=(LANGCHAIN_1_3_0,),
-        fixed=LANGCHAIN_1_3_1,
-    ),
-    Bug(
-        "A streamed call that arrives whole in `message_start` is missed",
-        Agent("langchain_agent", conversations.STOCK.one_turn),
-        Reported("unanswered_call", requests=2),
-        faulty=(LANGCHAIN_1_3_0, LANGCHAIN),
-        fixed=None,
-        stream=True,
-    ),
-    Bug(
-        "A server call is replayed as `tool_use`, without its result",
-        Agent("litellm_completion", conversations.SEARCH_THEN_CALL, flags=("--search",)),
-        Refused(
-            "call-unanswered",
-            request=2,
-            naming="srvtoolu_",
-            lost=("server_tool_use", "web_search_tool_result"),
-        ),
-        faulty=(Python("litellm==1.80.9"),),
-        fixed=LITELLM,
-    ),
-    Bug(
-        "Server blocks are left out of the history",
-        Agent("agno_search", conversations.SEARCH_THEN_CALL.one_turn),
-        Reported("missing_blocks", requests=2),
-        faulty=(Python("agno==2.5.10", "anthropic==0.86.0"),),
-        fixed=Python("agno==3.1.10", "anthropic==2.25.0"),
-    ),
-)
+        row["name"],
+        environment(row["pins"]),
+        row["agents"],
+        [Finding(**each) for each in row.get("finding", [])],
+        row.get("in_ci", []),
+    )
+    for row in _rows("client")
+]
+BUGS = [
+    Bug(**row | {key: environment(row[key]) for key in ("faulty", "fixed") if key in row})
+    for row in _rows("bug")
+]

@@ -1,52 +1,49 @@
-"""LiteLLM's OpenAI-style interface. `--search` offers web search in place of code execution."""
+"""LiteLLM's OpenAI-style interface. `--search` leaves code execution out."""
 
 import json
 import sys
 
 import litellm
-from shop import CODE_EXECUTION, COUNT_STOCK, MODEL, QUESTIONS, STREAM, WEB_SEARCH, count_stock
+import shop
 
 function = {
-    "name": COUNT_STOCK["name"],
-    "description": COUNT_STOCK["description"],
-    "parameters": COUNT_STOCK["input_schema"],
+    "name": shop.COUNT_STOCK["name"],
+    "description": shop.COUNT_STOCK["description"],
+    "parameters": shop.COUNT_STOCK["input_schema"],
 }
 tool = {"type": "function", "function": function}
 if "--search" in sys.argv:
-    tools = [WEB_SEARCH, tool]
+    tools = [shop.WEB_SEARCH, tool]
 else:
-    tools = [CODE_EXECUTION, tool | {"allowed_callers": COUNT_STOCK["allowed_callers"]}]
+    tools = [shop.CODE_EXECUTION, shop.WEB_SEARCH, tool | {"allowed_callers": shop.CALLERS}]
 
 messages = []
-request = {"model": f"anthropic/{MODEL}", "max_tokens": 1024, "tools": tools, "stream": STREAM}
+request = {"model": f"anthropic/{shop.MODEL}", "max_tokens": 4096, "tools": tools}
 
 
 def send(*new_messages):
     messages.extend(new_messages)
-    response = litellm.completion(messages=messages, **request)
-    if STREAM:
+    response = litellm.completion(messages=messages, stream=shop.STREAM, **request)
+    if shop.STREAM:
         response = litellm.stream_chunk_builder(list(response))
-    message = response.choices[0].message
-    messages.append(message)
-    if container := (message.provider_specific_fields or {}).get("container"):
+    (choice,) = response.choices
+    messages.append(choice.message)
+    fields = choice.message.provider_specific_fields or {}
+    if container := fields.get("container"):
         request["container"] = container["id"]
-    return message
+    return send() if fields.get("stop_reason") == "pause_turn" else choice
 
 
-def answers(message):
-    return [
-        {
-            "role": "tool",
-            "tool_call_id": call.id,
-            "content": count_stock(**json.loads(call.function.arguments)),
-        }
-        for call in message.tool_calls or []
-        if call.function.name == "count_stock"  # Calls of server tools are listed here too.
-    ]
+def answer(call):
+    result = shop.result_for(json.loads(call.function.arguments))
+    return {"role": "tool", "tool_call_id": call.id, "content": result["content"]}
 
 
-for question in QUESTIONS:
-    message = send({"role": "user", "content": question})
-    while results := answers(message):
-        message = send(*results)
-    print(message.content)
+for question in shop.QUESTIONS:
+    choice = send({"role": "user", "content": question})
+    while choice.finish_reason == "tool_calls":
+        # Calls of server tools are listed too.
+        calls = [each for each in choice.message.tool_calls if each.function.name == "count_stock"]
+        choice = send(*map(answer, calls))
+    shop.require(choice.finish_reason, "stop")
+    print(choice.message.content)

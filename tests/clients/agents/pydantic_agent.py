@@ -1,27 +1,26 @@
-"""A Pydantic AI agent.
+"""A Pydantic AI agent. Its function tools have no `allowed_callers`, so Claude calls them directly.
 
-`--search` offers web search, which code calls by default. `--thread` keeps the history on the
-server.
+`--extra-body` writes the definitions by hand, so that code can call them. `--thread` keeps the
+history on the server.
 """
 
 import sys
 
+import shop
 from pydantic_ai import Agent, CodeExecutionTool
 from pydantic_ai.capabilities import NativeTool, WebSearch
-from shop import CODE_EXECUTION, COUNT_STOCK, MODEL, QUESTIONS, STREAM, count_stock
 
-settings = {"max_tokens": 1024}
-if "--search" in sys.argv:
-    capability = WebSearch()
-else:
-    capability = NativeTool(CodeExecutionTool())
-    # A function tool has no `allowed_callers` here, so the definitions are written by hand.
-    settings["extra_body"] = {"tools": [CODE_EXECUTION, COUNT_STOCK]}
+settings = {"max_tokens": 4096, "anthropic_thinking": shop.THINKING}
+if "--extra-body" in sys.argv:
+    settings["extra_body"] = {"tools": [shop.CODE_EXECUTION, shop.WEB_SEARCH, shop.COUNT_STOCK]}
 if "--thread" in sys.argv:
     settings["anthropic_previous_message_id"] = "auto"
 
 agent = Agent(
-    f"anthropic:{MODEL}", tools=[count_stock], capabilities=[capability], model_settings=settings
+    f"anthropic:{shop.MODEL}",
+    tools=[shop.count_stock],
+    capabilities=[NativeTool(CodeExecutionTool()), WebSearch()],
+    model_settings=settings,
 )
 
 
@@ -31,8 +30,9 @@ async def drain(context, events):
 
 
 history = []
-for question in QUESTIONS:
-    handler = drain if STREAM else None
+for question in shop.QUESTIONS:
+    handler = drain if shop.STREAM else None
     result = agent.run_sync(question, message_history=history, event_stream_handler=handler)
     history = result.all_messages()
+    shop.require(result.response.finish_reason, "stop")
     print(result.output)

@@ -1,26 +1,27 @@
 // The TypeScript SDK, with a loop of one's own.
 import Anthropic from "@anthropic-ai/sdk";
-import { countStock, description, inputSchema, model, questions, stream } from "./shop.mjs";
+import * as shop from "./shop.mjs";
 
 const client = new Anthropic();
 const request = {
-  model,
-  max_tokens: 1024,
+  model: shop.model,
+  max_tokens: 4096,
+  thinking: shop.thinking,
   messages: [],
   tools: [
-    { type: "code_execution_20260120", name: "code_execution" },
+    shop.codeExecution,
+    shop.webSearch,
     {
       name: "count_stock",
-      description,
-      input_schema: inputSchema,
-      allowed_callers: ["code_execution_20260120"],
+      description: shop.description,
+      input_schema: shop.inputSchema,
+      allowed_callers: shop.callers,
     },
   ],
 };
 
-async function send(content) {
-  request.messages.push({ role: "user", content });
-  const response = await (stream
+async function send() {
+  const response = await (shop.stream
     ? client.messages.stream(request).finalMessage()
     : client.messages.create(request));
   request.messages.push({ role: "assistant", content: response.content });
@@ -28,13 +29,22 @@ async function send(content) {
   return response;
 }
 
-for (const question of questions) {
-  let response = await send(question);
-  while (response.stop_reason === "tool_use") {
-    const results = response.content
-      .filter((block) => block.type === "tool_use")
-      .map(({ id, input }) => ({ type: "tool_result", tool_use_id: id, content: countStock(input) }));
-    response = await send(results);
+function answer({ id, input }) {
+  const result = { type: "tool_result", tool_use_id: id };
+  try {
+    return { ...result, content: shop.countStock(input) };
+  } catch (error) {
+    return { ...result, content: error.message, is_error: true };
   }
-  console.log(...response.content.flatMap((block) => block.text ?? []));
+}
+
+for (const question of shop.questions) {
+  request.messages.push({ role: "user", content: question });
+  let response = await send();
+  while (["tool_use", "pause_turn"].includes(response.stop_reason)) {
+    const calls = response.content.filter((block) => block.type === "tool_use");
+    if (calls.length) request.messages.push({ role: "user", content: calls.map(answer) });
+    response = await send();
+  }
+  shop.show(response);
 }

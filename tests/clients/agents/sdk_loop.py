@@ -1,33 +1,34 @@
 """The Python SDK, with a loop of one's own."""
 
 import anthropic
-from shop import CODE_EXECUTION, COUNT_STOCK, MODEL, QUESTIONS, STREAM, count_stock
+import shop
 
 client = anthropic.Anthropic()
 messages = []
-request = {"model": MODEL, "max_tokens": 1024, "tools": [CODE_EXECUTION, COUNT_STOCK]}
+tools = [shop.CODE_EXECUTION, shop.WEB_SEARCH, shop.COUNT_STOCK]
+request = {"model": shop.MODEL, "tools": tools, "messages": messages, **shop.REQUEST}
 
 
-def send(content):
-    messages.append({"role": "user", "content": content})
-    if STREAM:
-        with client.messages.stream(messages=messages, **request) as stream:
+def send():
+    if shop.STREAM:
+        with client.messages.stream(**request) as stream:
             response = stream.get_final_message()
     else:
-        response = client.messages.create(messages=messages, **request)
+        response = client.messages.create(**request)
     messages.append({"role": "assistant", "content": response.content})
     if response.container:
         request["container"] = response.container.id
     return response
 
 
-for question in QUESTIONS:
-    response = send(question)
-    while response.stop_reason == "tool_use":
-        results = [
-            {"type": "tool_result", "tool_use_id": call.id, "content": count_stock(**call.input)}
+for question in shop.QUESTIONS:
+    messages.append({"role": "user", "content": question})
+    while (response := send()).stop_reason in ("tool_use", "pause_turn"):
+        if results := [
+            {"type": "tool_result", "tool_use_id": call.id, **shop.result_for(call.input)}
             for call in response.content
             if call.type == "tool_use"
-        ]
-        response = send(results)
-    print(*(block.text for block in response.content if block.type == "text"))
+        ]:
+            messages.append({"role": "user", "content": results})
+    shop.require(response.stop_reason, "end_turn")
+    print("".join(block.text for block in response.content if block.type == "text"))

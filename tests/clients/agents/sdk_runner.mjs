@@ -1,22 +1,22 @@
-// The TypeScript SDK's tool runner.
+// The TypeScript SDK's tool runner. With `--search` it never asks for code execution, and has the
+// web search that runs code all the same.
 import Anthropic from "@anthropic-ai/sdk";
 import { betaTool } from "@anthropic-ai/sdk/helpers/beta/json-schema";
-import { countStock, description, inputSchema, model, questions, stream } from "./shop.mjs";
+import * as shop from "./shop.mjs";
 
-const response = await new Anthropic().beta.messages.toolRunner({
-  model,
-  max_tokens: 1024,
-  tools: [
-    { type: "code_execution_20260120", name: "code_execution" },
-    betaTool({
-      name: "count_stock",
-      description,
-      inputSchema,
-      run: countStock,
-      allowed_callers: ["code_execution_20260120"],
-    }),
-  ],
-  messages: [{ role: "user", content: questions[0] }],
-  stream,
-});
-console.log(...response.content.flatMap((block) => block.text ?? []));
+const { description, inputSchema } = shop;
+const countStock = betaTool({ name: "count_stock", description, inputSchema, run: shop.countStock });
+const tools = process.argv.includes("--search")
+  ? [{ type: "web_search_20260209", name: "web_search" }, countStock]
+  : [shop.codeExecution, shop.webSearch, { ...countStock, allowed_callers: shop.callers }];
+
+shop.show(
+  await new Anthropic().beta.messages.toolRunner({
+    model: shop.model,
+    max_tokens: 4096,
+    thinking: shop.thinking,
+    tools,
+    messages: [{ role: "user", content: shop.questions[0] }],
+    stream: shop.stream,
+  }),
+);

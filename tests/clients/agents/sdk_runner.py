@@ -1,17 +1,16 @@
 """The Python SDK's tool runner."""
 
 import anthropic
-from shop import CODE_EXECUTION, MODEL, QUESTIONS, STREAM, count_stock
+import shop
 
-(question,) = QUESTIONS
+count_stock = anthropic.beta_tool(shop.count_stock, allowed_callers=shop.CALLERS)
 runner = anthropic.Anthropic().beta.messages.tool_runner(
-    model=MODEL,
-    max_tokens=1024,
-    tools=[
-        CODE_EXECUTION,
-        anthropic.beta_tool(count_stock, allowed_callers=[CODE_EXECUTION["type"]]),
-    ],
-    messages=[{"role": "user", "content": question}],
-    stream=STREAM,
+    model=shop.MODEL,
+    tools=[shop.CODE_EXECUTION, shop.WEB_SEARCH, count_stock],
+    messages=[{"role": "user", "content": shop.QUESTIONS[0]}],
+    stream=shop.STREAM,
+    **shop.REQUEST,
 )
-print(*(block.text for block in runner.until_done().content if block.type == "text"))
+response = runner.until_done()
+shop.require(response.stop_reason, "end_turn")
+print("".join(block.text for block in response.content if block.type == "text"))
