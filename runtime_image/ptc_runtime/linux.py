@@ -11,6 +11,7 @@ from typing import NamedTuple
 AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
+MFD_CLOEXEC = 1
 _M_PERTURB = -6
 
 
@@ -24,16 +25,18 @@ class Option(IntEnum):
     SET_NO_NEW_PRIVS = 38
 
 
-def call(function: str, *arguments: int | str | bytes | None) -> None:
+def call(function: str, *arguments: int | str | bytes | None) -> int:
     """Call a function of the C library, raising `OSError` if it fails."""
     converted = [
         ctypes.c_long(item) if isinstance(item, int) else item and os.fsencode(item)
         for item in arguments
     ]
-    if getattr(_libc, function)(*converted) == -1:
+    result: int = getattr(_libc, function)(*converted)
+    if result == -1:
         number = ctypes.get_errno()
         subject = " ".join([function, *(item for item in arguments if isinstance(item, str))])
         raise OSError(number, f"{subject}: {os.strerror(number)}")
+    return result
 
 
 def prctl(option: Option, value: int, data: bytes | None = None) -> None:

@@ -143,4 +143,5 @@ class Templates:
 
 
 def _memory_file() -> BinaryIO:
-    return os.fdopen(os.memfd_create("template"), "w+b")
+    # A Python built for old systems, such as conda's, has no `os.memfd_create`.
+    return os.fdopen(linux.call("memfd_create", "template", linux.MFD_CLOEXEC), "w+b")
