@@ -3,14 +3,15 @@ from playwright.sync_api import expect
 
 from ptc_emulator import Emulator
 from tests.inspector.browser import CHROMIUM, chromium
+from tests.support.upstream import UPSTREAM_KEY
 
 expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="session")
-def inspected_server():
+def inspected_server(upstream):
     """The page shows every workspace, so these tests share a server with no others."""
-    with Emulator() as server:
+    with Emulator(upstream=upstream.url, upstream_key=UPSTREAM_KEY) as server:
         yield server
 
 
@@ -22,7 +23,7 @@ def emulator(inspected_server):
 
 
 # Playwright keeps an event loop running in this thread, which must end before async tests start.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     if not CHROMIUM:
         pytest.skip("there is no chromium on PATH")

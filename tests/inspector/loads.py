@@ -46,7 +46,7 @@ watch.observe(document, { childList: true, subtree: true });
 _CASES = [
     (many_conversations, "#to-conversations", "1,000"),
     (wide_gather, ".step:last-child", "end_turn"),
-    (long_loop, "main > * > div > div > .more", "206 left"),
+    (long_loop, ".step:last-child", "end_turn"),
     (huge_result, ".step:last-child", "end_turn"),
 ]
 

@@ -36,6 +36,7 @@ def warehouse(arguments):
 def populate(emulator):
     for number, (prompt, name) in enumerate(OTHERS.items()):
         code = f"for _ in range({number * 3 + 2}): await list_orders({{'site': 'oslo'}})"
+        code += "\nprint({}['total'])" if name == "invoices" else ""
         emulator.script({"code": code}, {"text": "Done."}, name=name, match={"user": prompt})
         chat = Chat(emulator, prompt, tools=TOOLS)
         chat.send()
@@ -56,7 +57,7 @@ def populate(emulator):
 if __name__ == "__main__":
     with Emulator() as emulator, chromium() as browser:
         populate(emulator)
-        page = browser.new_page(viewport={"width": 1200, "height": 970})
+        page = browser.new_page(viewport={"width": 1200, "height": 1050})
         page.goto(emulator.url)
         page.get_by_text("end_turn").wait_for()
         page.screenshot(path=sys.argv[1])

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from ptc_emulator.variations.faults import FaultType
 from tests.inspector.browser import downloaded, open_tab, press, rows, step
-from tests.support.agents import CODE, Chat, post, results_in, text_in, tool
+from tests.support.agents import CODE, Chat, post, results_in, text_in, tool, user
 
 LOOKUP = [{"code": "print(await lookup({'key': 'a'}))"}, {"text": "Finished."}]
 
@@ -36,20 +36,58 @@ def test_a_container_counts_down_and_can_be_expired(page, emulator):
     assert "TimeoutError" in results_in(chat.answer())[0]["stderr"]
 
 
-def test_an_injected_fault_strikes_the_next_requests(page, emulator):
-    say(emulator, "Hi.")
+def test_faults_can_be_queued_seen_and_cancelled_before_the_first_request(page, emulator):
+    queued = page.get_by_role("list", name="Queued faults").get_by_role("listitem")
     page.goto(emulator.url)
     press(page, "Inject fault")
-    offered = page.locator("option").evaluate_all("options => options.map(each => each.value)")
-    assert sorted(offered) == sorted(get_args(FaultType))
+    expect(page.locator("[name=type] option")).to_have_count(len(get_args(FaultType)))
     page.get_by_role("combobox").select_option("rate_limit")
     page.get_by_label("Times").fill("2")
+    page.get_by_label("Retry after").fill("7")
     page.keyboard.press("Enter")
-    expect(page.locator("#toast")).to_contain_text("rate_limit will strike")
+    expect(queued).to_contain_text(["rate_limit × 2"])  # noqa: RUF001
+    emulator.script({"text": "Hello."})
+    emulator.fault("overloaded")
+    press(page, "Cancel overloaded")
+    expect(queued).to_have_count(1)
 
-    assert [post(emulator).status_code for _ in range(3)] == [429, 429, 200]
-    rows(page).filter(has_text="2 errors").click()
+    answers = [post(emulator) for _ in range(3)]
+    assert [each.status_code for each in answers] == [429, 429, 200]
+    assert answers[0].headers["retry-after"] == "7"
     expect(step(page, "Fault injected")).to_contain_text(["rate_limit", "rate_limit"])
+    expect(queued).to_have_count(0)
+
+    press(page, "Inject fault")
+    page.get_by_role("combobox").select_option("max_tokens")
+    page.get_by_role("button", name="Inject", exact=True).click()
+    expect(queued).to_contain_text(["queued for workspace"])
+    post(emulator)
+    expect(rows(page).first).to_contain_text("cut short")
+
+
+def test_the_filter_finds_tools_later_prompts_and_refusals_and_survives_a_reload(page, emulator):
+    emulator.script(*LOOKUP, {"text": "Yes."})
+    Chat(emulator, "Alpha", tools=[CODE, tool()]).send()
+    chat = Chat(emulator, "Beta", tools=[CODE, tool()])
+    chat.finish()
+    chat.send(user("And in " + "northern " * 100 + "Tromsø?"))
+    emulator.fault("overloaded")
+    assert chat.post(user("Or in Lima?")).status_code == 529
+    post(emulator, max_tokens=..., messages=[user("Gamma")], tools=[tool("ship_order")])
+    refused = "max_tokens: Field required"
+    page.goto(emulator.url)
+    for words, titles in {
+        "lookup": ["Beta", "Alpha"],
+        "TROMSØ": ["Beta"],
+        "gamma ship_order 400": [refused],
+        "lima": ["Beta"],
+        "nowhere": [],
+        "lookup waiting": ["Alpha"],
+    }.items():
+        page.get_by_role("searchbox").fill(words)
+        expect(rows(page).locator(".title")).to_have_text(titles)
+    page.reload()
+    expect(rows(page).locator(".title")).to_have_text(["Alpha"])
 
 
 def test_a_downloaded_script_replays(page, emulator, tmp_path):
@@ -90,7 +128,7 @@ def test_the_keyboard_alone_is_enough(page, emulator):
     keys.press("3")
     expect(page.locator("summary")).to_have_count(2)
     keys.press("Enter")
-    for _ in ("Inject fault", "Download", "Timeline", "Model", "Raw", "Request"):
+    for _ in ("Inject fault", "Clock", "Download", "Timeline", "Model", "Raw", "Request"):
         keys.press("Tab")
     keys.press("Enter")
     expect(page.locator(".opened")).to_contain_text('"content": "Cherries"')
@@ -127,5 +165,14 @@ def test_a_small_screen_shows_one_pane_and_never_scrolls_sideways(page, emulator
         expect(page.locator(".tabs [aria-current]")).to_have_text(tab)
         for part in ("html", "main"):
             assert page.locator(part).evaluate("each => each.scrollWidth <= each.clientWidth")
+    link = page.url
     open_tab(page, "← Conversations")
     expect(rows(page)).to_be_visible()
+
+    page.goto("about:blank")
+    page.goto(link)
+    for _ in ("from a link", "from the keyboard"):
+        expect(page.locator(".tabs")).to_be_visible()
+        page.go_back()
+        expect(rows(page)).to_be_visible()
+        page.keyboard.press("j")

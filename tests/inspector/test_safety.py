@@ -37,7 +37,7 @@ sys.exit({markup("stderr")!r})"""
         {"text": "Done."},
         name=markup("script"),
     )
-    post(emulator, model=markup("model"))
+    post(emulator, **{markup("field"): 1})
     thinking = {"type": "enabled", "budget_tokens": 1024}
     options = {"system": markup("system"), "thinking": thinking, "tools": [CODE, tool()]}
     Chat(emulator, markup("prompt"), **options).finish(markup("result"))
@@ -49,7 +49,7 @@ sys.exit({markup("stderr")!r})"""
             "h1": "prompt",
             ".row:first-child .title": "prompt",
             ".row:first-child .facts": "script",
-            ".row:last-child .title": "model",
+            ".row:last-child .title": "field",
             ".lane-user pre": "prompt",
             ".lane-model .facts >> nth=0": "script",
             ".lane-model > .text >> nth=0": "text",
@@ -62,6 +62,7 @@ sys.exit({markup("stderr")!r})"""
             ".stdout": "stdout",
             ".stderr": "stderr",
             "figcaption": "file",
+            ".outcome": "stderr",
         },
         "What the model saw": {".stream >> nth=0": "system", ".opened": "result"},
         "Raw": {".opened >> nth=0": "prompt", ".opened >> nth=3": "stdout"},
@@ -78,7 +79,7 @@ sys.exit({markup("stderr")!r})"""
     page.go_back()
     rows(page).last.click()
     open_tab(page, "Timeline")
-    expect(page.locator(".step .callout")).to_contain_text(markup("model"))
+    expect(page.locator(".step .callout")).to_contain_text(markup("field"))
     expect(page.locator(".planted")).to_have_count(0)
 
 
@@ -117,7 +118,11 @@ def test_a_page_that_code_wrote_is_served_inert(emulator):
         ("GET", "{workspace}/conversations/absent/script", 404),
         ("GET", "{workspace}/files/absent", 404),
         ("POST", "{workspace}/containers/absent/expire", 409),
+        ("GET", "{workspace}/conversations/{id}/attachments/0", 404),
+        ("GET", "{workspace}/conversations/{id}/attachments/99", 404),
         ("POST", "{workspace}/faults", 422),
+        ("POST", "{workspace}/clock", 422),
+        ("POST", "faults/absent/cancel", 200),
     ],
 )
 def test_bad_requests_get_a_plain_answer(emulator, method, path, status):
@@ -150,12 +155,13 @@ def test_a_client_key_guards_everything_but_the_page_itself(page, locked):
     for method, path in [
         ("GET", "overview"),
         ("GET", "containers"),
+        ("GET", "search?words=private"),
         ("GET", f"{conversation}/after/0"),
         ("GET", f"{conversation}/script"),
         ("GET", f"{row['workspace']}/entries/1/raw"),
         ("GET", f"{row['workspace']}/files/any"),
         ("POST", f"{row['workspace']}/containers/any/expire"),
-        ("POST", f"{row['workspace']}/faults"),
+        ("POST", "next/faults"),
     ]:
         answer = send(locked, method, f"{INSPECTOR}/{path}", headers={"x-api-key": None})
         assert answer.status_code == 401, path

@@ -48,8 +48,12 @@ def test_a_gather_of_five_thousand(page, emulator):
 def test_a_long_loop(page, emulator):
     loads.long_loop(emulator, 150)
     page.goto(emulator.url)
-    expect(page.locator(".step")).to_have_count(100)
-    press(page, "Show more (56 left)")
+    expect(page.locator(".outcome")).to_have_text("Answer Done.")
+    expect(page.locator(".outcome")).to_be_in_viewport()
+    press(page, "Latest")
+    expect(step(page, "Stopped")).to_be_in_viewport()
+    expect(page.locator(".step")).to_have_count(38)
+    press(page, "Show more (118 left)")
     expect(step(page, "Suspended")).to_have_count(150)
     expect(step(page, "Suspended").last).to_contain_text("1 call · waited")
 

@@ -6,8 +6,10 @@ from playwright.sync_api import expect
 
 from ptc_emulator import Emulator
 from tests.inspector.browser import downloaded, open_tab, press, rows, step
-from tests.support.agents import CODE, Chat, direct_tool, post, tool, user
+from tests.support import context
+from tests.support.agents import CODE, MODEL, Chat, direct_tool, post, send, tool, user
 
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAIAQAAAADsdIMmAAAAC0lEQVR42mNgQAUAABAAAaoZ+IIAAAAASUVORK5CYII="
 GATHER = """\
 import asyncio, sys
 found = await asyncio.gather(lookup({"key": "a"}), lookup({"key": "b"}))
@@ -89,6 +91,71 @@ def test_refusals_come_with_their_rule_and_fix_in_a_conversation_or_outside_one(
         rows(page).nth(number).click()
         for field in ("message", "hint", "rule"):
             expect(step(page, "Refused with 400")).to_contain_text(error[field])
+        expect(page.locator(".fix").first).to_be_in_viewport()
+    rows(page).first.click()
+    expect(page.locator(".outcome .fix")).to_contain_text(inside["hint"])
+
+
+def test_a_crashed_cell_is_not_green(page, emulator):
+    emulator.script({"code": "{}['total']"}, {"text": "All is well."})
+    Chat(emulator, tools=[CODE]).finish()
+    page.goto(emulator.url)
+    expect(rows(page).locator(".badge.bad")).to_have_text("code_failed")
+    expect(rows(page).locator(".badge.good")).to_have_count(0)
+    (problem,) = emulator.verify().problems
+    for place in (page.locator(".outcome"), step(page, "Problem")):
+        expect(place).to_contain_text(problem.message)
+
+
+def test_images_from_the_agent_citations_and_redacted_thinking(page, emulator):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
+    source = {"type": "text", "media_type": "text/plain", "data": "High tide is at 06:40."}
+    document = {"type": "document", "source": source, "title": "Tides"}
+    document["citations"] = {"enabled": True}
+    emulator.script(
+        {"redacted_thinking": "secret", "call": {"name": "ask", "input": {"key": "q"}}},
+        {"text": "High tide is early."},
+    )
+    prompt = [image, document, {"type": "text", "text": "When?"}]
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    Chat(emulator, prompt, tools=[direct_tool()], thinking=thinking).finish([image])
+    page.goto(emulator.url)
+    for title in ("User", "Direct call"):
+        expect(step(page, title).locator("img")).to_have_js_property("naturalWidth", 8)
+    expect(page.locator(".preview")).to_have_text("image")
+    expect(step(page, "Claude").first).to_contain_text("Redacted thinking")
+    expect(page.locator(".citation")).to_have_text("Tides High tide is at 06:40.")
+
+
+def test_batches_and_context_management_have_their_steps(page, emulator):
+    emulator.script({"text": "One."}, match={"user": "Batched"})
+    params = {"model": MODEL, "max_tokens": 99, "messages": [user("Batched")]}
+    requests = [{"custom_id": "first", "params": params}]
+    send(emulator, "POST", "/v1/messages/batches", json={"requests": requests})
+    page.goto(emulator.url)
+    expect(rows(page)).to_contain_text(["queued"])
+    emulator.advance(60)
+    expect(page.locator(".step h3")).to_have_text(["Batch created", "Batch ended"])
+    rows(page).filter(has_text="Batched").click()
+    expect(step(page, "In a batch")).to_contain_text("first")
+
+    call = {"call": {"name": "ask", "input": {"key": "q"}}}
+    steps = [call, call, {**call, "fault": "compaction"}, {"text": "Done."}]
+    emulator.script(*steps, match={"user": "Long"})
+    options = context.compacting()
+    uses = {"type": "tool_uses", "value": 1}
+    clearing = {"type": "clear_tool_uses_20250919", "trigger": uses, "keep": uses}
+    options["context_management"]["edits"].insert(0, clearing)
+    options["betas"] += [context.CLEARING, context.INLINE_TOOLS]
+    tools = [direct_tool(), direct_tool("old")]
+    messages = [user("Long"), context.system([context.removal("old")])]
+    chat = Chat(emulator, messages=messages, model=context.NEW_MODEL, tools=tools, **options)
+    chat.finish("a long result " * 200)
+    rows(page).filter(has_text="Long").click()
+    expect(step(page, "Tools changed")).to_contain_text("removed old")
+    expect(step(page, "Context cleared").first).to_contain_text("tool results: 1")
+    step(page, "Compaction").get_by_text("Summary").click()
+    expect(step(page, "Compaction").locator("pre")).to_contain_text("Long")
 
 
 def test_bash_server_tools_direct_calls_and_thinking_each_have_a_step(page, emulator):
@@ -114,12 +181,17 @@ def test_images_are_shown_and_files_download(page, emulator):
 import os
 os.chdir(os.environ["OUTPUT_DIR"])
 open("chart.svg", "w").write('<svg xmlns="http://www.w3.org/2000/svg" width="120" height="40"/>')
-open("table.csv", "w").write("a,b")"""
+open("table.csv", "w").write("a,b")
+for name in ("chart.svg", "lost.png"):
+    open(os.path.expanduser(f"~/{name}"), "w").close()"""
     emulator.script({"code": code}, {"text": "Drawn."})
     Chat(emulator, tools=[CODE]).finish()
     page.goto(emulator.url)
     expect(page.get_by_alt_text("chart.svg")).to_have_js_property("naturalWidth", 120)
     assert downloaded(page, lambda: press(page, "table.csv")).read_text() == "a,b"
+    expect(page.locator(".hint")).to_have_text(
+        re.compile(r"does not get \S+/lost.png. Production would not return it either")
+    )
 
 
 def test_workspaces_share_the_list_in_order_of_real_time(page, emulator):

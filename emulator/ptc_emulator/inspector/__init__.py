@@ -1,1 +1,1 @@
-"""The page at `/`. It polls the journals, so a server that nobody watches pays nothing for it."""
+"""The page at `/`. It polls, so the journals are read only while somebody is watching."""

@@ -1,5 +1,6 @@
 """Journal entries as the page gets them: each long text cut short, with the way to the rest."""
 
+import re
 from typing import Any
 
 import orjson
@@ -11,6 +12,7 @@ from ptc_emulator.wire.blocks import Json
 _PREVIEW = 240  # For calls and results, which come in thousands.
 _PASSAGE = 4000
 _CODE = 12_000
+_SHOWS_A_CHART = re.compile(r"\b(plt|pyplot|fig)\.show\(")
 _CODE_INPUTS = {server_tools.PYTHON: ("code", "python"), server_tools.BASH: ("command", "bash")}
 
 
@@ -22,9 +24,12 @@ def abridge(entry: Json) -> Json:
             return entry | {"content": _excerpt(entry, "content", _PREVIEW)}
         case "execution":
             streams = {name: _excerpt(entry, name) for name in ("stdout", "stderr")}
-            return entry | streams | {"code": None}  # Its call has the code.
+            return entry | streams | _unreturned(entry) | {"code": None}  # Its call has the code.
         case "pass":
             return entry | {"saw": _passages(entry, "saw"), "wrote": _passages(entry, "wrote")}
+        case "compaction":
+            summary = entry["summary"] and _excerpt(entry, "summary")
+            return entry | {"saw": _passages(entry, "saw"), "summary": summary}
         case "error" | "notice":
             return entry | {"message": _excerpt(entry, "message")}
         case _:
@@ -52,8 +57,30 @@ def _passages(entry: Json, field: str) -> list[Json]:
         key = "thinking" if "thinking" in block else "text"
         if key in block:
             excerpt = _excerpt(entry, f"{field}.{number}.{key}")
-            passages.append({"role": block.get("role"), "type": block["type"], **excerpt})
+            citations = list(map(_citation, block.get("citations") or ()))
+            labels = {"role": block.get("role"), "type": block["type"], "citations": citations}
+            passages.append(labels | excerpt)
+        elif block["type"] == "redacted_thinking":
+            passages.append({"type": block["type"]})
     return passages
+
+
+def _citation(citation: Json) -> Json:
+    names = (citation.get(name) for name in ("document_title", "title", "url", "source"))
+    source = next(filter(None, names), f"Document {citation.get('document_index', 0) + 1}")
+    page = citation.get("start_page_number")
+    return {
+        "source": source[:_PREVIEW] + (f", page {page}" if page else ""),
+        "quote": citation.get("cited_text", "")[:_PASSAGE],
+    }
+
+
+def _unreturned(execution: Json) -> Json:
+    """What the code made that the agent does not get. A copy in `$OUTPUT_DIR` makes up for it."""
+    returned = {file["filename"] for file in execution["files"]}
+    strays = [path for path in execution["stray_files"] if path.rpartition("/")[2] not in returned]
+    only_shown = not (strays or returned) and bool(_SHOWS_A_CHART.search(execution["code"]))
+    return {"stray_files": strays, "only_shows_chart": only_shown}
 
 
 def _code(call: Json) -> Json | None:

@@ -2,8 +2,10 @@
 
 import secrets
 import weakref
+from contextlib import suppress
 
 from ptc_emulator.inspector.summary import Summary
+from ptc_emulator.journal.records import Problem
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.registry import Workspaces
 from ptc_emulator.workspace.workspace import Workspace
@@ -23,14 +25,31 @@ class _Shelf:
 
     def take(self, workspace: Workspace, seq: int) -> Summary:
         entry = workspace.journal.entry(seq)
-        row_id = entry["conversation"] or f"entry-{seq}"
+        own_id = entry["id"] if entry["kind"] == "batch" else f"entry-{seq}"
+        row_id = entry["conversation"] or own_id
         if row_id not in self.summaries:
             started = workspace.journal.real_time_of(seq)
             title = _title(workspace, entry)
             self.summaries[row_id] = Summary(workspace.label, row_id, started, title)
-        self.summaries[row_id].add(entry)
+        summary = self.summaries[row_id]
+        summary.add(entry)
+        if entry["kind"] in ("error", "left"):
+            for unread in (*summary.requests[-1:], seq):
+                with suppress(LookupError):  # The journal may have dropped it.
+                    summary.terms.add_request(workspace.journal.entry(unread, raw=True)["raw"])
         self.read = seq
-        return self.summaries[row_id]
+        return summary
+
+    def take_verdict(self, workspace: Workspace) -> list[Summary]:
+        """Give each row its problems. Returns those for which that is a change."""
+        found: dict[str | None, list[Problem]] = {}
+        for problem in workspace.problems():
+            found.setdefault(problem.conversation, []).append(problem)
+        rows = self.summaries.values()
+        changed = [row for row in rows if row.verdict != found.get(row.id, [])]
+        for row in changed:
+            row.verdict = found.get(row.id, [])
+        return changed
 
     def forget_up_to(self, dropped: int) -> bool:
         """Whether that removed a row."""
@@ -69,6 +88,16 @@ class Index:
             ],
         }
 
+    def search(self, text: str) -> list[str]:
+        """The keys of the rows that have every word of `text`."""
+        words = text.casefold().split()
+        return [
+            f"{summary.workspace}/{summary.id}"
+            for shelf in self._shelves.values()
+            for summary in shelf.summaries.values()
+            if summary.matches(words)
+        ]
+
     def find(self, workspace: Workspace, row_id: str) -> Summary | None:
         shelf = self._shelves.get(workspace.label)
         return shelf.summaries.get(row_id) if shelf and shelf.workspace() is workspace else None
@@ -87,15 +116,18 @@ class Index:
             shelf = self._shelves[label]
             if shelf.forget_up_to(workspace.journal.dropped):
                 self._edition = secrets.token_hex(4)
-            for seq in range(shelf.read + 1, workspace.journal.sequence + 1)[:allowance]:
-                allowance -= 1
+            if unread := range(shelf.read + 1, workspace.journal.sequence + 1)[:allowance]:
+                allowance -= len(unread)
                 self._revision += 1
-                shelf.take(workspace, seq).revision = self._revision
+                changed = [shelf.take(workspace, seq) for seq in unread]
+                for summary in changed + shelf.take_verdict(workspace):
+                    summary.revision = self._revision
         return not allowance
 
 
 def _title(workspace: Workspace, first: Json) -> str:
     if first["conversation"] is None:
-        return str(first.get("message", first["kind"]))
+        detail = first.get("type") or first.get("detail")
+        return str(first.get("message") or f"{first['kind'].capitalize()}: {detail}")
     conversation = workspace.conversations.by_key.get(int(first["conversation"], 16))
     return (conversation and conversation.title) or f"Conversation {first['conversation']}"

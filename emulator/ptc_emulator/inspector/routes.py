@@ -4,23 +4,24 @@ from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 
 import orjson
-from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import key_of
+from ptc_emulator.http.control import advance_clock_of, faults_in
 from ptc_emulator.http.files import file_response
+from ptc_emulator.inspector.activity import Activities
 from ptc_emulator.inspector.assets import HEADERS, serve_asset
+from ptc_emulator.inspector.attachments import attachments
 from ptc_emulator.inspector.containers import can_expire, describe_container, list_containers
 from ptc_emulator.inspector.excerpts import abridge, whole_text
+from ptc_emulator.inspector.faults import NEXT, FaultQueues, fault_types
 from ptc_emulator.inspector.index import Index
 from ptc_emulator.inspector.summary import Summary
-from ptc_emulator.rules.shape import parse_json
-from ptc_emulator.scripts.loading import ScriptError, describe
-from ptc_emulator.variations.faults import Fault
+from ptc_emulator.journal.records import Problem
+from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.workspace import Workspace
@@ -29,19 +30,26 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PREFIX = "/_emulator/inspector"
 _ENTRIES_PER_ANSWER = 1000
+_MAX_PROBLEMS = 20
+_DROPPED = "the journal does not hold this. Old traffic is dropped."
 
 
 def inspector_routes(emulation: Emulation) -> list[Route]:
     inspector = _Inspector(emulation)
     endpoints = [
         ("GET", "/overview", inspector.overview),
+        ("GET", "/search", inspector.search),
+        ("GET", "/fault-types", inspector.fault_types),
+        ("POST", "/faults/{id}/cancel", inspector.cancel),
         ("GET", "/containers", inspector.containers),
         ("GET", "/{workspace}/conversations/{id}/after/{seq:int}", inspector.conversation),
         ("GET", "/{workspace}/conversations/{id}/script", inspector.script),
+        ("GET", "/{workspace}/conversations/{id}/attachments/{seq:int}", inspector.attachments),
         ("GET", "/{workspace}/entries/{seq:int}/{path}", inspector.text),
         ("GET", "/{workspace}/files/{id}", inspector.file),
         ("POST", "/{workspace}/containers/{id}/expire", inspector.expire),
         ("POST", "/{workspace}/faults", inspector.inject),
+        ("POST", "/{workspace}/clock", inspector.advance_clock),
     ]
     return [
         Route("/", serve_asset),
@@ -66,20 +74,33 @@ class _Inspector:
         self._emulation = emulation
         self._workspaces = emulation.workspaces.by_label
         self._index = Index(emulation.workspaces)
+        self._activities = Activities()
+        self._faults = FaultQueues(emulation.workspaces)
+        emulation.shared.observers += [self._activities.observe, self._faults.observe]
 
     async def overview(self, request: Request) -> Response:
-        settings = self._emulation.settings
-        stand_in = "upstream" if settings.upstream else "improviser" if settings.improvise else None
+        fallback = self._emulation.fallback
         return _json(
             self._index.changes_since(request.query_params.get("cursor", ""))
             | {
                 "sandbox": self._emulation.sandbox_name,
-                "stand_in": stand_in,
-                "needs_key": bool(settings.client_key),
+                "fallback": fallback and fallback.description,
+                "faults": self._faults.describe(),
+                "needs_key": bool(self._emulation.settings.client_key),
                 "limits_hit": sorted(self._emulation.shared.journals.limits_hit),
                 "containers": sum(len(each.containers.all()) for each in self._workspaces.values()),
             }
         )
+
+    async def search(self, request: Request) -> Response:
+        return _json({"keys": self._index.search(request.query_params.get("words", ""))})
+
+    async def fault_types(self, _: Request) -> Response:
+        return _json({"types": fault_types()})
+
+    async def cancel(self, request: Request) -> Response:
+        self._faults.cancel(request.path_params["id"])
+        return _json({})
 
     async def containers(self, _: Request) -> Response:
         return _json({"containers": list_containers(self._workspaces.values())})
@@ -96,7 +117,11 @@ class _Inspector:
                 "more": end < len(seqs),
                 "incomplete": summary.is_incomplete(journal.dropped),
                 "savings": summary.savings.describe(),
+                "activity": self._activities.describe(workspace.label, summary.id),
+                "problems": _described(summary.problems),
+                "other_problems": _described(_unused(workspace)),
                 "now": workspace.clock.now(),
+                "skipped": workspace.clock.skipped,
                 "containers": [
                     describe_container(workspace, container)
                     for container in workspace.containers.all()
@@ -117,14 +142,22 @@ class _Inspector:
             raise UsageError(str(error)) from None
         return Response(to_yaml(script), media_type="application/yaml")
 
+    async def attachments(self, request: Request) -> Response:
+        workspace, summary = self._conversation(request)
+        journal, seq = workspace.journal, request.path_params["seq"]
+        try:
+            sent_in = summary.requests[: bisect_right(summary.requests, seq)][-1]
+            body = journal.entry(sent_in, raw=True)["raw"]
+            return _json({"attachments": attachments(journal.entry(seq), body, workspace.files)})
+        except LookupError:
+            raise UsageError(_DROPPED, 404) from None
+
     async def text(self, request: Request) -> Response:
         journal, path = self._workspace(request).journal, request.path_params["path"]
         try:
             text = whole_text(journal.entry(request.path_params["seq"], raw=path == "raw"), path)
         except LookupError:
-            raise UsageError(
-                "the journal does not hold this. Old traffic is dropped.", 404
-            ) from None
+            raise UsageError(_DROPPED, 404) from None
         return Response(text, media_type="text/plain")
 
     async def file(self, request: Request) -> Response:
@@ -142,12 +175,15 @@ class _Inspector:
         return _json({})
 
     async def inject(self, request: Request) -> Response:
-        try:
-            fault = Fault.model_validate(parse_json(await read_body(request)))
-        except ValidationError as invalid:
-            raise UsageError("; ".join(map(describe, invalid.errors()))) from None
-        self._workspace(request).inject([fault])
+        faults = await faults_in(request)
+        if request.path_params["workspace"] == NEXT:
+            self._faults.for_next.add(faults)
+        else:
+            self._workspace(request).inject(faults)
         return _json({})
+
+    async def advance_clock(self, request: Request) -> Response:
+        return await advance_clock_of(self._workspace(request), request)
 
     def _workspace(self, request: Request) -> Workspace:
         if workspace := self._workspaces.get(request.path_params["workspace"]):
@@ -159,6 +195,16 @@ class _Inspector:
         if summary := self._index.find(workspace, request.path_params["id"]):
             return workspace, summary
         raise UsageError("this conversation is gone.", 404)
+
+
+def _unused(workspace: Workspace) -> list[Problem]:
+    """The verdict's scripts and faults that nothing has used, which belong to no row."""
+    kinds = ("unreached_steps", "fault_not_fired")
+    return [each for each in workspace.problems() if each.kind in kinds and not each.conversation]
+
+
+def _described(problems: list[Problem]) -> list[Json]:
+    return [{"kind": each.kind, "message": each.message} for each in problems[:_MAX_PROBLEMS]]
 
 
 def _json(body: Json) -> Response:

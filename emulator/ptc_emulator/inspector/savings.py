@@ -36,11 +36,14 @@ class Savings:
                 self._batch_is_open = False
             case {"kind": "pass", "usage": usage}:
                 self._add_pass(usage)
+            case {"kind": "compaction", "usage": usage}:
+                self._add_pass(usage)
+                self._surplus = 0 if entry["summary"] else self._surplus
             case {"kind": "call", "execution": None, "name": server_tools.PYTHON}:
                 self._code_tokens[entry["id"]] = self._call_tokens(entry)
             case {"kind": "call", "execution": str(execution)}:
                 self._add_call(entry, execution)
-            case {"kind": "result", "execution": str()}:
+            case {"kind": "result", "execution": str(), "late": False}:
                 size = self._result_tokens(entry)
                 self.kept_tokens += size
                 self._surplus += size

@@ -1,6 +1,7 @@
 // Calls that were made together, with their results and how long those took.
 
 import { PagedList, disclosure, fill, h, setText } from "./dom.js";
+import { attachments } from "./files.js";
 import { count, duration, joined, plural } from "./format.js";
 import { oneLine, textBox } from "./text.js";
 
@@ -18,22 +19,26 @@ export class Call {
 
   build() {
     this.preview = h("span.preview");
+    this.attached = h("div.attached");
     this.#drawResult();
     const summary = [h("span.signature", h("b", this.entry.name), " ", oneLine(this.entry.input)), this.preview];
-    return disclosure(".call", summary, () => {
+    const details = disclosure(".call", summary, () => {
       this.body = h("div");
       this.#drawResult();
       const input = textBox(this.entry, this.entry.input, { json: true, eager: true });
       return h("div.opened", h("h4", "Input ", h("code", this.entry.id)), input, this.body);
     });
+    return h("div.answered", details, this.attached);
   }
 
   #drawResult() {
     const { result, preview, body } = this;
     if (!preview) return;
-    preview.classList.toggle("bad", Boolean(result?.is_error));
-    const text = result ? oneLine(result.content) || "(empty)" : "no result yet";
-    preview.textContent = result?.is_error ? `error: ${text}` : text;
+    const flaw = result?.late ? "too late" : result?.is_error && "error";
+    const text = result ? joined(oneLine(result.content), ...result.attachments) || "(empty)" : "no result yet";
+    preview.classList.toggle("bad", Boolean(flaw));
+    preview.textContent = flaw ? `${flaw}: ${text}` : text;
+    if (result?.attachments.length && !this.attached.firstChild) this.attached.append(attachments(result));
     if (!body || !result) return;
     const json = /^\s*[[{]/.test(result.content.text);
     fill(
@@ -47,6 +52,7 @@ export class Call {
 export class Batch {
   size = 0;
   open = 0;
+  failed = 0;
   calls = new PagedList("div.calls", 10);
   facts = h("span.facts");
 
@@ -75,18 +81,19 @@ export class Batch {
 
   answered(result) {
     this.open -= 1;
+    this.failed += result.is_error;
     this.ended ??= this.open ? undefined : result.time;
   }
 
-  /** Its container went before the results came. */
+  /** Its code stopped waiting before the results came. */
   abandon(entry) {
     this.ended ??= entry.time;
-    this.outcome = entry.change === "expired" ? "timed out after" : "container lost after";
+    this.outcome ??= entry.change === "lost" ? "container lost after" : "timed out after";
   }
 
   tick(now) {
     const verb = this.outcome ?? (this.ended ? "waited" : "waiting for");
     const size = this.size > 1 ? `${count(this.size)} calls in parallel` : "1 call";
-    setText(this.facts, joined(size, `${verb} ${duration((this.ended ?? now) - this.first.time)}`));
+    setText(this.facts, joined(size, this.failed && `${count(this.failed)} failed`, `${verb} ${duration((this.ended ?? now) - this.first.time)}`));
   }
 }

@@ -5,7 +5,7 @@ import { fill, h, reporting, setText, toast } from "./dom.js";
 import { countdown, joined, plural } from "./format.js";
 import { linkTo } from "./route.js";
 
-const TONES = { running: "model", suspended: "agent", idle: "good" };
+const TONES = { running: "model", suspended: "agent", idle: "good", timed_out: "bad", late: "bad" };
 const NO_DEADLINE = { late: "timed out; holds the outcome", dropped: "dropped to make room" };
 
 /** Rows are updated in place, so that a countdown never takes the focus from a button. */
@@ -18,7 +18,7 @@ export class ContainerRows {
   }
 
   show(containers) {
-    const current = new Map(containers.map((each) => [`${each.workspace}/${each.id}`, each]));
+    const current = new Map(containers.map((each) => [`${each.workspace}/${each.conversation}/${each.id}`, each]));
     for (const [key, row] of this.#rows) {
       if (current.has(key)) continue;
       row.element.remove();
@@ -45,8 +45,8 @@ export class ContainerRows {
       const timed = container.seconds_left !== null;
       const fate = timed ? `expires in ${countdown(container.seconds_left)}` : NO_DEADLINE[container.state];
       state.className = `badge ${TONES[container.state] ?? ""}`;
-      setText(state, container.state);
-      setText(facts, joined(timed && container.waiting && `awaits ${plural(container.waiting, "result")}`, fate ?? "in use"));
+      setText(state, container.state.replace("_", " "));
+      setText(facts, joined(container.state === "suspended" && timed && container.waiting && `awaits ${plural(container.waiting, "result")}`, fate ?? "in use"));
       button.disabled = !timed;
     };
     return { element, update };

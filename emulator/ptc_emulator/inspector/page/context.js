@@ -18,11 +18,11 @@ export class ModelContext {
   );
 
   add(entry) {
-    if (entry.kind === "result" && entry.execution) {
+    if (entry.kind === "result" && entry.execution && !entry.late) {
       const row = this.#currentRow();
       row.nothingKept.remove();
       row.kept.add(() => keptResult(entry));
-    } else if (entry.kind === "pass") {
+    } else if (entry.kind === "pass" || entry.kind === "compaction") {
       this.#addPass(entry);
     }
   }
@@ -35,12 +35,13 @@ export class ModelContext {
       this.#comparison,
       h(
         "div.tiles",
-        tile("Tokens", savings.tokens, savings.direct_tokens),
+        tile("Tokens read and written, over all passes", savings.tokens, savings.direct_tokens),
         tile("Model passes", savings.passes, savings.direct_passes),
       ),
       h(
         "p.muted.method",
-        `Estimates. About ${count(savings.kept_tokens)} tokens of results stayed in the sandbox. With direct `,
+        "Estimates, in which each pass counts all that it reads, cached or not. ",
+        `About ${count(savings.kept_tokens)} tokens of results stayed in the sandbox. With direct `,
         "calls, each suspension would be a pass of the model, and every later pass would read its results, ",
         "but no pass would read the code tool's prompt.",
       ),
@@ -50,8 +51,8 @@ export class ModelContext {
   #addPass(entry) {
     const { seen, heading } = this.#currentRow();
     this.#row = undefined;
-    const tools = entry.tools.join(", ");
-    heading.textContent = joined(`Pass ${++this.#number}`, tools !== this.#tools && tools && `tools: ${tools}`);
+    const tools = entry.tools?.join(", ") ?? this.#tools;
+    heading.textContent = joined(entry.kind === "pass" ? `Pass ${++this.#number}` : "Compaction", tools !== this.#tools && tools && `tools: ${tools}`);
     this.#tools = tools;
     for (const block of entry.saw) {
       const label = block.type === "text" ? block.role : block.type;
@@ -78,10 +79,10 @@ export class ModelContext {
 export function savingsInShort({ tokens, direct_tokens, passes, direct_passes }) {
   const share = Math.round(100 * (1 - tokens / Math.max(direct_tokens, 1)));
   const fewer = direct_passes - passes;
-  return joined(
-    share >= 0 ? `about ${share}% fewer tokens` : `about ${count(tokens - direct_tokens)} more tokens`,
-    fewer && plural(fewer, "pass saved", "passes saved"),
-  );
+  const isLoss = tokens > direct_tokens;
+  const difference = isLoss ? `${count(tokens - direct_tokens)} more` : `${share}% fewer`;
+  const text = joined(`about ${difference} tokens than direct calls`, fewer && plural(fewer, "pass saved", "passes saved"));
+  return h(`span.${isLoss ? "warn" : "good"}`, { title: "Estimated tokens read and written, over all passes" }, text);
 }
 
 function tile(title, actual, direct) {
@@ -94,7 +95,7 @@ function tile(title, actual, direct) {
   return h(
     "div.card.tile",
     h("h4", title),
-    h("strong", verdict),
+    h(`strong.${direct > actual ? "good" : direct < actual ? "warn" : ""}`, verdict),
     h("div.bars", bar("With code", actual, "lane-sandbox"), bar("Direct calls", direct, "lane-end")),
   );
 }

@@ -25,6 +25,7 @@ export function installControls(list) {
     k: () => list.move(-1),
     c: () => $("#to-containers").click(),
     f: () => $("#inject")?.click(),
+    t: () => $("#clock")?.click(),
     d: () => $("#download")?.click(),
     "/": () => $("#search").select(),
     "?": () => $("#help").click(),

@@ -1,27 +1,34 @@
 // One conversation: its header, its containers, and three views of its entries.
 
+import { withoutEscapes } from "./ansi.js";
 import { Refused, download, get, path } from "./api.js";
 import { ContainerRows } from "./containers.js";
 import { ModelContext, savingsInShort } from "./context.js";
-import { fill, h, reporting } from "./dom.js";
-import { offerFaults } from "./faults.js";
-import { joined, plural } from "./format.js";
-import { statusBadge } from "./list.js";
+import { $, fill, h, reporting } from "./dom.js";
+import { clockButton, faultButton } from "./faults.js";
+import { countdown, joined, plural, shortLabel } from "./format.js";
+import { badges, isGoingOn } from "./list.js";
+import { Outcome } from "./outcome.js";
 import { RawTraffic } from "./raw.js";
 import { TABS, linkTo } from "./route.js";
 import { Timeline } from "./timeline.js";
 
 const INCOMPLETE = "The journal was full, so the start of this conversation has been dropped.";
+const NEAR_THE_END = 40;
 
 export class ConversationView {
   #views = { timeline: new Timeline(), model: new ModelContext(), raw: new RawTraffic() };
   #containers = new ContainerRows();
   #heading = h("div.heading");
-  #saved = h("span.saved", { title: "Estimated, against making the same calls directly" });
+  #outcome = new Outcome();
+  #saved = h("span.saved");
+  #toEnd = h("button.to-end", { hidden: true, onclick: () => this.#scrollToEnd() }, "↓ Latest");
   #incomplete = h("p.callout.warn", { hidden: true }, INCOMPLETE);
   #panel = h("div");
   #seq = 0;
   #drawn;
+  #isLoaded = false;
+  #followedTo; // Where following left the scroll position. Late images move the end, but not this.
 
   constructor(row) {
     const { workspace, id } = (this.row = row);
@@ -29,17 +36,18 @@ export class ConversationView {
     this.links = Object.entries(TABS).map(([tab, name]) => h("a", { href: linkTo(`${workspace}/${id}`, tab), name: tab }, name));
     const save = reporting(() => download(`${this.route}/script`, `conversation-${id}.yaml`));
     this.saveButton = h("button", { id: "download", onclick: save }, "Download as script");
-    const faultButton = h("button", { id: "inject", onclick: () => offerFaults(workspace) }, "Inject fault");
     this.element = h(
       "article.sheet",
       h("a.back", { href: "#/" }, "← Conversations"),
-      h("header.top", this.#heading, h("div.actions", faultButton, this.saveButton)),
+      h("header.top", this.#heading, h("div.actions", faultButton(workspace), clockButton(workspace), this.saveButton)),
+      this.#outcome.element,
       this.#containers.element,
       this.#incomplete,
       h("div.tabs", h("nav", { ariaLabel: "Views of the conversation" }, this.links), this.#saved),
       this.#panel,
+      this.#toEnd,
     );
-    this.#drawHeading(row, null);
+    this.#drawHeading(row, null, 0);
   }
 
   showTab(tab) {
@@ -57,31 +65,51 @@ export class ConversationView {
       if (error instanceof Refused && error.status === 404) return false; // The list is about to say so.
       throw error;
     }
+    const [main, { timeline }] = [$("main"), this.#views];
+    const height = main.scrollHeight;
+    const wasAtEnd = isAtEnd(main) || main.scrollTop === this.#followedTo;
+    const follows = this.#isLoaded ? wasAtEnd : !answer.more && isGoingOn(answer.summary);
     for (const entry of answer.entries) {
       entry.workspace = this.row.workspace;
-      for (const view of Object.values(this.#views)) view.add(entry);
+      for (const view of [...Object.values(this.#views), this.#outcome]) view.add(entry);
       this.#seq = entry.seq;
     }
-    this.#views.timeline.tick(answer.now);
+    timeline.draw(answer, { mayFold: follows || !this.#isLoaded });
+    if (!answer.more) this.#outcome.show(answer.summary.status, answer.problems, timeline.steps.length);
     this.#containers.show(answer.containers);
     this.#incomplete.hidden = !answer.incomplete;
-    this.#drawHeading(answer.summary, answer.savings);
+    this.#drawHeading(answer.summary, answer.savings, answer.skipped);
+    this.#isLoaded ||= !answer.more;
+    const hasChanged = answer.entries.length || main.scrollHeight !== height;
+    if (follows && hasChanged && timeline.element.isConnected) this.#scrollToEnd();
+    this.#toEnd.hidden = !timeline.element.isConnected || isAtEnd(main);
     return answer.more;
   }
 
-  #drawHeading(row, savings) {
-    const state = JSON.stringify([row, savings]);
+  #scrollToEnd() {
+    const main = $("main");
+    main.scrollTop = main.scrollHeight;
+    this.#followedTo = main.scrollTop || undefined;
+    this.#toEnd.hidden = true;
+  }
+
+  #drawHeading(row, savings, skipped) {
+    const state = JSON.stringify([row, savings, skipped]);
     if (state === this.#drawn) return;
     this.#drawn = state;
     const facts = joined(
       row.model,
       row.passes && plural(row.passes, "pass", "passes"),
       row.calls && plural(row.calls, "tool call"),
-      `workspace ${row.workspace.slice(0, 6)}`,
+      `workspace ${shortLabel(row.workspace)}`,
+      skipped && `clock ${countdown(skipped)} ahead`,
     );
-    fill(this.#heading, h("h1", { title: row.title }, row.title), h("p.facts", statusBadge(row.status), facts));
+    const title = withoutEscapes(row.title);
+    fill(this.#heading, h("h1", { title }, title), h("p.facts", badges(row), facts));
     fill(this.#saved, row.status === "done" && savings && savingsInShort(savings));
     this.saveButton.disabled = !row.passes;
     this.#views.model.compare(savings);
   }
 }
+
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_THE_END;

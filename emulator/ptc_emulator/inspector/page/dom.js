@@ -62,6 +62,62 @@ export class PagedList {
   }
 }
 
+const FOLD = { start: 8, end: 30, endWhileRead: 500, page: 200 };
+
+/** A list that may grow without end. It has elements for its start and its end, and folds the middle. */
+export class FoldedList {
+  #builders = [];
+  #start = 0; // How many have elements, above the fold.
+  #end = []; // The elements below it.
+  #built = 0; // The index that follows those.
+  #trailing = [];
+  #button = h("button.more", { onclick: () => this.#unfold() });
+  #fold = h("li.fold", { hidden: true }, this.#button);
+
+  constructor(selector) {
+    this.element = h(selector, this.#fold);
+  }
+
+  get length() {
+    return this.#builders.length;
+  }
+
+  add(build) {
+    this.#builders.push(build);
+  }
+
+  /** `trailing` elements follow the list's own. What someone may be reading is folded only late. */
+  draw(trailing, { mayFold }) {
+    while (this.#start < Math.min(FOLD.start, this.length)) this.#fold.before(this.#builders[this.#start++]());
+    const first = Math.max(this.#start, this.length - (mayFold ? FOLD.end : FOLD.endWhileRead));
+    while (this.#end.length && this.#built - this.#end.length < first) this.#end.shift().remove();
+    for (this.#built = Math.max(this.#built, first); this.#built < this.length; this.#built++) {
+      const element = this.#builders[this.#built]();
+      (this.#end.at(-1) ?? this.#fold).after(element);
+      this.#end.push(element);
+    }
+    if (trailing.length !== this.#trailing.length || trailing.some((each, index) => each !== this.#trailing[index])) {
+      for (const element of this.#trailing) element.remove();
+      this.element.append(...(this.#trailing = trailing));
+    }
+    this.#label();
+  }
+
+  get #folded() {
+    return this.#built - this.#end.length - this.#start;
+  }
+
+  #unfold() {
+    for (let left = Math.min(FOLD.page, this.#folded); left; left--) this.#fold.before(this.#builders[this.#start++]());
+    this.#label();
+  }
+
+  #label() {
+    this.#fold.hidden = !this.#folded;
+    setText(this.#button, `Show more (${count(this.#folded)} left)`);
+  }
+}
+
 let toastTimer;
 
 export function toast(message) {

@@ -1,7 +1,7 @@
-// Files that code wrote.
+// Files that code wrote, and images and other blocks that the agent sent.
 
-import { download, path, request } from "./api.js";
-import { h, reporting } from "./dom.js";
+import { download, get, path, request } from "./api.js";
+import { PagedList, fill, h, reporting } from "./dom.js";
 import { bytes } from "./format.js";
 
 const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp|svg\+xml)$/;
@@ -23,6 +23,17 @@ export function fileCard(workspace, file) {
     );
   }
   return card;
+}
+
+export function attachments({ workspace, conversation, seq }) {
+  const list = new PagedList("div.files", 12);
+  const card = ({ type, src, text }) =>
+    src ? h("figure.file", h("img", { src, alt: "An image from the agent" })) : h("div.stream", h("h4", type), h("pre", text));
+  get(path(workspace, "conversations", conversation, "attachments", seq)).then(
+    (answer) => answer.attachments.forEach((each) => list.add(() => card(each))),
+    (error) => fill(list.element, h("p.muted", error.message)),
+  );
+  return list.element;
 }
 
 /** Unlike a blob's URL it has no origin, so an SVG is harmless even in a tab of its own. */

@@ -6,6 +6,7 @@ const times = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycl
 export const count = (number) => numbers.format(number);
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 export const timeOfDay = (seconds) => times.format(seconds * 1000);
+export const shortLabel = (workspace) => workspace.slice(0, 6);
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 export function duration(seconds) {

@@ -1,14 +1,25 @@
 // The list of conversations. Only the rows in view exist as elements.
 
+import { withoutEscapes } from "./ansi.js";
+import { get } from "./api.js";
 import { $, fill, h } from "./dom.js";
-import { joined, plural, timeOfDay } from "./format.js";
-import { keyOf, linkTo } from "./route.js";
+import { joined, plural, shortLabel, timeOfDay } from "./format.js";
+import { currentRoute, keyOf, linkTo } from "./route.js";
 
 const ROW_HEIGHT = 62;
 const SPARE_ROWS = 6;
-const TONES = { done: "good", running: "model", waiting: "agent", refused: "bad", cut: "bad" };
+const FILTER = "ptc-emulator-filter";
+const TONES = { done: "good", running: "model", waiting: "agent", queued: "agent", "cut short": "warn", notice: "" };
 
-export const statusBadge = (status) => h(`span.badge.${TONES[status] ?? ""}`, status);
+export const isGoingOn = ({ status }) => status === "running" || status === "waiting";
+
+/** A status is green only if nothing went wrong on the way. */
+export function badges({ status, problems, failed_runs, late_results }) {
+  const mishaps = [failed_runs && plural(failed_runs, "failed run"), late_results && plural(late_results, "late result")];
+  const flaws = problems.length ? problems : mishaps.filter(Boolean);
+  const tone = status === "done" && flaws.length ? "" : (TONES[status] ?? "bad");
+  return [h(`span.badge.${tone}`, status), ...flaws.map((flaw) => h(`span.badge.${problems.length ? "bad" : "warn"}`, flaw))];
+}
 
 export class ConversationList {
   rows = new Map();
@@ -16,25 +27,33 @@ export class ConversationList {
   #selected;
   #elements = new Map();
   #box = $("#list");
+  #matches; // The keys that the server found, if there is a filter.
+  #isStale = true;
 
-  constructor() {
+  constructor(onFilter) {
     this.#box.onscroll = () => this.#draw();
     this.#box.onkeydown = (event) => this.#onKey(event);
     new ResizeObserver(() => this.#draw()).observe(this.#box);
+    $("#search").value = sessionStorage.getItem(FILTER) ?? "";
     $("#search").oninput = () => {
+      sessionStorage.setItem(FILTER, $("#search").value);
       this.#box.scrollTop = 0;
-      this.#filter();
+      this.#isStale = true;
+      onFilter();
     };
-    $("#search").onkeydown = (event) => {
+    $("#search").onkeydown = async (event) => {
       if (event.key !== "Enter" && event.key !== "ArrowDown") return;
       event.preventDefault();
       this.#box.focus();
+      await this.#search();
+      this.#filter();
       this.move(-Infinity);
     };
   }
 
-  apply({ rows, replace }) {
-    if (!replace && !rows.length) return;
+  async apply({ rows, replace }) {
+    if (!replace && !rows.length && !this.#isStale) return;
+    await this.#search();
     const top = this.#box.scrollTop;
     const topIndex = Math.floor(top / ROW_HEIGHT);
     const anchor = top && this.shown[topIndex];
@@ -59,7 +78,8 @@ export class ConversationList {
     const index = Math.max(Math.min(this.#indexOf(this.#selected) + step, this.shown.length - 1), 0);
     if (!this.shown[index]) return;
     this.select(keyOf(this.shown[index]));
-    location.replace(linkTo(this.#selected));
+    if (currentRoute().key) location.replace(linkTo(this.#selected));
+    else location.assign(linkTo(this.#selected));
   }
 
   #indexOf(key) {
@@ -74,12 +94,14 @@ export class ConversationList {
     event.preventDefault();
   }
 
+  async #search() {
+    const words = $("#search").value;
+    this.#matches = words.trim() ? new Set((await get(`search?${new URLSearchParams({ words })}`)).keys) : undefined;
+    this.#isStale = words !== $("#search").value;
+  }
+
   #filter() {
-    const words = $("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (row) => {
-      const text = joined(row.title, row.status, row.script, row.model, keyOf(row)).toLowerCase();
-      return words.every((word) => text.includes(word));
-    };
+    const matches = (row) => this.#matches?.has(keyOf(row)) ?? true;
     this.shown = [...this.rows.values()].filter(matches).sort((a, b) => b.started - a.started);
     $("#no-match").hidden = this.shown.length > 0;
     $("#rows").style.height = `${this.shown.length * ROW_HEIGHT}px`;
@@ -129,9 +151,9 @@ function describe(element, row) {
   );
   fill(
     element,
-    h("span.title", row.title),
+    h("span.title", withoutEscapes(row.title)),
     h("time", timeOfDay(row.started)),
-    h("span.facts", statusBadge(row.status), facts),
-    h("code", row.workspace.slice(0, 6)),
+    h("span.facts", badges(row), facts),
+    h("code", shortLabel(row.workspace)),
   );
 }

@@ -5,15 +5,16 @@ import { ContainersView } from "./containers.js";
 import { installControls } from "./controls.js";
 import { ConversationView } from "./conversation.js";
 import { $, fill, h, setText } from "./dom.js";
+import { showQueuedFaults } from "./faults.js";
 import { count, joined } from "./format.js";
 import { ConversationList } from "./list.js";
-import { currentRoute, keyOf, linkTo } from "./route.js";
+import { currentRoute, keepListBehind, keyOf, linkTo } from "./route.js";
 import { welcome } from "./welcome.js";
 
 const POLL_MS = 400;
 const GONE = "This conversation is gone: its workspace was reset, the journal filled up, or the server restarted.";
 
-const list = new ConversationList();
+const list = new ConversationList(pollNow);
 const sideBySide = matchMedia("(width > 760px)");
 let overview;
 let view;
@@ -32,6 +33,7 @@ function navigate() {
   if (!overview) return;
   const { containers, key, tab } = currentRoute();
   const row = list.rows.get(key);
+  if (row || !key) keepListBehind(!sideBySide.matches);
   const message = (text) => show(text, () => ({ element: h("p.sheet.muted", text) }));
   if (containers) {
     show("containers", () => new ContainersView((each) => list.rows.get(each)?.title));
@@ -43,7 +45,7 @@ function navigate() {
     message("Reading the journal…");
   } else if (!list.rows.size) {
     if (key) location.replace("#/");
-    show(`welcome ${overview.stand_in}`, () => ({ element: welcome(overview) }));
+    show(`welcome ${overview.fallback}`, () => ({ element: welcome(overview) }));
   } else if (key) {
     message(GONE);
   } else if (sideBySide.matches && list.shown.length) {
@@ -58,12 +60,13 @@ function navigate() {
 }
 
 function drawBar() {
-  const { sandbox, stand_in, containers, limits_hit } = overview;
+  const { sandbox, fallback, containers, limits_hit, faults } = overview;
   setText($("#to-conversations .count"), count(list.rows.size));
   setText($("#to-containers .count"), count(containers));
-  setText($("#setup"), joined(`sandbox: ${sandbox}`, `model: ${stand_in ?? "scripts"}`));
+  setText($("#setup"), joined(`sandbox: ${sandbox}`, `model: ${fallback ?? "scripts"}`));
   setText($("#limits"), `A limit was hit: ${limits_hit.join("; ")}.`);
   $("#limits").hidden = !limits_hit.length;
+  showQueuedFaults(faults);
 }
 
 function showConnection(state, tone) {
@@ -74,8 +77,9 @@ function showConnection(state, tone) {
 /** Whether the server has more to tell at once. */
 async function poll() {
   try {
-    overview = await get(`overview?cursor=${overview?.cursor ?? ""}`);
-    list.apply(overview);
+    const answer = await get(`overview?cursor=${overview?.cursor ?? ""}`);
+    await list.apply(answer);
+    overview = answer;
     drawBar();
     navigate();
     const more = await view?.refresh?.(overview);

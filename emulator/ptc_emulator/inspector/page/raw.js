@@ -24,7 +24,7 @@ export class RawTraffic {
       // A request that was never accepted has no entry of its own: its body is kept with the error.
       if (!this.#awaitsAnswer) this.#row(entry, "Request", entry.path, () => rawBox(entry));
       this.#row(entry, `Error ${entry.status}`, entry.rule, () => textBox(entry, entry.message));
-    } else {
+    } else if (entry.kind !== "left") {
       return;
     }
     this.#awaitsAnswer = entry.kind === "request";

@@ -5,6 +5,21 @@ export const TABS = { timeline: "Timeline", model: "What the model saw", raw: "R
 export const keyOf = (row) => `${row.workspace}/${row.id}`;
 export const linkTo = (key, tab = currentRoute().tab) => `#/${key}/${tab}`;
 
+let listIsBehind = false;
+
+/** Where a conversation hides the list, Back leads to the list, however the conversation was opened. */
+export function keepListBehind(isNarrow) {
+  if (!currentRoute().key) return void (listIsBehind = isNarrow && !currentRoute().containers);
+  listIsBehind ||= Boolean(history.state?.listIsBehind);
+  if (isNarrow && !listIsBehind) {
+    const here = location.href;
+    history.replaceState(null, "", "#/");
+    history.pushState(null, "", here);
+    listIsBehind = true;
+  }
+  if (listIsBehind && !history.state) history.replaceState({ listIsBehind }, ""); // For a reload.
+}
+
 export function currentRoute() {
   const [, key, tab] = location.hash.match(/^#\/([0-9a-f]+\/[\w-]+)(?:\/(\w+))?$/) ?? [];
   return {

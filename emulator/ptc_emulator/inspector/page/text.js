@@ -1,5 +1,6 @@
 // Text of any length, shown a piece at a time.
 
+import { paintColours, paintOutput, withoutEscapes } from "./ansi.js";
 import { download, path, request } from "./api.js";
 import { fill, h, reporting } from "./dom.js";
 import { count } from "./format.js";
@@ -11,14 +12,15 @@ const JSON_TOKEN = /("(?:[^"\\\n]|\\.)*"?)(:)?|-?\b\d[\d.e+-]*|\b(?:true|false|n
 /** A box that starts with an excerpt of an entry's text, and fetches the rest when asked to. */
 export function textBox(entry, excerpt, { style = "", json = false, eager = false } = {}) {
   const route = path(entry.workspace, "entries", entry.seq, excerpt.path);
-  const paint = json ? paintJson : (text) => [text];
+  const paint = json ? paintJson : style === "output" ? paintOutput : paintColours;
   const text = h(`pre.${style}`, excerpt.tokens ? numbered(excerpt.tokens) : paint(excerpt.text));
   if (!excerpt.cut) return h("div.text", text);
 
   let whole;
-  let shown = json ? 0 : excerpt.text.length; // JSON is painted again, as a cut may split a string.
+  let shown = 0; // The excerpt is painted again, as its cut may split a string or a colour.
   const showMore = async () => {
     whole ??= decoder.decode(await (await request(route)).arrayBuffer());
+    if (!shown && excerpt.tokens) shown = excerpt.text.length;
     if (!shown) text.replaceChildren();
     // Never between the halves of a surrogate pair.
     const end = shown + PIECE + (whole.codePointAt(shown + PIECE - 1) > 0xffff ? 1 : 0);
@@ -41,7 +43,7 @@ export function textBox(entry, excerpt, { style = "", json = false, eager = fals
 }
 
 /** JSON that was indented, or any other text, on one line. */
-export const oneLine = (excerpt) => excerpt.text.replace(/\n\s*/g, " ") + (excerpt.cut ? "…" : "");
+export const oneLine = (excerpt) => withoutEscapes(excerpt.text).replace(/\n\s*/g, " ") + (excerpt.cut ? "…" : "");
 
 function numbered(tokens) {
   const lines = [h("span.line")];
@@ -54,7 +56,8 @@ function numbered(tokens) {
   return lines.filter((line) => line.hasChildNodes());
 }
 
-function paintJson(text) {
+function paintJson(raw) {
+  const text = withoutEscapes(raw); // It may only have looked like JSON.
   const nodes = [];
   let end = 0;
   for (const match of text.matchAll(JSON_TOKEN)) {

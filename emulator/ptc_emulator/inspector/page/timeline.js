@@ -1,31 +1,44 @@
-// A conversation in order: who said, ran and waited for what. Entries only ever add to it.
+// A conversation in order: who said, ran and waited for what, and what is going on now.
 
+import { Activity } from "./activity.js";
 import { Batch } from "./calls.js";
-import { PagedList, disclosure, h } from "./dom.js";
-import { fileCard } from "./files.js";
-import { count, duration, joined } from "./format.js";
-import { rawBox } from "./raw.js";
+import { FoldedList, disclosure, h } from "./dom.js";
+import { duration, joined, plural } from "./format.js";
+import { isGoingOn } from "./list.js";
+import { describeEdit, exitBadge, output, prompt, prose, refusal, speech, stepElement, tokenCounts } from "./steps.js";
 import { textBox } from "./text.js";
 
 const CONTAINER_CHANGES = {
+  timed_out: "Calls timed out",
   expired: "Container expired",
   dropped: "Container dropped to make room",
   lost: "Container lost",
 };
+const COMPACTION_CAUSES = { threshold: "past the trigger", request: "on request", fault: "by a fault" };
+const BATCH_CHANGES = { created: "Batch created", answering: "In a batch", ended: "Batch ended" };
 
 export class Timeline {
-  #steps = new PagedList("ol.timeline", 100);
+  steps = new FoldedList("ol.timeline");
+  element = this.steps.element;
+  #activity = new Activity();
   #calls = new Map();
   #ticking = new Set();
   #batch;
+  #container; // Of the response that the agent has yet to follow up.
   #start;
-  element = this.#steps.element;
+  #latest;
+  #verdict = { state: "", steps: [] };
 
   add(entry) {
     this.#start ??= entry.time;
+    this.#latest = entry.time;
     switch (entry.kind) {
+      case "request":
+        return (this.#container = undefined);
       case "pass":
         return this.#addPass(entry);
+      case "compaction":
+        return this.#addCompaction(entry);
       case "call":
         return this.#addCall(entry);
       case "result":
@@ -36,32 +49,67 @@ export class Timeline {
         return this.#addResponse(entry);
       case "error":
         return this.#step(entry, "bad", `Refused with ${entry.status}`, entry.path, () => refusal(entry));
+      case "left":
+        return this.#step(entry, "warn", "The agent left", "it closed the connection before its response was complete");
       case "fault":
         return this.#step(entry, "warn", "Fault injected", entry.type);
       case "container":
-        for (const batch of this.#ticking) if (batch.suspends && batch.open) batch.abandon(entry);
-        return this.#step(entry, "warn", CONTAINER_CHANGES[entry.change] ?? entry.change, entry.id);
+        return this.#addContainerChange(entry);
+      case "cleared":
+        return this.#step(entry, "end", "Context cleared", entry.edits.map(describeEdit).join("; "));
+      case "tool_changes":
+        return this.#step(entry, "end", "Tools changed", entry.changes.map((each) => Object.entries(each)[0].join(" ")).join(", "));
+      case "skill":
+        return this.#step(entry, "sandbox", "Skill loaded", joined(entry.name, `version ${entry.version}`));
+      case "batch":
+        return this.#step(entry, "end", BATCH_CHANGES[entry.change], joined(entry.detail, entry.id));
       case "notice":
         return this.#step(entry, "warn", "Notice", "", () => prose(entry, entry.message));
     }
   }
 
-  tick(now) {
+  /** Bring the page up to date with the entries, and with the rest of the server's answer. */
+  draw({ now, activity, summary, containers, problems, other_problems }, { mayFold }) {
     for (const batch of this.#ticking) {
       batch.tick(now);
-      if (batch.ended) this.#ticking.delete(batch);
+      if (batch.ended && !batch.open) this.#ticking.delete(batch);
     }
+    const isRunning = containers.some((each) => each.state === "running" && each.conversation === summary.id);
+    this.#activity.show(activity, { status: summary.status, isRunning, sinceLastEntry: now - this.#latest });
+    const verdict = this.#verdictSteps(problems, isGoingOn(summary) ? [] : other_problems);
+    this.steps.draw([...this.#activity.steps, ...verdict].filter(Boolean), { mayFold });
+  }
+
+  #verdictSteps(own, others) {
+    const state = JSON.stringify([own, others]);
+    if (state !== this.#verdict.state) {
+      const steps = own.map(({ kind, message }) => stepElement("bad", "Problem", kind, h("pre.prose.callout.bad", message)));
+      const summary = `The verdict has ${plural(others.length, "problem")} elsewhere in this workspace`;
+      const list = () => h("div", others.map(({ kind, message }) => h("p", h("b", kind), " ", message)));
+      this.#verdict = { state, steps: [...steps, others.length && h("li", disclosure(".aside", summary, list))] };
+    }
+    return this.#verdict.steps;
+  }
+
+  #addPrompt(entry) {
+    const blocks = entry.saw.filter((block) => block.role === "user" && !block.type.endsWith("tool_result"));
+    if (blocks.length) this.#step(entry, "user", "User", "", () => prompt(entry, blocks));
+    // The first pass's are the system prompt, which has its place in what the model saw.
+    const notes = entry.saw.filter((block) => block.role === "system" && block.type === "text");
+    if (entry.step > 1 && notes.length) this.#step(entry, "user", "System", "", () => prompt(entry, notes));
   }
 
   #addPass(entry) {
-    for (const block of entry.saw) {
-      if (block.role !== "user" || block.type.endsWith("tool_result")) continue;
-      const facts = block.type === "text" ? "" : block.type;
-      this.#step(entry, "user", "User", facts, () => block.text && prose(entry, block));
-    }
+    this.#addPrompt(entry);
     const source = entry.script ? `${entry.script}, step ${entry.step}` : `pass ${entry.step}`;
-    const facts = joined(source, `${count(entry.usage.output_tokens)} tokens out`);
-    this.#step(entry, "model", "Claude", facts, () => speech(entry));
+    this.#step(entry, "model", "Claude", joined(source, tokenCounts(entry.usage)), () => speech(entry));
+  }
+
+  #addCompaction(entry) {
+    this.#addPrompt(entry);
+    const facts = joined(COMPACTION_CAUSES[entry.cause], tokenCounts(entry.usage));
+    const summary = () => disclosure(".aside", "Summary", () => prose(entry, entry.summary));
+    this.#step(entry, "model", "Compaction", facts, entry.summary ? summary : () => h("p.warn", "No summary was written."));
   }
 
   #addCall(entry) {
@@ -86,48 +134,27 @@ export class Timeline {
     this.#calls.delete(entry.id);
     if (call) call.answer(entry);
     else if (entry.is_error) this.#step(entry, "bad", "Tool error", entry.name, () => prose(entry, entry.content));
+    if (entry.late && call?.batch.open === 0) {
+      this.#step(entry, "bad", "Too late", `the code had stopped waiting, and never got ${plural(call.batch.size, "result")}`);
+    }
   }
 
   #addResponse(entry) {
     this.#batch = undefined;
+    this.#container = entry.container?.id;
     if (entry.repeated) this.#step(entry, "end", "Response sent again", entry.stop_reason);
     else if (entry.stop_reason !== "tool_use") this.#step(entry, "end", "Stopped", entry.stop_reason);
+  }
+
+  #addContainerChange(entry) {
+    const isCurrent = (this.#container ?? entry.id) === entry.id;
+    for (const batch of this.#ticking) if (isCurrent && batch.suspends && batch.open) batch.abandon(entry);
+    this.#step(entry, "warn", CONTAINER_CHANGES[entry.change], entry.id);
   }
 
   #step(entry, lane, title, facts, body) {
     this.#batch = undefined;
     const time = `+${duration(entry.time - this.#start)}`;
-    this.#steps.add(() => {
-      const header = h("header", h("h3", title), facts instanceof Node ? facts : h("span.facts", facts), h("time", time));
-      return h(`li.step.lane-${lane}`, header, body?.());
-    });
+    this.steps.add(() => stepElement(lane, title, facts, body?.(), time));
   }
-}
-
-const prose = (entry, excerpt) => textBox(entry, excerpt, { style: "prose" });
-const exitBadge = ({ return_code }) => h(`span.badge.${return_code ? "bad" : "good"}`, `exit ${return_code}`);
-
-function speech(entry) {
-  return entry.wrote.map((block) =>
-    block.type === "thinking" ? disclosure(".aside", "Thinking", () => prose(entry, block)) : prose(entry, block),
-  );
-}
-
-function output(entry) {
-  const streams = ["stdout", "stderr"]
-    .filter((name) => entry[name].text)
-    .map((name) => h(`div.stream.${name}`, h("h4", name), textBox(entry, entry[name])));
-  const files = new PagedList("div.files", 12);
-  for (const file of entry.files) files.add(() => fileCard(entry.workspace, file));
-  return [streams.length ? h("div.card", streams) : h("p.muted", "Nothing was printed."), files.element];
-}
-
-function refusal(entry) {
-  return h(
-    "div.callout.bad",
-    prose(entry, entry.message),
-    entry.hint && h("p.fix", h("b", "Fix "), entry.hint),
-    entry.rule && h("p.muted", "Rule ", h("code", entry.rule)),
-    !entry.conversation && disclosure(".aside", "The request", () => h("div.card", rawBox(entry))),
-  );
 }

@@ -1,14 +1,11 @@
 // What shows before there is any traffic: how to send some.
 
 import { h, reporting, toast } from "./dom.js";
+import { faultButton } from "./faults.js";
 
-const WHO_ANSWERS = {
-  improviser: "The improviser answers any agent that no script matches, so you need no script yet.",
-  upstream: "A live model answers any agent that no script matches.",
-  scripts: "Only scripts answer here. To try an agent that has none, start the server with --improvise.",
-};
+const ONLY_SCRIPTS = "Only scripts answer here. To try an agent that has none, start the server with --improvise.";
 
-export function welcome({ stand_in, needs_key }) {
+export function welcome({ fallback, needs_key }) {
   const key = needs_key ? "YOUR_CLIENT_KEY" : "local";
   const shell = `export ANTHROPIC_BASE_URL=${location.origin}\nexport ANTHROPIC_API_KEY=${key}`;
   const python = `client = anthropic.Anthropic(base_url="${location.origin}", api_key="${key}")`;
@@ -18,7 +15,8 @@ export function welcome({ stand_in, needs_key }) {
     h("p.muted", "Point one here, and its conversations appear as they happen.", !needs_key && " Any API key will do."),
     snippet("In the agent's shell", shell),
     snippet("Or in Python", python),
-    h("p.muted", WHO_ANSWERS[stand_in ?? "scripts"]),
+    h("p.muted", fallback ? `What no script matches goes to: ${fallback}.` : ONLY_SCRIPTS),
+    h("div.actions", faultButton()),
   );
 }
 
