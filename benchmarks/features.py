@@ -249,6 +249,11 @@ def on_one_server(sandbox):
             "Bash: 1 line of output, 100,000": lambda size: conversation(
                 client, [{"bash": f"seq {(1, 100_000)[size]}"}, {"text": "{{ return_code }}"}], "0"
             ),
+            "Live output, a line before each call: 1 call, 100": lambda size: conversation(
+                client,
+                [{"code": f"for _ in range({(1, 100)[size]}): print(1); await lookup()"}, ANSWER],
+                "1\n" * (1, 100)[size],
+            ),
             "The editor, create and replace: 10 lines, 10,000": lambda size: conversation(
                 client,
                 [

@@ -10,6 +10,8 @@ from ptc_emulator.wire.blocks import Json
 _MAX_CONVERSATIONS = 1024
 _TAIL_LENGTH = 8000
 _PROMPT_LENGTH = 4000
+_EXECUTION_ENDINGS = (events.ExecutionFinished, events.ToolAnswered)
+_PASS_ENDINGS = (events.PassWritten, events.ResponseSent, events.ErrorSent, events.ClientLeft)
 
 
 @dataclass(slots=True)
@@ -63,8 +65,5 @@ def prompts_in(saw: list[Json]) -> list[str]:
 
 def _ends(activity: _Activity, event: events.Event) -> bool:
     if activity.execution:  # Code outlives a refusal, and a client that leaves.
-        is_outcome = isinstance(event, events.ExecutionFinished | events.ToolAnswered)
-        return is_outcome and event.fields()["id"] == activity.execution
-    return isinstance(
-        event, events.PassWritten | events.ResponseSent | events.ErrorSent | events.ClientLeft
-    )
+        return isinstance(event, _EXECUTION_ENDINGS) and event.id == activity.execution
+    return isinstance(event, _PASS_ENDINGS)
