@@ -224,6 +224,25 @@ class Continuing(Direct):
             return super().turn()
 
 
+class Validating(Plain):
+    """Never reads `stop_reason`, but parses the answer, and asks once more if that fails."""
+
+    tools = ()
+    SCHEMA = declared()["input_schema"] | {"additionalProperties": False}
+    options = (("output_config", {"format": {"type": "json_schema", "schema": SCHEMA}}),)
+    attempts = 2
+
+    def turn(self):
+        for _ in range(self.attempts):
+            with suppress(ValueError):
+                return json.dumps(json.loads(self.answer(self.send()["content"])))
+        return "That was no JSON."
+
+
+class ValidatingOnce(Validating):
+    attempts = 1
+
+
 class Counting(Plain):
     """Its tool's results depend on the order of the calls."""
 

@@ -36,6 +36,13 @@ def test_a_sound_agent_passes(audit, agent):
     assert not having(Status.NOT_RUN, report)
 
 
+@pytest.mark.parametrize("agent", [agents.Validating, agents.ValidatingOnce])
+def test_checking_the_text_itself_is_a_way_to_notice(audit, agent):
+    report = audit(agent, only=["max-tokens"])
+
+    assert report.statuses["max-tokens"] is Status.PASSED, scorecard(report, in_full=True)
+
+
 @pytest.mark.parametrize("agent", MISTAKES)
 def test_a_mistake_is_found_for_its_own_reason(audit, agent):
     variations, reason = MISTAKES[agent]

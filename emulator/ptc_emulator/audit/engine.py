@@ -9,9 +9,11 @@ from typing import TypeVar
 
 from ptc_emulator.audit.cases import Case, cases_for, within_budget
 from ptc_emulator.audit.catalog import PLAIN
-from ptc_emulator.audit.judging import Finding, Judge, judge_plain
+from ptc_emulator.audit.findings import Finding
+from ptc_emulator.audit.judging import Judge
 from ptc_emulator.audit.known import accept_known
 from ptc_emulator.audit.options import Options
+from ptc_emulator.audit.plain import judge_plain
 from ptc_emulator.audit.results import Report, Result, Status
 from ptc_emulator.audit.runs import Agent, Change, Run
 from ptc_emulator.journal.lines import timeline

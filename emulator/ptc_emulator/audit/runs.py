@@ -85,6 +85,11 @@ class Run:
         return dict(results)
 
     @property
+    def finished_turns(self) -> int:
+        endings = ("end_turn", "stop_sequence")
+        return sum(each["stop_reason"] in endings for each in self.entries("response"))
+
+    @property
     def went_on(self) -> bool:
         """Whether a request arrived after the one that the change spoiled."""
         kinds = [entry["kind"] for entry in self.journal]
