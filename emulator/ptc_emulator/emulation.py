@@ -7,11 +7,9 @@ from contextlib import asynccontextmanager
 from ptc_emulator.journal.log import Log
 from ptc_emulator.loop.accept import MessageService
 from ptc_emulator.loop.generate import LoopParts
-from ptc_emulator.models.improviser.provider import ImproviserProvider
 from ptc_emulator.models.providers import FallbackProvider, ModelProvider, ScriptProvider
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
-from ptc_emulator.recording.recorder import Recorder
 from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.scripts.folder import ScriptFolder
 from ptc_emulator.settings import Settings
@@ -48,6 +46,8 @@ class Emulation:
         self.shared.journals.on_entry = self.log.write
         self.workspaces = Workspaces(self.shared)
         if settings.record:
+            from ptc_emulator.recording.recorder import Recorder
+
             keys = [*settings.upstream_secrets, settings.client_key]
             recorder = Recorder(settings.record, keys, self.workspaces.by_label.__getitem__)
             self.shared.observers.append(recorder.observe)
@@ -97,6 +97,8 @@ class Emulation:
                 lambda workspace: LiveModel(upstream, name, workspace.files),
             )
         if settings.improvise:
+            from ptc_emulator.models.improviser.provider import ImproviserProvider
+
             return ImproviserProvider(settings.may_call)
         return None
 

@@ -195,7 +195,7 @@ class Step(_Part):
 
     _actions: tuple[str, ...] = PrivateAttr(())
 
-    @property
+    @cached_property  # pydantic is slow to read a private attribute.
     def actions(self) -> tuple[str, ...]:
         """The fields that make calls, in the order written."""
         return self._actions

@@ -80,8 +80,10 @@ def goes_on_after(script: Script, step: int, *, is_forced: bool) -> bool:
     """Whether a later step is meant to follow this one, and is not just its alternative."""
     if step in script.closing_calls and (is_forced or step in script.conditional_steps):
         return False
-    later = [each.when for each in script.steps[step + 1 :] if each.when is not False]
-    return True in later if step in script.conditional_steps else bool(later)
+    later = (script.steps[index].when for index in range(step + 1, len(script.steps)))
+    if step in script.conditional_steps:
+        return True in later
+    return any(when is not False for when in later)
 
 
 def _reads_failure(later_steps: list[Step]) -> bool:

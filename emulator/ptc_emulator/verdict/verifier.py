@@ -1,7 +1,8 @@
 """The observer that finds a workspace's problems. It keeps its own state, as journals forget."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from ptc_emulator.journal import events
 from ptc_emulator.journal.records import Problem
@@ -56,36 +57,8 @@ class Verifier:
         self._waiting_batches: set[str] = set()
 
     def observe(self, _: str, event: events.Event) -> None:
-        match event:
-            case events.RequestArrived():
-                self.requests += 1
-                if event.path == self._failed_path:  # The agent has not given up.
-                    self._stopped.pop(None, None)
-            case HistoryRead():
-                self._stopped.pop(event.conversation, None)
-                self._stopped.pop(None, None)
-                self._turns.followed_up(event.request)
-            case StepStarted():
-                progress = self._of(event)
-                progress.script, progress.step = event.script, event.step
-                progress.executed = set()
-            case ReplyDelivered():
-                self._passing.pop(event.conversation, None)
-                self._passing.pop(None, None)
-                self._report(*self._turns.delivered(event, needs_answer=self._needs_answer(event)))
-            case events.PassWritten() | InputWritten() | events.ExecutionFinished() | FailureRead():
-                self._check_step(event)
-            case events.ToolAnswered(is_error=True) if event.name in (PYTHON, BASH):
-                self._check_step(_as_failed_execution(event))
-            case events.ErrorSent():
-                self._note_error(event)
-            case (
-                events.FaultFired()
-                | events.ClientLeft()
-                | events.ContainerChanged()
-                | events.BatchChanged()
-            ):
-                self._note_disturbance(event)
+        if handler := self._HANDLERS.get(type(event)):
+            handler(self, event)
 
     def problems(
         self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]
@@ -108,26 +81,51 @@ class Verifier:
             return "See the `script_miss`."
         return "Check its `match`, and that the agent uses the emulator's URL and the same API key."
 
-    def _check_step(self, event: events.Event) -> None:
+    def _note_arrival(self, event: events.RequestArrived) -> None:
+        self.requests += 1
+        if event.path == self._failed_path:  # The agent has not given up.
+            self._stopped.pop(None, None)
+
+    def _check_history(self, event: HistoryRead) -> None:
+        self._stopped.pop(event.conversation, None)
+        self._stopped.pop(None, None)
+        self._turns.followed_up(event.request)
+
+    def _note_step(self, event: StepStarted) -> None:
+        progress = self._of(event)
+        progress.script, progress.step, progress.executed = event.script, event.step, set()
+
+    def _note_pass(self, event: events.PassWritten) -> None:
+        progress = self._of(event)
+        if progress.script:
+            self._steps.add(progress.script, progress.step, event.conversation)
+
+    def _note_delivery(self, reply: ReplyDelivered) -> None:
+        self._passing.pop(reply.conversation, None)
+        self._passing.pop(None, None)
+        needs_answer = reply.stop_reason == "tool_use" and self._needs_answer(reply)
+        self._report(*self._turns.delivered(reply, needs_answer=needs_answer))
+
+    def _check_input(self, event: InputWritten) -> None:
         progress = self._of(event)
         if not (script := progress.script):
             return  # What a live model gets wrong is not the test's mistake.
-        match event:
-            case events.PassWritten():
-                self._steps.add(script, progress.step, event.conversation)
-            case InputWritten():
-                if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
-                    # Once for each tool and step, though a loop may make thousands of such calls.
-                    self._report(problem, key=(script.identity, progress.step, event.tool.name))
-            case events.ExecutionFinished():
-                self._check_execution(event, script, progress)
-            case FailureRead():
-                for failure in progress.failures:
-                    self._found.pop(failure, None)
+        if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
+            # Once for each tool and step, though a loop may make thousands of such calls.
+            self._report(problem, key=(script.identity, progress.step, event.tool.name))
 
-    def _check_execution(
-        self, run: events.ExecutionFinished, script: Script, progress: _Progress
-    ) -> None:
+    def _check_result(self, event: events.ToolAnswered) -> None:
+        if event.is_error and event.name in (PYTHON, BASH):
+            self._check_execution(_as_failed_execution(event))
+
+    def _excuse_failures(self, event: FailureRead) -> None:
+        for failure in self._of(event).failures:
+            self._found.pop(failure, None)
+
+    def _check_execution(self, run: events.ExecutionFinished) -> None:
+        progress = self._of(run)
+        if not (script := progress.script):
+            return
         if progress.lost_state and not is_typo(run, script.steps[: progress.step]):
             return
         if not progress.executed:
@@ -209,6 +207,23 @@ class Verifier:
     def _report(self, *problems: Problem, key: Hashable = None) -> None:
         for problem in problems[: MAX_PROBLEMS - len(self._found)]:
             self._found.setdefault(key or problem, problem)
+
+    _HANDLERS: ClassVar[dict[type[events.Event], Callable[["Verifier", Any], None]]] = {
+        events.RequestArrived: _note_arrival,
+        HistoryRead: _check_history,
+        StepStarted: _note_step,
+        events.PassWritten: _note_pass,
+        InputWritten: _check_input,
+        events.ToolAnswered: _check_result,
+        events.ExecutionFinished: _check_execution,
+        FailureRead: _excuse_failures,
+        ReplyDelivered: _note_delivery,
+        events.ErrorSent: _note_error,
+        events.FaultFired: _note_disturbance,
+        events.ClientLeft: _note_disturbance,
+        events.ContainerChanged: _note_disturbance,
+        events.BatchChanged: _note_disturbance,
+    }
 
 
 def _as_failed_execution(error: events.ToolAnswered) -> events.ExecutionFinished:
