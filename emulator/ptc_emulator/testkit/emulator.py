@@ -79,8 +79,8 @@ class Emulator:
         """Close connections, and stop the server if this object started it."""
         if self._function:
             self._function.stop()
-        while self._clients:
-            self._clients.pop().close()
+        for client in list(self._clients):
+            client.close()
         if self._process:
             self._process.stop()
             self._process = self._url = None
