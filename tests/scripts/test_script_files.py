@@ -156,6 +156,8 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
         ('steps:\n  - code: "a = 1 # One.\n      print(a)"', "2: ", "into a comment"),
         ("steps:\n  - code: >\n      a = 1\n      print(a)\n  - text: b", "2: ", "into one"),
         ("steps:\n  - code:\n      a = 1\n      print(a)", "3: ", "into one"),
+        ("steps:\n  - bash: ! test -e lock", "2: ", "drop `!` from the start"),
+        ("steps:\n  - text: &co has shipped it.", "2: ", "drop `&co` from the start"),
         ("version: 2\nsteps: [text: a]", "1: version", "should be 1"),
         ("steps:\n  - Hello", "2: steps.0", "mapping of fields"),
         ("steps:\n\t- text: a", "2: ", "spaces, not tabs"),

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from ptc_emulator import EmulatorError
@@ -239,6 +239,9 @@ def test_any_text_can_be_written_as_a_template(text):
     ),
     st.integers(0),
 )
+@example(ids.Origin(1, 1, -1), 0)
+@example(ids.Origin(1, 1, 32_767), 0)
 def test_a_tool_id_carries_its_origin(origin, serial):
+    assume(origin[2:] != (32_767, True))
     assert ids.origin_of(ids.tool_id("toolu", origin, serial)) == origin
     assert ids.origin_of(ids.opaque_id("toolu", str(serial))) is None

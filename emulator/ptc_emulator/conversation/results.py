@@ -1,6 +1,7 @@
 """What a model can read of a block, and of its calls' results."""
 
 import base64
+import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -95,7 +96,11 @@ def _words_in(value: object, read_file: Callable[[str], bytes]) -> Iterator[str]
             pass
         case {"type": "file", "file_id": str(file_id)}:
             raw = read_file(file_id)
-            yield pdf_text(raw) if raw.startswith(b"%PDF") else raw.decode(errors="replace")
+            yield (
+                pdf_text(raw)
+                if raw.startswith(b"%PDF")
+                else raw.decode(json.detect_encoding(raw), "replace")
+            )
         case dict():
             yield from _words_in([_opened(*field) for field in value.items()], read_file)
 

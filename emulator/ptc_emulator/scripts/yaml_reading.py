@@ -24,6 +24,7 @@ _ONE_WORD = {
 }
 # `#1234` or `#general`, though not `# why`, `#TODO` or a comment that is set well apart.
 _HASH_IN_TEXT = re.compile(r"[ \t]+#\d|[ \t]#+(?!TODO|FIXME|NOTE|XXX|noqa)[^\s#]")
+_PROPERTY = re.compile(r"(?:!|&(\S+)) +(?=\S)")
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\\.""")
 
 
@@ -65,6 +66,7 @@ def offset(text: str, mark: yaml.Mark) -> int:
 
 class _Source:
     def __init__(self, text: str) -> None:
+        self._text = text
         self._lines = [*_LINE_BREAK.split(text), ""]
         self._reviewed: set[yaml.Node] = set()  # Aliases can repeat a node without end.
 
@@ -80,7 +82,11 @@ class _Source:
             for item in node.value:
                 self.review(item, path)
         elif isinstance(node, yaml.ScalarNode) and path:
-            if problem := self._cut_short(node, path) or self._folded(node, path):
+            if (
+                problem := self._cut_short(node, path)
+                or self._folded(node, path)
+                or self._lost_start(node)
+            ):
                 raise _error_at(node, problem)
             if not node.style and _EXPONENT.match(node.value) and _HOLDS_NUMBERS.intersection(path):
                 node.tag = _TAG + "float"
@@ -142,6 +148,15 @@ class _Source:
         if path[-1] == "code" and not _parses(node.value) and _parses(dedent("\n".join(lines))):
             return "YAML would join the lines of `code` into one; use `code: |`"
         return None
+
+    def _lost_start(self, node: yaml.ScalarNode) -> str | None:
+        """A `!` that YAML takes for a tag, or a `&word` for an anchor that nothing refers to."""
+        start = _PROPERTY.match(self._lines[node.start_mark.line], node.start_mark.column)
+        if node.style or not start or (start[1] and f"*{start[1]}" in self._text):
+            return None
+        if start[1] and " " not in node.value:
+            return None  # One word after an anchor is how a constant is named.
+        return f"YAML would drop `{start[0].strip()}` from the start of this; put it in quotes"
 
     def _after(self, node: yaml.Node) -> str:
         """What follows the node on its line, as far as a message would quote it."""

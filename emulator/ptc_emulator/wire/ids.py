@@ -20,6 +20,8 @@ _SERIAL_BITS = 20
 _CHECK_BITS = 20
 _FIELD_BITS = (CONVERSATION_BITS, SCRIPT_BITS, STEP_BITS, 1, _SERIAL_BITS)
 _PAYLOAD_BITS = sum(_FIELD_BITS)
+# How a bookmark's step -1 is written. No call from code has its step read, so that value is spare.
+_BEFORE_THE_FIRST_STEP = ((1 << STEP_BITS) - 1, True)
 
 
 class Origin(NamedTuple):
@@ -40,6 +42,8 @@ def opaque_id(prefix: str, entropy: str) -> str:
 
 def tool_id(prefix: str, origin: Origin, serial: int) -> str:
     payload = 0
+    if origin.step < 0:
+        origin = Origin(origin.conversation, origin.script, *_BEFORE_THE_FIRST_STEP)
     for value, bits in zip((*origin, serial), _FIELD_BITS, strict=True):
         payload = payload << bits | value % (1 << bits)
     check = digest(str(payload), _CHECK_BITS)
@@ -64,8 +68,8 @@ def origin_of(identifier: str) -> Origin | None:
         payload, value = divmod(payload, 1 << bits)
         fields.append(value)
     _, from_code, step, script, conversation = fields
-    if step == (1 << STEP_BITS) - 1:
-        step = -1  # Of a bookmark before the first step.
+    if (step, from_code) == _BEFORE_THE_FIRST_STEP:
+        step, from_code = -1, False
     return Origin(conversation, script, step, bool(from_code))
 
 
