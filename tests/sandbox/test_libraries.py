@@ -17,11 +17,11 @@ from tests.sandbox.support import (
     confined,
     converse,
     eventually,
-    launcher_for,
     on,
     printed,
     run,
 )
+from tests.support import sandboxes
 from tests.support.index import empty_cache
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +36,7 @@ def index(tmp_path):
 @pytest.fixture
 async def new_pool(kind, index):
     """Opens pools on the empty cache. Their progress lines are in `new_pool.lines`."""
-    launcher_for(kind)
+    sandboxes.require(kind)  # `launcher_for` would keep this cache for later tests.
     pools = []
 
     def open_pool(*, offline=False, image=IMAGE, **limits):
