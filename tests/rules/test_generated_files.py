@@ -1,6 +1,6 @@
 import pytest
 
-from ptc_emulator.rules.catalog import RULES
+from ptc_emulator.rules.catalog import rules_by_id
 from tests.support.generate_docs import ROOT, generated_files, rules_page
 
 
@@ -11,4 +11,4 @@ def test_a_generated_file_is_current(path, generate):
 
 def test_the_rules_page_has_every_rule():
     page = rules_page()
-    assert [rule for rule in RULES if f"\n### {rule}\n" not in page] == []
+    assert [rule for rule in rules_by_id() if f"\n### {rule}\n" not in page] == []

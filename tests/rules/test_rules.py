@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ptc_emulator import Emulator
-from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, catalog, rules_by_id
 from tests.rules import (
     attachment_cases,
     context_cases,
@@ -44,7 +44,7 @@ CASES = [case for module in MODULES for case in module.CASES]
 ACCEPTED = {
     name: body for module in MODULES for name, body in getattr(module, "ACCEPTED", {}).items()
 }
-OPTIONAL_RULES = sorted(RULES.keys() - ESSENTIAL_RULES)
+OPTIONAL_RULES = sorted(rules_by_id().keys() - ESSENTIAL_RULES)
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -79,7 +79,7 @@ def agreeable(emulator, **step):
 
 
 def test_every_cause_of_a_refusal_has_a_case():
-    refusals = {name for name, rule in CATALOG.items() if not rule.notice}
+    refusals = {name for name, rule in catalog().items() if not rule.notice}
     needs_its_own_server = {"key-invalid/not-the-clients"}
     assert {case.rule for case in CASES} == refusals - needs_its_own_server
 
@@ -96,12 +96,12 @@ def test_a_violation_gets_the_real_answer_and_the_journal_gets_the_fix(emulator,
     assert response.json()["error"] == error
     if case.status != 401:  # Those requests belong to no workspace of ours.
         [entry] = [entry for entry in emulator.journal() if entry["kind"] == "error"]
-        rule = CATALOG[case.rule]
+        rule = catalog()[case.rule]
         assert entry["rule"] == rule.id
         assert re.fullmatch(re.sub(r"\\{\w+\\}", "[^{}]+", re.escape(rule.hint)), entry["hint"])
 
 
-@each([case for case in CASES if CATALOG[case.rule].id in OPTIONAL_RULES])
+@each([case for case in CASES if catalog()[case.rule].id in OPTIONAL_RULES])
 def test_with_the_rule_off_the_request_is_served(workspace, case):
     emulator = workspace(allow=",".join(OPTIONAL_RULES), single_workspace=True)
     # An answer that is cut short need not fit an output format.

@@ -9,7 +9,7 @@ from anthropic import types
 from anthropic.types import beta, message_count_tokens_params, message_create_params
 
 from ptc_emulator.rules.admission import WellFormed, admit_message
-from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES, RuleError, RuleSet
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RuleError, RuleSet, rules_by_id
 from ptc_emulator.rules.history_cache import History
 from ptc_emulator.rules.shape import schema_violations
 from ptc_emulator.wire.headers import ApiHeaders, beta_may_exist
@@ -77,7 +77,7 @@ def test_every_beta_is_known():
 
 
 def test_no_body_trips_up_the_rules_or_the_estimate():
-    rules, admitted = RuleSet(frozenset(RULES.keys() - ESSENTIAL_RULES)), 0
+    rules, admitted = RuleSet(frozenset(rules_by_id().keys() - ESSENTIAL_RULES)), 0
     for body in bodies(BETA_CREATE):
         with suppress(RuleError):  # A system message can't come first.
             admitted += (

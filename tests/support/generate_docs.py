@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from ptc_emulator.audit.catalog import by_section
 from ptc_emulator.cli import main
-from ptc_emulator.rules.catalog import CATALOG, ESSENTIAL_RULES, RULES
+from ptc_emulator.rules.catalog import ESSENTIAL_RULES, catalog, rules_by_id
 from ptc_emulator.scripts.schema import script_schema
 
 ROOT = Path(__file__).parents[2]
@@ -118,7 +118,7 @@ def rules_page():
     parts = [
         RULES_INTRODUCTION.format(
             catalog=CATALOG_FILE,
-            count=sum(not rule.notice for rule in RULES.values()),
+            count=sum(not rule.notice for rule in rules_by_id().values()),
             example=example,
         )
     ]
@@ -126,7 +126,9 @@ def rules_page():
     outline = re.findall(
         r"\n\n# (.+)(?=\n\n)|^\[([\w-]+)\]$", (ROOT / CATALOG_FILE).read_text("utf-8"), re.MULTILINE
     )
-    parts += [f"## {heading}\n" if heading else _rule(RULES[name]) for heading, name in outline]
+    parts += [
+        f"## {heading}\n" if heading else _rule(rules_by_id()[name]) for heading, name in outline
+    ]
     return "\n".join(parts)
 
 
@@ -152,7 +154,7 @@ def schema_file():
 
 
 def _rule(rule):
-    causes = [cause for cause in CATALOG.values() if cause.id == rule.id]
+    causes = [cause for cause in catalog().values() if cause.id == rule.id]
     wordings = {cause.wording for cause in causes}
     facts = [
         "A notice" if rule.notice else f"Status {rule.status}",

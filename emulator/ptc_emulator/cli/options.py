@@ -27,11 +27,11 @@ def option(flag: str, field: str | None = None, **attributes: Any) -> Callable[[
 
 
 def _known_rules(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
-    from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RULES
+    from ptc_emulator.rules.catalog import ESSENTIAL_RULES, rules_by_id
 
     ids = frozenset(rule_id for value in values for rule_id in value.split(",") if rule_id)
     for rule_id in ids:
-        if rule_id not in RULES:
+        if rule_id not in rules_by_id():
             raise click.BadParameter(f"there is no rule '{rule_id}'. docs/rules.md lists them.")
         if rule_id in ESSENTIAL_RULES:
             raise click.BadParameter(f"nothing can be run for a request that breaks '{rule_id}'.")

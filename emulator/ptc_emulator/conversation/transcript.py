@@ -66,7 +66,7 @@ class Transcript:
         self.found_urls: set[str] = set()
         self.found_tools: dict[str, None] = {}  # An ordered set.
         self.turn_starts = [0]  # Where in `seen` each turn began.
-        self.call_ids: set[str] = set()
+        self.call_ids: set[str] = set()  # Of server calls.
         self.thoughts: list[int] = []  # Where in `seen` there is thinking.
         self.has_run_code = False
         self.has_web_results = False
@@ -296,13 +296,13 @@ class Transcript:
             if block["id"] in self._turn_server_ids:
                 self.flag("server-call-ids-unique")
             self._turn_server_ids.add(block["id"])
+            self.call_ids.add(block["id"])
             self.has_run_code |= block["name"] == server_tools.PYTHON
             self.open_calls[block["id"]] = entry
         else:
             if block["type"] in ("thinking", "redacted_thinking"):
                 self.thoughts.append(len(self.seen))
             return False
-        self.call_ids.add(block["id"])
         if source is None:
             self.passes[-1] = block["id"]
         return source is not None

@@ -1,23 +1,20 @@
 """`/v1/files`, in today's shapes and, under the old beta header, the earlier ones."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
-from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
-from starlette.responses import StreamingResponse
 
 from ptc_emulator.http.context import ApiWorkspace, api_headers_of
 from ptc_emulator.http.forms import read_form
 from ptc_emulator.http.paging import Limit, PageToken, page_by_id, page_by_serial
-from ptc_emulator.http.responses import api_headers, json_response
+from ptc_emulator.http.responses import api_headers, file_response, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.headers import OLD_FILES_BETA
 from ptc_emulator.wire.media_types import extension_of
-from ptc_emulator.workspace.files import MAX_FILE_BYTES, StoredFile
+from ptc_emulator.workspace.files import MAX_FILE_BYTES
 
 _FILENAME = re.compile(r'(?!\.\.?$)[^<>:"|?*\x00-\x1f]{1,255}')
 _UNKNOWN_TYPE = "application/octet-stream"
@@ -92,27 +89,6 @@ async def download(request: Request, workspace: ApiWorkspace, file_id: str) -> R
 async def delete(request: Request, workspace: ApiWorkspace, file_id: str) -> Response:
     workspace.files.delete(file_id)
     return json_response(request, {"id": file_id, "type": "file_deleted"})
-
-
-def file_response(stored: StoredFile) -> Response:
-    """Code wrote this file, so a browser must never run it as one of our pages."""
-    headers = {
-        "content-security-policy": "sandbox",
-        "x-content-type-options": "nosniff",
-        "content-length": str(stored.size),
-        "content-disposition": (
-            f'attachment; filename="{name}"'
-            if (name := quote(stored.filename)) == stored.filename
-            else f"attachment; filename*=utf-8''{name}"
-        ),
-    }
-
-    async def chunks() -> AsyncIterator[bytes]:
-        for chunk in stored.chunks():
-            yield chunk
-            await asyncio.sleep(0)  # Lets a disconnection be noticed.
-
-    return StreamingResponse(chunks(), headers=headers, media_type=stored.mime_type)
 
 
 def _name_of(file: UploadFile) -> str:

@@ -1,17 +1,20 @@
 """Responses with the real API's headers, and errors in its envelope."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
+from urllib.parse import quote
 
 import orjson
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
+from ptc_emulator.workspace.files import StoredFile
 from ptc_emulator.workspace.workspace import Workspace
 
 RawHeaders = list[tuple[bytes, bytes]]
@@ -48,6 +51,27 @@ def json_response(
     if headers:
         response.headers.update(headers)
     return response
+
+
+def file_response(stored: StoredFile) -> Response:
+    """Code wrote this file, so a browser must never run it as one of our pages."""
+    headers = {
+        "content-security-policy": "sandbox",
+        "x-content-type-options": "nosniff",
+        "content-length": str(stored.size),
+        "content-disposition": (
+            f'attachment; filename="{name}"'
+            if (name := quote(stored.filename)) == stored.filename
+            else f"attachment; filename*=utf-8''{name}"
+        ),
+    }
+
+    async def chunks() -> AsyncIterator[bytes]:
+        for chunk in stored.chunks():
+            yield chunk
+            await asyncio.sleep(0)  # Lets a disconnection be noticed.
+
+    return StreamingResponse(chunks(), headers=headers, media_type=stored.mime_type)
 
 
 def error_response(request: Request, error: ApiError) -> Response:

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from ptc_emulator.emulation import Emulation
 from ptc_emulator.http.context import key_of
 from ptc_emulator.http.control import advance_clock_of, faults_in
-from ptc_emulator.http.files import file_response
+from ptc_emulator.http.responses import file_response
 from ptc_emulator.inspector.activity import Activities
 from ptc_emulator.inspector.assets import HEADERS, serve_asset
 from ptc_emulator.inspector.attachments import attachments

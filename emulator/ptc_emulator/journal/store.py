@@ -112,6 +112,8 @@ class Journal:
         self._weigh(-self.weight)
         self._store.length -= self.length
         self._store.journals.discard(self)
+        for each in (self._stored, self._with_raw, self._requests):
+            each.clear()  # A workspace is a cycle, which the collector may not reach for long.
 
     def _record(self, event: Event) -> None:
         self.sequence += 1

@@ -70,6 +70,7 @@ class Delivery:
         reply, events, sent = self.reply, self.reply.stream.events, 0
         expect_retry = True
         try:
+            await asyncio.sleep(0)  # Most replies are whole after one turn, and need no timer.
             while True:
                 if sent == len(events) and reply.is_being_written:
                     await reply.changed(TICK_SECONDS)

@@ -1,8 +1,9 @@
 """Rules by id, and the rule set that turns broken ones into errors."""
 
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.resources import files
 from typing import Literal
 
@@ -26,18 +27,22 @@ class Rule:
     notice: bool = False
 
 
-def _read_catalog() -> Iterator[tuple[str, Rule]]:
-    catalog = files("ptc_emulator.rules").joinpath("catalog.toml").read_text("utf-8")
-    for rule_id, fields in tomllib.loads(catalog).items():
+@cache
+def catalog() -> dict[str, Rule]:
+    """Each rule under its id, and each cause that has its own message or hint under `id/cause`."""
+    text = files("ptc_emulator.rules").joinpath("catalog.toml").read_text("utf-8")
+    entries = {}
+    for rule_id, fields in tomllib.loads(text).items():
         causes = fields.pop("cause", {})
-        yield rule_id, Rule(rule_id, **fields)
+        entries[rule_id] = Rule(rule_id, **fields)
         for cause, changes in causes.items():
-            yield f"{rule_id}/{cause}", Rule(rule_id, **fields | changes)
+            entries[f"{rule_id}/{cause}"] = Rule(rule_id, **fields | changes)
+    return entries
 
 
-# Each rule under its id, and each cause that has its own message or hint under `id/cause`.
-CATALOG = dict(_read_catalog())
-RULES = {name: rule for name, rule in CATALOG.items() if name == rule.id}
+def rules_by_id() -> dict[str, Rule]:
+    return {name: rule for name, rule in catalog().items() if name == rule.id}
+
 
 # Past these there is nothing left to run, so `--allow` can't turn them off.
 ESSENTIAL_RULES = frozenset(
@@ -63,7 +68,7 @@ class Violation:
 
     def __init__(self, name: str, /, **values: object) -> None:
         self.name = name
-        self.rule = CATALOG[name]
+        self.rule = catalog()[name]
         if "{" in self.rule.hint:
             self.rule = replace(self.rule, hint=self.rule.hint.format(**values))
         self.message = self.rule.message.format(**values)

@@ -30,14 +30,14 @@ class Subject:
             "system": text_of(request.system),
             "model": request.model.id,
         }
-        self._texts = {field: comparable(text) for field, text in self._originals.items()}
+        self._comparables: dict[str, str] = {}
 
     def best(self, scripts: Iterable[Script]) -> Script | None:
         matches = [script for script in scripts if not self._unmet(script)]
         most = max((len(script.conditions) for script in matches), default=0)
         winners = [script for script in matches if len(script.conditions) == most]
         if len(winners) > 1:
-            whole = self._texts["user"].strip()
+            whole = self._text("user").strip()
             winners = [each for each in winners if each.conditions.get("user") == whole] or winners
         if len(winners) > 1:
             raise ScriptMiss(
@@ -64,9 +64,14 @@ class Subject:
         return [
             field
             for field, wanted in script.conditions.items()
-            if wanted not in (self._tools if field == "tool" else self._texts[field])
+            if wanted not in (self._tools if field == "tool" else self._text(field))
             and not (field == "user" and script.skip_history and wanted in self._latest_prompt)
         ]
+
+    def _text(self, field: str) -> str:
+        if field not in self._comparables:  # A system prompt is long, and few scripts look at it.
+            self._comparables[field] = comparable(self._originals[field])
+        return self._comparables[field]
 
     @cached_property
     def _latest_prompt(self) -> str:
@@ -77,7 +82,7 @@ class Subject:
         score = float(len(script.conditions))
         for field in self._unmet(script):
             wanted = script.conditions[field][:_QUOTED_LENGTH]
-            found = " ".join(self._tools) if field == "tool" else self._texts[field]
+            found = " ".join(self._tools) if field == "tool" else self._text(field)
             runs = SequenceMatcher(None, wanted, found[:500], autojunk=False).get_matching_blocks()
             score -= 1 - sum(run.size for run in runs if run.size > 2) / (len(wanted) + 1)
         return score / len(script.conditions)
