@@ -169,20 +169,28 @@ class Step(_Part):
         True, description="A Jinja expression. If it is false, the step is skipped."
     )
     vars: Annotated[Object, AfterValidator(_variable_names), AfterValidator(_templates)] = Field(
-        {}, description="Names and templates. The step's code or command gets them as data."
+        default_factory=dict,
+        description="Names and templates. The step's code or command gets them as data.",
     )
-    redacted_thinking: Texts = Field([], description="Thoughts that are sent only as opaque data.")
+    redacted_thinking: Texts = Field(
+        default_factory=list, description="Thoughts that are sent only as opaque data."
+    )
     thinking: Text | None = None
-    text: Annotated[list[AnyPassage], _one_or_many(str | int | Passage)] = []
-    code: Texts = Field([], description="Python to run. Never a template.")
-    bash: Texts = []
-    editor: Annotated[list[Object], _one_or_many(dict[str, Any])] = []
-    tool_search: Annotated[list[AnyToolSearch], _one_or_many(str | ToolSearch)] = []
-    web_search: Texts = []
-    web_fetch: Texts = []
-    call: Annotated[list[CallSpec], _one_or_many(CallSpec)] = []
+    text: Annotated[list[AnyPassage], _one_or_many(str | int | Passage)] = Field(
+        default_factory=list
+    )
+    code: Texts = Field(default_factory=list, description="Python to run. Never a template.")
+    bash: Texts = Field(default_factory=list)
+    editor: Annotated[list[Object], _one_or_many(dict[str, Any])] = Field(default_factory=list)
+    tool_search: Annotated[list[AnyToolSearch], _one_or_many(str | ToolSearch)] = Field(
+        default_factory=list
+    )
+    web_search: Texts = Field(default_factory=list)
+    web_fetch: Texts = Field(default_factory=list)
+    call: Annotated[list[CallSpec], _one_or_many(CallSpec)] = Field(default_factory=list)
     expect: Annotated[list[Expectation], _one_or_many(Expectation)] = Field(
-        [], description="For each `code` and `bash` of the step, in the order written."
+        default_factory=list,
+        description="For each `code` and `bash` of the step, in the order written.",
     )
     usage: StepUsage | None = None
     stop_reason: Literal["max_tokens", "refusal", "schema_enforcement_failed"] | None = Field(
