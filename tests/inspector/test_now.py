@@ -41,7 +41,7 @@ await lookup({})"""
     expect(live.locator("pre .bad")).to_have_text("loaded")
 
     chat.answer()
-    expect(live).to_contain_text(re.compile("has not ended.*line 59", re.DOTALL))
+    expect(live).to_contain_text(re.compile("is suspended.*line 59", re.DOTALL))
     chat.answer()
     expect(step(page, "Stopped")).to_be_in_viewport()
     expect(page.get_by_role("heading", level=1)).not_to_be_in_viewport()

@@ -10,12 +10,14 @@ export class Activity {
   #drawn;
   steps = [];
 
-  /** `isRunning` says whether code is. It may be, even after its agent has left. */
-  show(activity, { status, isRunning, sinceLastEntry }) {
+  /** `states` are those of its containers. Code may be running even after its agent has left. */
+  show(activity, { status, states, sinceLastEntry }) {
+    const isRunning = states.includes("running");
+    const halted = states.includes("suspended") ? "the code is suspended" : "the code has stopped";
     const { execution, prompt, tails = {}, seconds = sinceLastEntry } = activity ?? {};
     const kind = execution ? "code" : activity ? "pass" : status === "running" && "other";
     const verbs = { code: isRunning && "running for", pass: "writing for", other: "for" };
-    setText(this.#facts, verbs[kind] ? `${verbs[kind]} ${duration(seconds)}` : "the code has not ended");
+    setText(this.#facts, verbs[kind] ? `${verbs[kind]} ${duration(seconds)}` : halted);
 
     const state = JSON.stringify([kind, prompt, tails, isRunning]);
     if (state === this.#drawn) return;
@@ -26,7 +28,7 @@ export class Activity {
       const speech = texts.map(([type, text]) => h(`pre.prose.${type === "text" ? "" : "muted"}`, text));
       this.steps = [prompt && stepElement("user", "User", "", h("pre.prose", prompt)), step("model", "Claude", speech)];
     } else if (kind === "code" && (isRunning || texts.length)) {
-      const streams = texts.map(([name, text]) => streamElement(name, h("pre", paintOutput(text))));
+      const streams = texts.map(([name, text]) => streamElement(name, h("div.tail", h("pre", paintOutput(text)))));
       this.steps = [step(isRunning ? "sandbox" : "end", "Output so far", h("div.card", streams))];
     } else {
       this.steps = [kind === "other" && step("end", "Working")];

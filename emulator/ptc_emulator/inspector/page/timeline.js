@@ -74,8 +74,8 @@ export class Timeline {
       batch.tick(now);
       if (batch.ended && !batch.open) this.#ticking.delete(batch);
     }
-    const isRunning = containers.some((each) => each.state === "running" && each.conversation === summary.id);
-    this.#activity.show(activity, { status: summary.status, isRunning, sinceLastEntry: now - this.#latest });
+    const states = containers.filter((each) => each.conversation === summary.id).map((each) => each.state);
+    this.#activity.show(activity, { status: summary.status, states, sinceLastEntry: now - this.#latest });
     const verdict = this.#verdictSteps(problems, isGoingOn(summary) ? [] : other_problems);
     this.steps.draw([...this.#activity.steps, ...verdict].filter(Boolean), { mayFold });
   }
