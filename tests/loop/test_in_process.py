@@ -12,6 +12,7 @@ from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.headers import ApiHeaders
+from ptc_emulator.workspace.lifecycle import Change
 from ptc_emulator.workspace.replies import ReplyState
 from ptc_sandbox.choice import NoLauncher
 from tests.support.agents import MODEL, THREADS, user
@@ -81,3 +82,25 @@ async def test_a_plan_sees_each_point_once_and_can_change_one(loop):
     assert len(set(points)) == len(points)
     assert (PointKind.PASS_STARTS, 1, 0, 0) in points
     assert loop.workspace.problems()[0].kind == "unresumed_pause"
+
+
+async def test_only_the_newest_dropped_containers_are_remembered(loop):
+    delivery = loop.accept(tools=[SEARCH])
+    await delivered(delivery)
+    containers = loop.workspace.containers
+    for number in range(3000):
+        containers.change(containers.create(str(number), delivery.reply.conversation), Change.DROP)
+    kept = [int(container.id) for container in containers.all()]
+    assert 2000 < len(kept) < 2200
+    assert kept == list(range(3000 - len(kept), 3000))
+
+
+async def test_the_head_of_a_response_goes_out_before_its_commit(loop):
+    sent_by_then = []
+
+    async def send_head():
+        sent_by_then.append(loop.count(ResponseSent))
+
+    async for batch in loop.accept(tools=[SEARCH]).events(send_head):
+        assert loop.count(ResponseSent) == ({"type": "message_stop"} in batch)
+    assert sent_by_then == [0]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ptc_emulator.journal import events
 from ptc_emulator.journal.records import Problem
-from ptc_emulator.lru import LruMap
+from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.variations.faults import VARIATIONS, Fault
 from ptc_emulator.verdict.drift import output_drift
@@ -40,13 +40,13 @@ class _Progress:
 
 
 class Verifier:
-    def __init__(self) -> None:
+    def __init__(self, quota: Quota) -> None:
         self.requests = 0
         self._found: dict[Hashable, Problem] = {}
         self._turns = OpenTurns()
         self._inputs = InputChecks()
         self._steps = ReachedSteps()
-        self._progress = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
+        self._progress = LruMap[str | None, _Progress](quota)
         # Conversations that a fault or a refusal has stopped. What they leave undone follows
         # from that, and is no problem of its own. None stands for a request outside of any.
         self._stopped = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
@@ -73,6 +73,9 @@ class Verifier:
             *self._steps.problems(posted, excused, self._why_unused()),
             *(_not_fired(*each) for each in unfired),
         ][:MAX_PROBLEMS]
+
+    def close(self) -> None:
+        self._progress.clear()
 
     def _why_unused(self) -> str:
         if self._waiting_batches:

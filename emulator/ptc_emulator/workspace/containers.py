@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from ptc_emulator.journal.events import ContainerChange, ContainerChanged, Emit, LimitHit
-from ptc_emulator.lru import LruMap
+from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.settings import REAL_WAIT_SECONDS, Settings
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
@@ -63,6 +63,7 @@ class Containers:
         emit: Emit,
         settings: Settings,
         spawn: Callable[[Coroutine[Any, Any, Json]], "asyncio.Task[Json]"],
+        dropped_quota: Quota,
     ) -> None:
         self.sandboxes = sandboxes
         self._clock = clock
@@ -73,6 +74,9 @@ class Containers:
         self._by_deadline: OrderedDict[str, Container] = OrderedDict()
         self._answer_by: dict[Container, float] = {}  # For those that are suspended, in order.
         self._late = LruMap[str, Container](MAX_LATE_OUTCOMES, self._forget_outcome)
+        self._dropped = LruMap[str, Container](
+            dropped_quota, lambda _, container: self.change(container, Change.LOSE)
+        )
         self.ended_on_purpose = LruMap[str, None](MAX_LATE_OUTCOMES)
 
     def all(self) -> list[Container]:
@@ -103,7 +107,10 @@ class Containers:
             container.cell = container.late_outcome = None
         if container.state in (State.DROPPED, State.GONE):
             self._release(container)
-        if container.state is State.GONE:
+        if container.state is State.DROPPED:
+            self._dropped.keep(container.id, container)
+        elif container.state is State.GONE:
+            self._dropped.pop(container.id, None)
             self._by_deadline.pop(container.id, None)
             self._late.pop(container.id, None)
 

@@ -38,6 +38,7 @@ from ptc_emulator.workspace.threads import MAX_THREADS, Threads
 T = TypeVar("T")
 
 _MAX_KEPT_REPLIES = 2048
+_MAX_DROPPED_CONTAINERS = 2048
 
 
 @dataclass
@@ -54,6 +55,8 @@ class SharedParts:
     continued_threads: Quota = field(default_factory=lambda: Quota(4 * MAX_THREADS))
     known_replies: Quota = field(default_factory=lambda: Quota(16 * MAX_CONVERSATIONS))
     replies: Quota = field(default_factory=lambda: Quota(_MAX_KEPT_REPLIES))
+    dropped: Quota = field(default_factory=lambda: Quota(_MAX_DROPPED_CONTAINERS))
+    verified: Quota = field(default_factory=lambda: Quota(MAX_CONVERSATIONS))
 
 
 class Workspace:
@@ -61,7 +64,7 @@ class Workspace:
         self.label = label
         self.clock = Clock()
         self.journal = shared.journals.open(label, self.clock.now)
-        self.verifier = Verifier()
+        self.verifier = Verifier(shared.verified)
         self.library = Library(shared.folder)
         self.decisions = Decisions(self.emit)
         self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
@@ -74,7 +77,7 @@ class Workspace:
         self.prompt_cache = PromptCache(self.clock)
         self.cache_diagnostics = CacheDiagnostics()
         self.containers = Containers(
-            shared.sandboxes, self.clock, self.emit, shared.settings, self.spawn
+            shared.sandboxes, self.clock, self.emit, shared.settings, self.spawn, shared.dropped
         )
         self._observers = [
             self.journal.observe,
@@ -157,6 +160,7 @@ class Workspace:
         self.conversations.close()
         self.replies.close()
         self.known_replies.close()
+        self.verifier.close()
         self.files.close()
         self.journal.close()
 
