@@ -231,10 +231,8 @@ def test_any_text_can_be_written_as_a_template(text):
 @given(
     st.builds(
         ids.Origin,
-        *(
-            st.integers(0, (1 << bits) - 1)
-            for bits in (ids.CONVERSATION_BITS, ids.SCRIPT_BITS, ids.STEP_BITS)
-        ),
+        *(st.integers(0, (1 << bits) - 1) for bits in (ids.CONVERSATION_BITS, ids.SCRIPT_BITS)),
+        st.integers(-1, (1 << ids.STEP_BITS) - 2),
         st.booleans(),
     ),
     st.integers(0),
