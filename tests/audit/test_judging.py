@@ -55,6 +55,22 @@ def test_a_mistake_is_found_for_its_own_reason(audit, agent):
     assert reason in report.causes[0].example.agent_did
 
 
+class LosesAResponse(agents.Direct):
+    """As a client does whose pooled connection has gone stale."""
+
+    def send(self):
+        if len(self.messages) == 3:
+            super().send()
+        return super().send()
+
+
+def test_a_response_that_the_client_lost_is_not_held_against_it(audit):
+    report = audit(LosesAResponse, only=["max-tokens", "max-tokens-in-call"])
+
+    assert not report.causes, scorecard(report, in_full=True)
+    assert report.statuses["max-tokens-in-call"] is Status.PASSED
+
+
 class GivesUp(agents.Plain):
     send = agents.Plain.post
 

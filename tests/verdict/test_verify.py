@@ -23,6 +23,17 @@ def test_an_unanswered_call(emulator):
     assert problems(emulator) == {}
 
 
+def test_a_response_that_was_asked_for_again_needs_no_answer(emulator):
+    emulator.script({"call": {"name": "ask"}}, {"call": {"name": "ask"}}, {"text": "Done."})
+    chat = Chat(emulator, tools=[direct_tool()])
+    chat.send()
+    chat.post(chat.results())
+    chat.answer()
+    assert problems(emulator)["unanswered_call"].count("toolu_") == 1
+    chat.finish()
+    assert problems(emulator) == {}
+
+
 def test_a_pause_that_is_never_resumed(emulator):
     emulator.script({"code": "1", "fault": "pause_turn"}, {"text": "Done."})
     chat = Chat(emulator, tools=[CODE])

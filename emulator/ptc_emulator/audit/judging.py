@@ -127,7 +127,7 @@ class Judge:
             # An agent that checks the text itself does the same in the control run.
             if (run.went_on and self._finished(run)) or self._has_new_words(run):
                 return None
-            if self._behaviour(run) != self._behaviour(control()):
+            if run.asked_again or self._behaviour(run) != self._behaviour(control()):
                 return None
             did = "It did just what it does when that text is a whole answer"
         elif self._went_on(variation, run) or not self._says_nothing(run):

@@ -96,6 +96,14 @@ class Run:
         spoiled = kinds[kinds.index("fault") :] if "fault" in kinds else []
         return "request" in spoiled or spoiled.count("error") > 1
 
+    @property
+    def asked_again(self) -> bool:
+        """Whether the pass that the change spoiled was thrown away, and written anew."""
+        kinds = [entry["kind"] for entry in self.journal]
+        later = self.journal[kinds.index("fault") :] if "fault" in kinds else []
+        places = [(each["conversation"], each["step"]) for each in later if each["kind"] == "pass"]
+        return bool(places) and places[0] in places[1:]
+
     def entries(self, kind: str) -> list[Json]:
         return [entry for entry in self.journal if entry["kind"] == kind]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.records import Problem
+from ptc_emulator.lru import LruMap
 from ptc_emulator.verdict.events import ReplyDelivered
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json
 
@@ -24,6 +25,8 @@ class OpenTurns:
 
     def __init__(self) -> None:
         self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits, or by a summary.
+        # For each conversation, the length of the history that its latest open turn replies to.
+        self._latest = LruMap[str | None, tuple[int, _OpenTurn]](_MAX_OPEN_TURNS)
 
     def followed_up(self, request: Request) -> None:
         transcript = request.transcript
@@ -49,6 +52,8 @@ class OpenTurns:
         found, issued = (earlier.missing, earlier.issued) if earlier else ([], {})
         if reply.request.body.get("compaction"):
             return found
+        length = len(reply.request.transcript.seen)
+        self._excuse_if_asked_again(reply.conversation, length)
         if reply.stop_reason == "tool_use":
             calls = [block for block in reply.content if block["type"] == "tool_use"]
             key = calls[0]["id"]
@@ -70,6 +75,7 @@ class OpenTurns:
             elif signature := _signature(block):
                 issued[signature] = "a thinking block"
         self._open[key] = _OpenTurn(reply.conversation, if_dropped, issued)
+        self._latest.keep(reply.conversation, (length, self._open[key]))
         if len(self._open) > _MAX_OPEN_TURNS:
             oldest = self._open.pop(next(iter(self._open)))
             found += oldest.missing + oldest.if_dropped
@@ -81,6 +87,12 @@ class OpenTurns:
             yield from turn.missing
             if turn.conversation not in stopped:
                 yield from turn.if_dropped
+
+    def _excuse_if_asked_again(self, conversation: str | None, length: int) -> None:
+        """A second reply to the same history takes the place of the first."""
+        length_before, before = self._latest.pop(conversation, (None, None))
+        if before and length_before == length:
+            before.if_dropped = []
 
     def _key_followed_by(self, request: Request) -> str:
         transcript = request.transcript
