@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import sys
@@ -31,10 +30,6 @@ settings.load_profile("repeatable")
 def pytest_configure():
     """Servers that don't name a sandbox get the best one that this machine has."""
     os.environ["PTC_EMULATOR_SANDBOX"] = sandboxes.best()
-
-
-def pytest_collection_finish():
-    gc.freeze()  # The SDK's classes would be searched for garbage again and again.
 
 
 def pytest_report_header():
