@@ -67,7 +67,7 @@ def test_a_bug_is_reported_once_with_a_command_that_repeats_it(tmp_path):
     ]
     assert cause["repeat"] in printed
     assert "1 bug found." in printed
-    words = shlex.split(cause["repeat"])
+    words = shlex.split(cause["repeat"], posix=sys.platform != "win32")
     assert words[:6] == ["ptc-emulator", "audit", "--seed", "5", "--only", cause["id"]]
     repeated = execute(*CLI, *words[1:], cwd=ROOT, status=1).stdout
     assert "injected pause_turn" in repeated
