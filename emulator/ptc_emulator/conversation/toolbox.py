@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from jsonschema_rs import Draft202012Validator
+
 from ptc_emulator.wire import client_tools, server_tools, tokens
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
 from ptc_emulator.wire.tokenizers import Tokenizer
 
 MCP = "mcp"
@@ -36,6 +39,14 @@ class Tool:
     @property
     def schema(self) -> Json:
         return self.definition.get("input_schema") or {"type": "object"}
+
+    @cached_property
+    def validator(self) -> Draft202012Validator | None:
+        """For its input. None if the schema is not one that can be checked."""
+        try:
+            return validator_for(self.schema)
+        except BAD_SCHEMA:
+            return None
 
     @property
     def properties(self) -> Json:

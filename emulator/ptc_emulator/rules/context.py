@@ -29,12 +29,12 @@ def on_demand_violations(request: Request) -> Iterator[Violation]:
     body, transcript = request.body, request.transcript
     if not request.model.compaction:
         yield Violation("model-lacks-compaction/on-demand", model=request.model.id)
-    output = body.get("output_config") or {}
+    budget = request.output_config.get("task_budget") or {}
     conflicts = {
         "context_management": body.get("context_management") is not None,
         "stop_sequences": body.get("stop_sequences"),
         "output_config.format": request.output_format,
-        "output_config.task_budget.remaining": (output.get("task_budget") or {}).get("remaining"),
+        "output_config.task_budget.remaining": budget.get("remaining"),
         "tool_choice": request.forces_tool,
     }
     for field in filter(conflicts.get, conflicts):

@@ -1,17 +1,12 @@
 """Whether the input that a script gives a tool fits the tool's schema."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
-from weakref import WeakKeyDictionary
 
-import jsonschema_rs
-
-from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.verdict.events import InputWritten
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.json_schema import validator_for
 
 _OPENING_KEYWORDS = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"),
@@ -19,35 +14,19 @@ _OPENING_KEYWORDS = {
 }
 
 
-class InputChecks:
-    def __init__(self) -> None:
-        self._by_tool = WeakKeyDictionary[Tool, Callable[[Json], str | None]]()
-
-    def mismatch(self, call: InputWritten, step_name: str) -> Problem | None:
-        tool = call.tool
-        if tool not in self._by_tool:
-            self._by_tool[tool] = _checker(tool.schema)
-        if not (reason := self._by_tool[tool](call.input)):
-            return None
-        message = (
-            f"In {step_name}, {tool.name} gets {excerpt(call.input)}, which does not fit its "
-            f"schema: {reason[:300]}. Claude would follow the schema, so update the script."
-        )
-        return Problem("input_mismatch", message, call.conversation, tool=tool.wire_name)
-
-
-def _checker(schema: Json) -> Callable[[Json], str | None]:
-    """A function that says what is wrong with an input, if anything is."""
-    try:
-        validator = validator_for(schema)
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return lambda _: None
-
-    def check(value: Json) -> str | None:
-        errors = (error.message for error in validator.iter_errors(value))
-        return next(chain(_unlisted_arguments(value, schema, schema), errors), None)
-
-    return check
+def input_mismatch(call: InputWritten, step_name: str) -> Problem | None:
+    tool = call.tool
+    if tool.validator is None:
+        return None
+    unlisted = _unlisted_arguments(call.input, tool.schema, tool.schema)
+    errors = (error.message for error in tool.validator.iter_errors(call.input))
+    if not (reason := next(chain(unlisted, errors), None)):
+        return None
+    message = (
+        f"In {step_name}, {tool.name} gets {excerpt(call.input)}, which does not fit its "
+        f"schema: {reason[:300]}. Claude would follow the schema, so update the script."
+    )
+    return Problem("input_mismatch", message, call.conversation, tool=tool.wire_name)
 
 
 def _unlisted_arguments(value: object, schema: object, root: Json) -> Iterator[str]:

@@ -17,7 +17,7 @@ from ptc_emulator.verdict.events import (
     ReplyDelivered,
     StepStarted,
 )
-from ptc_emulator.verdict.inputs import InputChecks
+from ptc_emulator.verdict.inputs import input_mismatch
 from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after, is_typo
 from ptc_emulator.verdict.turns import OpenTurns
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
@@ -44,7 +44,6 @@ class Verifier:
         self.requests = 0
         self._found: dict[Hashable, Problem] = {}
         self._turns = OpenTurns()
-        self._inputs = InputChecks()
         self._steps = ReachedSteps()
         self._progress = LruMap[str | None, _Progress](quota)
         # Conversations that a fault or a refusal has stopped. What they leave undone follows
@@ -113,7 +112,7 @@ class Verifier:
         progress = self._of(event)
         if not (script := progress.script):
             return  # What a live model gets wrong is not the test's mistake.
-        if problem := self._inputs.mismatch(event, script.step_name(progress.step)):
+        if problem := input_mismatch(event, script.step_name(progress.step)):
             # Once for each tool and step, though a loop may make thousands of such calls.
             self._report(problem, key=(script.identity, progress.step, event.tool.name))
 
