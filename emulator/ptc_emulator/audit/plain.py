@@ -11,6 +11,7 @@ from ptc_emulator.variations.markers import marker_of
 
 _END_THE_LOOP = "Put a limit on retries and on waiting, and end the turn on any other stop reason."
 _GIVE_INPUTS = "To choose the inputs of made-up calls, give the tool `input_examples`."
+_READ_MESSAGE_START = "When streaming, a call may arrive whole in `message_start`."
 _FIX_THE_PLAIN_RUN = "Read its output. If it needs particular words from Claude, pass --scripts."
 
 
@@ -42,7 +43,7 @@ def _plain_exit(run: Run) -> Finding:
     for call in run.entries("call"):
         if call["runs_on"] == "client" and call["id"] not in answered:
             did = f"Called with {call['name']}({excerpt(call['input'])}), it never answered."
-            fix = f"{VARIATIONS['bad-input'].fix} {_GIVE_INPUTS}"
+            fix = f"{VARIATIONS['bad-input'].fix} {_GIVE_INPUTS} {_READ_MESSAGE_START}"
             return Finding(f"{did} {how_it_exited(run.ending)}", fix)
     return Finding(how_it_exited(run.ending), _FIX_THE_PLAIN_RUN)
 
