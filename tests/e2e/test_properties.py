@@ -8,7 +8,18 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.agents import CODE, THREADS, Chat, assistant, direct_tool, post, send, tool, user
+from tests.support.agents import (
+    CODE,
+    THREADS,
+    Chat,
+    assistant,
+    direct_tool,
+    post,
+    send,
+    tool,
+    types_of,
+    user,
+)
 
 TOPICS = itertools.count()
 shared_server = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -56,8 +67,8 @@ def test_a_stream_adds_up_to_the_json_response_and_either_can_be_sent_back(emula
         while not emulator.verify():
             if chat.last and chat.last["stop_reason"] == "tool_use":
                 chat.answer()
-            elif chat.last and not chat.last["content"]:
-                return  # An empty message can't be sent back, here or to the real API.
+            elif chat.last and types_of(chat.last)[-1:] in ([], ["thinking"]):
+                return  # Such a message can't be sent back, here or to the real API.
             else:
                 chat.send(*[user("More.")] * bool(chat.last))
             if chat.last["container"]:

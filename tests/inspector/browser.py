@@ -3,9 +3,10 @@
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Error, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
+_NETWORK_CHANGED = "net::ERR_NETWORK_CHANGED"
 CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 
 
@@ -14,6 +15,27 @@ def chromium():
     with sync_playwright() as playwright:
         arguments = ["--disable-gpu", "--disable-quic"]
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
+
+
+def reload_if_the_network_changes(page):
+    """Chromium drops its requests when an interface appears, as when another test runs Compose."""
+    goto, failures = page.goto, []
+    page.on("requestfailed", lambda request: failures.append(request.failure))
+
+    def goto_until_whole(url):
+        while True:
+            failures.clear()
+            try:
+                response = goto(url)
+            except Error as error:
+                if _NETWORK_CHANGED not in error.message:
+                    raise
+            else:
+                if _NETWORK_CHANGED not in failures:
+                    return response
+            goto("about:blank")
+
+    page.goto = goto_until_whole
 
 
 def rows(page):

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ptc_emulator import Emulator
-from tests.inspector.browser import CHROMIUM, chromium
+from tests.inspector.browser import CHROMIUM, chromium, reload_if_the_network_changes
 from tests.support.upstream import UPSTREAM_KEY
 
 expect.set_options(timeout=20_000)
@@ -42,6 +42,7 @@ def page(browser):
 
     with browser.new_context(viewport={"width": 1200, "height": 900}) as context:
         page = context.new_page()
+        reload_if_the_network_changes(page)
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", on_console)
         yield page
