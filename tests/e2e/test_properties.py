@@ -20,6 +20,7 @@ from tests.support.agents import (
     types_of,
     user,
 )
+from tests.support.verdicts import kinds
 
 TOPICS = itertools.count()
 shared_server = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -64,7 +65,7 @@ def test_a_stream_adds_up_to_the_json_response_and_either_can_be_sent_back(emula
         emulator.seed(1)
         emulator.script(*steps, {"text": "Tides are daily."}, pages=PAGES)
         chat = Chat(emulator, tools=TOOLS, stream=stream)
-        while not emulator.verify():
+        while "unreached_steps" in kinds(emulator):
             if chat.last and chat.last["stop_reason"] == "tool_use":
                 chat.answer()
             elif chat.last and types_of(chat.last)[-1:] in ([], ["thinking"]):
