@@ -255,12 +255,24 @@ def test_a_history_that_was_read_before_gets_the_same_answer_as_a_new_one(emulat
         assert answer(growing, history) == answer(next(TOPICS), history)
 
 
+UNTYPED_PAGE = {
+    "type": "web_fetch_tool_result",
+    "tool_use_id": "srvtoolu_1",
+    "content": {
+        "type": "web_fetch_result",
+        "url": "https://example.com",
+        "content": {"source": {"type": "text", "media_type": "text/plain", "data": "Tides."}},
+    },
+}
+
+
 @pytest.mark.parametrize(
     ("block", "complaint"),
     [
         ({"type": "mcp_tool_listing", "mcp_server_name": "a", "tools": [{}]}, "tools.0.name"),
         ({"type": "compaction", "tool_use_id": []}, "tool_use_id: Extra inputs"),
         ({"type": "fallback"}, "from: Field required"),
+        (UNTYPED_PAGE, "messages.1.content.0.web_fetch_tool_result.content"),
     ],
 )
 def test_rare_blocks_have_a_shape_too(emulator, block, complaint):

@@ -131,7 +131,9 @@ SERVER_RESULTS = {
     "web_fetch_tool_result": server_result(
         server_tools.WEB_FETCH,
         by_type(
-            web_fetch_result=typed({"content": DOCUMENT, "url": STRING}, retrieved_at=MAYBE_STRING)
+            web_fetch_result=typed(
+                {"content": by_type(document=DOCUMENT), "url": STRING}, retrieved_at=MAYBE_STRING
+            )
         ),
         caller=CALLER,
     ),
