@@ -144,9 +144,13 @@ class _ProcessLink(Link):
 
     def _remove_root(self) -> None:
         """For a supervisor that died before it could do this itself."""
-        if self.settings["root"] != "/":
-            with suppress(RecursionError):
-                shutil.rmtree(self.settings["root"], ignore_errors=True)
+        if (root := self.settings["root"]) == "/":
+            return
+        with suppress(RecursionError, OSError):
+            for folder, _, _ in os.walk(root):
+                Path(folder).chmod(0o700)  # The virtual environment is read-only.
+        with suppress(RecursionError):
+            shutil.rmtree(root, ignore_errors=True)
 
 
 def _visible_paths() -> list[str]:
