@@ -1,5 +1,7 @@
 """`refused_request`: an error that the agent may have swallowed."""
 
+import socket
+
 import anthropic
 import pytest
 
@@ -78,13 +80,15 @@ def test_a_thread_error_counts_only_until_the_agent_recovers(emulator):
 
 
 def test_an_upstreams_failure_is_one_problem_however_often_it_is_retried(workspace):
-    emulator = workspace(upstream="http://127.0.0.1:1")
-    for _ in range(3):
-        with pytest.raises(anthropic.InternalServerError):
-            emulator.client(max_retries=0).messages.create(
-                model=MODEL, max_tokens=9, messages=[user("Go.")]
-            )
-    assert "the upstream at http://127.0.0.1:1 failed" in only_problem(emulator).message
+    with socket.socket() as deaf:  # Bound, but not listening.
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        emulator = workspace(upstream=url)
+        create = emulator.client(max_retries=0).messages.create
+        for _ in range(3):
+            with pytest.raises(anthropic.InternalServerError):
+                create(model=MODEL, max_tokens=9, messages=[user("Go.")])
+    assert f"the upstream at {url} failed" in only_problem(emulator).message
 
 
 def test_an_expectation_can_name_one_rule(emulator):
