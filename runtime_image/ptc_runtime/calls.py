@@ -31,7 +31,7 @@ class Switchboard:
     def __init__(self, channel: InterpreterEnd) -> None:
         self.seconds_suspended = 0.0
         self._channel = channel
-        self._pid = os.getpid()
+        self.pid = os.getpid()  # Of the one process that may call.
         self._ids = itertools.count(1)
         self._waiting: dict[int, _Call] = {}
         self._waiting_bytes = len(_BATCH)
@@ -57,7 +57,7 @@ class Switchboard:
             self._cancel_backstops()
 
     async def call(self, tool: str, input_json: str) -> str:
-        if os.getpid() != self._pid:
+        if os.getpid() != self.pid:
             raise RuntimeError("tools can't be called from a child process")
         loop = asyncio.get_running_loop()
         with self._lock:
@@ -86,7 +86,7 @@ class Switchboard:
         with self._lock:
             self._cancel_backstops()
             batch = [call.encoded for call in self._waiting.values() if not call.result.done()]
-            if not batch or os.getpid() != self._pid:
+            if not batch or os.getpid() != self.pid:
                 return False
             with suppress(Exception):  # So that an unfinished line is seen during the wait.
                 sys.stdout.flush()

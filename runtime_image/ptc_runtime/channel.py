@@ -1,7 +1,6 @@
 """The two ends of the socket between the supervisor and an interpreter."""
 
 import os
-import select
 import socket
 from collections.abc import Iterator, Sequence
 
@@ -58,10 +57,6 @@ class InterpreterEnd:
         self._end = socket.socket(fileno=descriptor)
         self._parser = FrameParser()
         self._request_id = 0
-
-    def has_request(self) -> bool:
-        readable, _, _ = select.select([self._descriptor], [], [], 0)
-        return bool(readable)
 
     def receive_cell(self) -> tuple[Frame, list[int]]:
         """A request, and any new descriptors for standard output and error that come with it."""

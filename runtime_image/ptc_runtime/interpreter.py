@@ -8,7 +8,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -21,35 +21,18 @@ from ptc_runtime.protocol import Cell, Op
 from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
 
-_CHANNEL = 3
+CHANNEL = 3
+"""The descriptor on which it talks to the supervisor."""
+
 _FINISHED = b'{"return_code": %d, "has_workers": %d}'
 _REHEARSAL = Cell(code="await __import__('asyncio').sleep(0)", filename="<rehearsal>", stubs={})
-
-
-def serve(when_ready: Callable[[], None] = lambda: None) -> NoReturn:
-    """Take over a fork of the supervisor, or of a template, whose descriptor 3 is its channel."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    pid = os.getpid()
-    channel = InterpreterEnd(_CHANNEL)
-    interpreter = Interpreter(channel)
-    if not channel.has_request():
-        # A fork pays for each page that it first touches. Better now than during the first cell.
-        interpreter.rehearse()
-    when_ready()
-    while True:
-        request, descriptors = channel.receive_cell()
-        interpreter.streams.redirect(descriptors)
-        return_code = interpreter.run(json.loads(request.body), **request.fields())
-        if os.getpid() != pid:  # The code forked, and this is its child.
-            os._exit(return_code)
-        try:
-            channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
-        except OSError:  # The code closed the channel. An exit says the same.
-            os._exit(return_code)
+_WARM_UP_RUNS = 20
 
 
 class Interpreter:
-    def __init__(self, channel: InterpreterEnd) -> None:
+    """A template makes one, and each of its forks connects that copy and serves with it."""
+
+    def __init__(self) -> None:
         # A real `__main__`, so that pickle and multiprocessing find what cells define.
         main = sys.modules["__main__"] = ModuleType("__main__")
         self._namespace = vars(main)
@@ -58,11 +41,35 @@ class Interpreter:
         self._cells: list[str] = []
         spawning.install(self._cells)
         self._exit_handlers = ending.ExitHandlers()
-        self.streams = StandardStreams()
-        self._switchboard = Switchboard(channel)
+        self._streams = StandardStreams()
+        self._channel = InterpreterEnd(CHANNEL)
+        self._switchboard = Switchboard(self._channel)
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
+        for _ in range(_WARM_UP_RUNS):  # Python rewrites code as it warms up, which copies pages.
+            self.rehearse()
+        self._loop.close()  # Forks would share its descriptors.
+
+    def connect(self, channel: int, *outputs: int) -> None:
+        """Take over a fork, with these as its channel and its standard output and error."""
+        os.dup2(channel, CHANNEL, inheritable=False)
+        os.close(channel)
+        self._streams.redirect(outputs)
+        self._switchboard.pid = os.getpid()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def serve(self) -> NoReturn:
+        while True:
+            request, descriptors = self._channel.receive_cell()
+            self._streams.redirect(descriptors)
+            return_code = self.run(json.loads(request.body), **request.fields())
+            if os.getpid() != self._switchboard.pid:  # The code forked, and this is its child.
+                os._exit(return_code)
+            try:
+                self._channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
+            except OSError:  # The code closed the channel. An exit says the same.
+                os._exit(return_code)
 
     def run(self, cell: Cell, *, output_folder: str, last: bool) -> int:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
@@ -70,15 +77,15 @@ class Interpreter:
         self._save(cell)
         return_code = self._run(cell)
         if last:
-            ending.shut_down(self._namespace, self.streams.descriptors)
+            ending.shut_down(self._namespace, self._streams.descriptors)
         else:
-            ending.save_files(self._namespace, self.streams.descriptors, output_folder)
-        self.streams.flush()
+            ending.save_files(self._namespace, self._streams.descriptors, output_folder)
+        self._streams.flush()
         return return_code
 
     def rehearse(self) -> None:
         self._run(_REHEARSAL)
-        ending.save_files(self._namespace, self.streams.descriptors, None)
+        ending.save_files(self._namespace, self._streams.descriptors, None)
 
     def _run(self, cell: Cell) -> int:
         self._prepare(cell)
@@ -86,10 +93,10 @@ class Interpreter:
         error = self._execute(cell["code"], cell["filename"])
         return_code, report = (0, "") if error is None else tracebacks.report(error)
         if report:
-            self.streams.write_error(report)
+            self._streams.write_error(report)
         ending.finish_work(self._exit_handlers)  # Its threads may still call tools.
         self._switchboard.close()
-        self.streams.mute_daemon_threads()
+        self._streams.mute_daemon_threads()
         return return_code
 
     def _save(self, cell: Cell) -> None:
@@ -103,7 +110,7 @@ class Interpreter:
         self._cells.append(cell["code"])
 
     def _prepare(self, cell: Cell) -> None:
-        self.streams.restore()
+        self._streams.restore()
         event_loop.Task.count = 0
         importlib.invalidate_caches()  # A command may have written a module since the last cell.
         if self._loop.is_closed():

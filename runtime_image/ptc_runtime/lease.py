@@ -13,15 +13,14 @@ with NEEDS, which suspends it until a library has been installed.
 
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
-from ptc_runtime import bash, interpreter, memory
+from ptc_runtime import bash, memory
 from ptc_runtime.channel import SupervisorEnd
 from ptc_runtime.files import Files, list_outputs
 from ptc_runtime.freezer import Freezer
@@ -39,7 +38,6 @@ class _Interpreter:
     process: Child
     channel: SupervisorEnd
     output: Output
-    used: bool = False
     last: bool = False  # It ends with its cell.
     has_workers: bool = False
 
@@ -76,18 +74,17 @@ class Lease:
         self._templates = templates
         self._send = send
         self._needs = virtualenv.open_pipe()
-        self._null = os.open(os.devnull, os.O_RDONLY)
         self._freezer = Freezer(processes)
         self._leftovers = Leftovers()
         self._execution: _Execution | None = None
-        self._interpreter = self._fork_interpreter(placeholder=templates.in_demand)
+        self._interpreter: _Interpreter | None = None
 
     def close(self) -> None:
         self._processes.kill_all()
         if self._execution and self._execution.channel is None:
             self._leftovers.adopt(self._execution.output)
         self._retire_interpreter()
-        for descriptor in (self._null, self._needs, *self._leftovers.readers):
+        for descriptor in (self._needs, *self._leftovers.readers):
             os.close(descriptor)
 
     # Requests from the host
@@ -96,18 +93,15 @@ class Lease:
         self._abandon()
         self._processes.reap()
         fields, current = request.fields(), self._interpreter
-        fresh = fields["fresh"]
-        stale = (fresh and current.used) or current.process.exit_code is not None
-        preloaded = self._preloaded(fields["preload"]) if stale or not current.used else None
-        if stale or preloaded:
+        fresh, renew = fields["fresh"], False
+        if current is None or fresh or current.process.exit_code is not None:
             self._retire_interpreter()
-            self._interpreter = preloaded or self._fork_interpreter()
-            current = self._interpreter
+            current = self._interpreter = self._new_interpreter(fields["preload"])
         # New pipes leave behind what earlier cells started. A pool's workers need the old ones.
-        if renew := current.used and not current.has_workers:
+        elif renew := not current.has_workers:
             self._leftovers.adopt(current.output)
             current.output = Output(self._settings["output_bytes"])
-        current.used, current.last = True, fresh
+        current.last = fresh
         folder = self._files.new_output_folder()
         documents = self._files.documents(folder)
         self._begin(request, current.process, current.channel, current.output, folder, documents)
@@ -121,7 +115,7 @@ class Lease:
         folder = self._files.new_output_folder()
         documents = self._files.documents(folder)
         output = Output(self._settings["output_bytes"])
-        process = self._fork(partial(bash.run, request.fields()["command"], folder), output)
+        process = self._start_shell(request.fields()["command"], folder, output)
         self._begin(request, process, None, output, folder, documents)
         self.resume(request)
 
@@ -147,10 +141,10 @@ class Lease:
         execution = self._execution
         if execution is None or execution.deadline is None:
             return [], [], self._freezer.freeze_if_due()
-        readers = [self._needs, *self._interpreter.output.readers, *self._leftovers.readers]
+        readers = [self._needs, *execution.output.readers, *self._leftovers.readers]
         writers = []
-        if execution.channel is None:
-            readers += execution.output.readers
+        if bystander := self._bystander(execution):
+            readers += bystander.output.readers
         if (channel := execution.channel) and not channel.hung_up:
             readers.append(channel.descriptor)
             if channel.unsent:
@@ -164,8 +158,8 @@ class Lease:
             return
         execution.output.read(readable)
         self._leftovers.discard(readable)
-        if execution.channel is None:
-            self._interpreter.output.read(readable)
+        if bystander := self._bystander(execution):
+            bystander.output.read(readable)
         if self._needs in readable and (names := self._virtualenv.read_needs(self._needs)):
             self._freezer.freeze()
             self._suspend(execution, Frame.of(Op.NEEDS, execution.request_id, names=names))
@@ -209,7 +203,7 @@ class Lease:
 
     def _hear_interpreter(self, execution: _Execution, readable: Collection[int]) -> bool:
         """Return whether the interpreter has answered."""
-        if (channel := execution.channel) is None:
+        if (channel := execution.channel) is None or self._interpreter is None:
             return False
         if channel.unsent:
             channel.flush()
@@ -279,14 +273,16 @@ class Lease:
         self._send(answer)
         if execution.channel is None:
             self._leftovers.adopt(execution.output)
-            self._interpreter.output.drain()  # What it printed meanwhile belongs to no result.
-            self._interpreter.output.take()
-        elif self._interpreter.last:
-            self._processes.kill(execution.process)
+        elif self._interpreter and self._interpreter.last:
+            self._retire_interpreter()
+        if bystander := self._bystander(execution):
+            bystander.output.drain()  # What it printed meanwhile belongs to no result.
+            bystander.output.take()
 
     def _kill(self, execution: _Execution, note: str, *, timed_out: bool = False) -> None:
         # A command that goes wrong does not cost the interpreter its variables.
-        self._processes.kill_all(but=None if execution.channel else self._interpreter.process)
+        bystander = self._bystander(execution)
+        self._processes.kill_all(but=bystander.process if bystander else None)
         self._virtualenv.read_needs(self._needs)  # The dead need nothing.
         self._finish(execution, _KILLED, note, timed_out=timed_out)
 
@@ -296,44 +292,37 @@ class Lease:
 
     # Children
 
-    def _fork_interpreter(self, *, placeholder: bool = False) -> _Interpreter:
-        """A placeholder is like one that has exited, so the first cell replaces it."""
-        ours, theirs = socket.socketpair()
-        output = Output(self._settings["output_bytes"])
-        with theirs:
-            process = (
-                Child(pid=0, exit_code=0)
-                if placeholder
-                else self._fork(interpreter.serve, output, theirs.fileno())
-            )
-        return _Interpreter(process, SupervisorEnd(ours), output)
+    def _bystander(self, execution: _Execution) -> _Interpreter | None:
+        """The interpreter during a command, when its threads may run and print."""
+        return None if execution.channel else self._interpreter
 
-    def _preloaded(self, modules: list[str]) -> _Interpreter | None:
-        if not modules:
-            return None
-        if taken := self._templates.take(modules, self._needs):
-            process, (channel, output) = taken
-            return _Interpreter(process, SupervisorEnd(channel), output)
-        self._virtualenv.read_needs(self._needs)  # The template's. The cell may get by without.
-        return None
+    def _new_interpreter(self, modules: list[str]) -> _Interpreter:
+        taken = self._templates.take_preloaded(modules, self._needs) if modules else None
+        if modules and not taken:  # A plain one will show the code what is wrong.
+            self._virtualenv.read_needs(self._needs)  # The template's. The cell may get by without.
+        process, (channel, output) = taken or self._templates.take_plain()
+        return _Interpreter(process, SupervisorEnd(channel), output)
 
     def _retire_interpreter(self) -> None:
-        self._processes.kill(self._interpreter.process)
-        self._interpreter.channel.close()
-        self._leftovers.adopt(self._interpreter.output)
+        if retired := self._interpreter:
+            self._interpreter = None
+            self._processes.kill(retired.process)
+            retired.channel.close()
+            self._leftovers.adopt(retired.output)
 
-    def _fork(self, main: Callable[[], NoReturn], output: Output, *extra: int) -> Child:
-        def start() -> NoReturn:
+    def _start_shell(self, command: str, output_folder: str, output: Output) -> Child:
+        def main() -> NoReturn:
             with suppress(OSError):  # Earlier code may have locked it.
                 os.chdir(self._files.home)
-            main()
+            bash.run(command, output_folder)
 
-        descriptors = (self._null, *output.writers, *extra)
-        try:
-            return self._processes.fork(start, descriptors)
-        except BlockingIOError:  # Leftovers have used up the process limit.
-            self._processes.kill_all()
-            return self._processes.fork(start, descriptors)
+        with Path(os.devnull).open("rb", 0) as null:
+            descriptors = (null.fileno(), *output.writers)
+            try:
+                return self._processes.fork(main, descriptors)
+            except BlockingIOError:  # Leftovers have used up the process limit.
+                self._processes.kill_all()
+                return self._processes.fork(main, descriptors)
 
 
 def _live_output(execution: _Execution) -> list[Frame]:

@@ -4,7 +4,9 @@ import ctypes
 import io
 import os
 import re
+import signal
 import sys
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 MFD_CLOEXEC = 1
-_M_PERTURB = -6
+KILLED_FIRST = 1000
 
 
 class Option(IntEnum):
@@ -67,19 +69,20 @@ def mounts() -> list[Mount]:
     return [Mount(*each) for each in filesystems.items() if os.access(each[0], os.F_OK)]
 
 
-class _Zeros(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_char * 32_768),)
+def set_dumpable(dumpable: bool) -> None:
+    """Whether other processes of the same user may reach this one's memory and descriptors."""
+    if AVAILABLE:
+        prctl(Option.SET_DUMPABLE, dumpable)
 
 
-def overwrite_scratch_space() -> None:
-    """Clear the vector registers that copies use, and the stack that signals save them on."""
-    zeros = _Zeros()
-    for size in (128, 512, 2000):  # The C library picks its registers by size.
-        ctypes.memmove(ctypes.byref(zeros), bytes(size), size)
-    _libc.getpid(zeros)  # An argument passed by value is copied to the stack.
+def die_with_parent() -> None:
+    if AVAILABLE:
+        prctl(Option.SET_PDEATHSIG, signal.SIGKILL)
 
 
-def stop_overwriting_freed_memory() -> None:
-    """Undo the costly part of `FORGETFUL_HEAP`, which only glibc has."""
-    if hasattr(_libc, "mallopt"):
-        _libc.mallopt(_M_PERTURB, 0)
+def set_oom_score(score: int) -> None:
+    """When memory runs out, the kernel kills those with high scores. Only the dumpable set one."""
+    with suppress(OSError):
+        file = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(file, b"%d" % score)
+        os.close(file)

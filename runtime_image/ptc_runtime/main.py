@@ -1,24 +1,10 @@
 """From a bare Python process to a supervisor that serves, or to another role."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
-from importlib import import_module
 
 from ptc_runtime.protocol import Role, Settings
-
-# Imported once, so that each interpreter is born with them. Nothing here may hold random state
-# that a fork would repeat: `random` reseeds itself, but `numpy.random`, for one, does not.
-_PRELOADED = (
-    "collections",
-    "concurrent.futures.thread",
-    "csv",
-    "dataclasses",
-    "datetime",
-    "random",
-    "statistics",
-)
 
 
 def main(settings: Settings, role: Role) -> None:
@@ -30,8 +16,7 @@ def main(settings: Settings, role: Role) -> None:
     elif role == "template":
         from ptc_runtime import template
 
-        _preload()
-        template.serve(modules=sys.argv[1:])
+        template.serve(sys.argv[1:], confined=settings["confined"])
     else:
         _supervise(settings, probe=role == "probe")
 
@@ -56,14 +41,5 @@ def _supervise(settings: Settings, *, probe: bool) -> None:
     # Imported late: confinement needs none of it, and a probe should be quick.
     from ptc_runtime.supervisor import Supervisor
 
-    _preload()
-    supervisor = Supervisor(settings)
-    gc.collect()
-    gc.freeze()  # A collection in a fork would otherwise copy every page it inherited.
-    supervisor.serve()
+    Supervisor(settings).serve()
     os._exit(0)
-
-
-def _preload() -> None:
-    for name in _PRELOADED:
-        import_module(name)

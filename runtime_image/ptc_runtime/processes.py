@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import socket
 import sys
 import traceback
 from abc import ABC, abstractmethod
@@ -10,15 +11,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ptc_runtime import linux
+from ptc_runtime.protocol import WAIT_STATUS
 
 
-@dataclass
+@dataclass(eq=False)
 class Child:
     pid: int
     exit_code: int | None = None  # Negative for a signal.
+    template: "Template | None" = None  # Its parent, if the supervisor is not.
+
+
+class Template(NamedTuple):
+    """A child that forks on the supervisor's orders, and answers each when that fork has ended."""
+
+    process: Child
+    orders: socket.socket
 
 
 class Processes(ABC):
@@ -43,9 +53,9 @@ class Processes(ABC):
                 os._exit(1)
         return self.adopt(pid)
 
-    def adopt(self, pid: int) -> Child:
-        """Keep track of a child that leads a process group, or is about to."""
-        child = self._children[pid] = Child(pid)
+    def adopt(self, pid: int, template: Template | None = None) -> Child:
+        """Keep track of a process that leads a group, or is about to."""
+        child = self._children[pid] = Child(pid, template=template)
         return child
 
     def spare(self, leader: Child) -> None:
@@ -70,10 +80,12 @@ class Processes(ABC):
         """Collect the dead, orphans included: they count against the process limit."""
         while self._wait(-1, os.WNOHANG):
             pass
+        for child in [child for child in self._children.values() if child.template]:
+            self._wait(child.pid, os.WNOHANG)
 
     def kill(self, child: Child) -> None:
         if child.exit_code is None:
-            os.kill(child.pid, signal.SIGKILL)
+            _kill(child.pid)
             self._wait(child.pid)
 
     @abstractmethod
@@ -97,28 +109,41 @@ class Processes(ABC):
         return {pid for pid in pids - groups if _group_of(pid) not in groups}
 
     def _wait(self, pid: int, options: int = 0) -> bool:
+        """As `os.waitpid`, for the forks of templates too. Return whether one had ended."""
+        child = self._children.get(pid)
         try:
-            pid, status = os.waitpid(pid, options)
-        except ChildProcessError:
+            status = self._ask(child.template, options) if child and child.template else None
+            if status is None:
+                pid, status = os.waitpid(pid, options)
+        except BlockingIOError:
             return False
+        except ChildProcessError:
+            if child is None:
+                return False
+            status = signal.SIGKILL  # Its template has died, and what it knew is lost.
         if child := self._children.pop(pid, None):
             child.exit_code = os.waitstatus_to_exitcode(status)
         return pid != 0
+
+    def _ask(self, template: Template, options: int) -> int | None:
+        """How its fork ended. None if it has died itself, which leaves the fork to us."""
+        self.thaw_spared(template.process)
+        if template.process.exit_code is None:
+            with suppress(ConnectionError):
+                flags = socket.MSG_DONTWAIT if options & os.WNOHANG else 0
+                if answer := template.orders.recv(WAIT_STATUS.size, flags):
+                    return int(*WAIT_STATUS.unpack(answer))
+            self._wait(template.process.pid)
+        return None
 
     def _restrict(self) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for limit, value in self._rlimits:
             resource.setrlimit(limit, (value, value))
-        if linux.AVAILABLE:
-            linux.stop_overwriting_freed_memory()
-            linux.prctl(linux.Option.SET_DUMPABLE, 1)
-            linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)
-            # When memory runs out, the kernel must take any process before the supervisor.
-            with suppress(OSError):
-                score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
-                os.write(score, b"1000")
-                os.close(score)
+        linux.set_dumpable(True)
+        linux.set_oom_score(linux.KILLED_FIRST)  # Before the supervisor.
+        linux.die_with_parent()
 
 
 class Namespace(Processes):
@@ -130,16 +155,10 @@ class Namespace(Processes):
         super().__init__(rlimits)
 
     def kill_all(self, but: Child | None = None) -> None:
-        if but is None and not self._spared:
-            self._signal(signal.SIGKILL)
-            while self._wait(-1):
-                pass
-            return
         self.freeze()
         while doomed := self._unspared() - {but.pid if but else 0}:
             for pid in doomed:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+                _kill(pid)
             for pid in doomed:
                 self._wait(pid)
             if but:  # Its dead children stay listed until it runs again.
@@ -173,11 +192,11 @@ class Groups(Processes):
         if linux.AVAILABLE:
             linux.prctl(linux.Option.SET_CHILD_SUBREAPER, 1)
 
-    def adopt(self, pid: int) -> Child:
+    def adopt(self, pid: int, template: Template | None = None) -> Child:
         with suppress(OSError):  # Both sides do it, so that it holds whichever runs first.
             os.setpgid(pid, pid)
         self._groups.add(pid)
-        return super().adopt(pid)
+        return super().adopt(pid, template)
 
     def spare(self, leader: Child) -> None:
         self._groups.remove(leader.pid)
@@ -187,12 +206,13 @@ class Groups(Processes):
         spared = {but.pid} if but else set()
         for group in self._groups - spared:
             self._signal_group(group, signal.SIGKILL)
+            self._wait(group)
             while self._wait(-group):
                 pass
         self._groups &= spared
         while strays := self._without_spared({*self._children, *self._adopted()} - spared):
             for pid in strays:
-                os.kill(pid, signal.SIGKILL)
+                _kill(pid)
                 self._wait(pid)
 
     def _adopted(self) -> list[int]:
@@ -214,6 +234,11 @@ class Groups(Processes):
 
     def _detach(self) -> None:
         os.setpgid(0, 0)
+
+
+def _kill(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def _group_of(pid: int) -> int | None:

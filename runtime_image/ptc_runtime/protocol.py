@@ -93,11 +93,8 @@ class Settings(TypedDict):
     rlimits: dict[str, int]
 
 
-FORGETFUL_HEAP = {
-    "PYTHONMALLOC": "malloc",
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=1",
-}
-"""Has the supervisor overwrite what it frees, since later leases' interpreters are its forks."""
+WAIT_STATUS = struct.Struct("i")
+"""How a template tells the supervisor that its fork has ended."""
 
 WORK_FOLDERS = ("tmp", "files", "workspace", "skills")
 MAX_FILES = 20_000

@@ -14,7 +14,7 @@ from ptc_runtime import bytecode, linux, localhost
 from ptc_runtime.files import Files, describe_problem, write_all
 from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
-from ptc_runtime.protocol import FORGETFUL_HEAP, Frame, FrameParser, Op, ProtocolError, Settings
+from ptc_runtime.protocol import Frame, FrameParser, Op, ProtocolError, Settings
 from ptc_runtime.scrub import Scrubber, wipe
 from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
@@ -33,18 +33,15 @@ class Supervisor:
         fixtures = self._virtualenv.create()
         self._virtualenv.enter()
         self._scrubber = Scrubber(files.work_folders, fixtures, confined=settings["confined"])
-        self._templates = Templates(settings, self._processes, files.home, _FROM_HOST)
         self._parser = FrameParser()
-        for name in FORGETFUL_HEAP:  # It would only slow down the programs that code starts.
-            del os.environ[name]
         os.environ.update(
             HOME=str(files.home), TMPDIR=str(files.temporary), INPUT_DIR=str(files.inputs)
         )
+        self._templates = Templates(settings, self._processes, files.home, _FROM_HOST)
 
         # From inside its namespace, pid 1 gets only the signals that it has a handler for.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        if linux.AVAILABLE:  # Keeps code away from our memory and descriptors.
-            linux.prctl(linux.Option.SET_DUMPABLE, 0)
+        linux.set_dumpable(False)
         self._child_changed = _watch_children()
         self._name_server = localhost.listen() if settings["confined"] else None
 
@@ -101,17 +98,14 @@ class Supervisor:
                 _send(Frame(Op.READY, request.request_id))
             case Op.SCRUB:
                 self._lease.close()
-                del self._lease  # The next interpreter is a fork, and must not find it in memory.
                 self._scrubber.scrub()
-                if linux.AVAILABLE:
-                    linux.overwrite_scratch_space()
                 self._begin_lease(request.request_id)
             case _:
                 raise ProtocolError(f"{request.op.name} is not a request")
 
     def _begin_lease(self, request_id: int, **fields: object) -> None:
         self._files.lay_out()
-        _send(Frame.of(Op.READY, request_id, **fields))  # First: the fork overlaps the host's work.
+        _send(Frame.of(Op.READY, request_id, **fields))
         self._templates.replenish()
         self._lease = Lease(
             self._settings, self._processes, self._files, self._virtualenv, self._templates, _send

@@ -1,6 +1,7 @@
-"""A template: a process that imports slow libraries once, and forks interpreters that have them.
+"""A template: a process that does nothing but fork interpreters, one at a time.
 
-Descriptor 3 brings the supervisor's orders. Each holds the descriptors of one new interpreter.
+It imports what they should be born with, and never sees a lease's code or data. Each of the
+supervisor's orders holds the descriptors of one interpreter, and is answered with how that ended.
 """
 
 import gc
@@ -11,41 +12,49 @@ import signal
 import socket
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
-from ptc_runtime import interpreter, linux
+from ptc_runtime import linux
+from ptc_runtime.interpreter import CHANNEL, Interpreter
+from ptc_runtime.protocol import WAIT_STATUS
 from ptc_runtime.scrub import process_state
 
 _IDLE_SECONDS = 300
-_ORDERS = _CHANNEL = 3
+
+# Nothing here may hold random state that a fork would repeat. `random` reseeds itself.
+_ALWAYS_IMPORTED = ("csv", "dataclasses", "datetime", "random", "statistics")
+for _name in _ALWAYS_IMPORTED:
+    import_module(_name)
 
 
-def serve(modules: list[str]) -> NoReturn:
-    linux.prctl(linux.Option.SET_DUMPABLE, 0)
-    pristine = process_state()
-    _import(modules)
-    if os.fstat(2).st_size:  # A cell that does these imports must print the same.
-        sys.exit(1)
+def serve(libraries: list[str], *, confined: bool) -> NoReturn:
+    """Take orders on the descriptor that each fork's channel will replace."""
+    supervisor, pristine = os.getppid(), process_state()
+    if libraries:
+        linux.set_dumpable(False)
+        _import(libraries)
+    else:
+        linux.set_oom_score(0)  # It is small, and every lease needs it.
+        linux.set_dumpable(False)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(null)
+    orders = socket.socket(fileno=os.dup(CHANNEL))
+    interpreter = Interpreter()
     gc.collect()
-    gc.freeze()
-    orders = socket.socket(fileno=os.dup(_ORDERS))
-    orders.settimeout(_IDLE_SECONDS)
+    gc.freeze()  # A collection in a fork would otherwise copy every page it inherited.
     while descriptors := socket.recv_fds(orders, 1, 3)[1]:
-        if (go_between := os.fork()) == 0:
-            # Its child becomes the supervisor's, which must learn how each interpreter ends.
-            go_between = os.getpid()
-            if os.fork() == 0:
-                orders.close()
-                _stand_by(descriptors, partial(_await_cell, go_between, pristine))
-            os._exit(0)
+        if (pid := os.fork()) == 0:
+            orders.close()
+            _stand_by(interpreter, descriptors, _IDLE_SECONDS if libraries else None)
+            _begin(pristine, confined=confined)
+            interpreter.serve()
         for descriptor in descriptors:
             os.close(descriptor)
-        os.waitpid(go_between, 0)
+        orders.send(WAIT_STATUS.pack(os.waitpid(pid, 0)[1]))
+        os.kill(supervisor, signal.SIGCHLD)  # As if its own child had ended.
     os._exit(0)
 
 
@@ -62,36 +71,43 @@ def _import(modules: list[str]) -> None:
         del os.environ["MPLCONFIGDIR"]
     tempfile.tempdir = None
     sys.stdout.flush()
+    if os.fstat(2).st_size:  # A cell that does these imports must print the same.
+        sys.exit(1)
 
 
-def _stand_by(descriptors: list[int], await_cell: Callable[[], None]) -> NoReturn:
-    for number, descriptor in enumerate(descriptors, start=1):
-        os.dup2(descriptor, number, inheritable=number != _CHANNEL)
-        os.close(descriptor)
+def _stand_by(interpreter: Interpreter, descriptors: list[int], patience: float | None) -> None:
+    """Get ready, and wait to be taken."""
+    interpreter.connect(*descriptors)
     # A fork pays for each page that it first touches. Better now than during the cell.
     for _ in _use_pandas():
-        if select.select([_CHANNEL], [], [], 0)[0]:
+        if _is_wanted(0):
             break
     gc.freeze()
     for name in ("numpy.random", "sympy.core.random"):  # Unlike `random`, they miss a fork.
         if name in sys.modules:
             sys.modules[name].seed()
-    interpreter.serve(await_cell)
+    if not _is_wanted(0):
+        interpreter.rehearse()
+    if not (_is_wanted(patience) and os.read(CHANNEL, 1)):
+        os.killpg(0, signal.SIGKILL)  # The template too, which frees its libraries.
 
 
-def _await_cell(go_between: int, pristine: dict[str, object]) -> None:
-    """Wait to be taken, then become like any other interpreter and give the supervisor our pid."""
-    if not (select.select([_CHANNEL], [], [], _IDLE_SECONDS)[0] and os.read(_CHANNEL, 1)):
-        os._exit(0)
-    while os.getppid() == go_between:
-        time.sleep(0.0001)
+def _is_wanted(within: float | None) -> bool:
+    return bool(select.select([CHANNEL], [], [], within)[0])
+
+
+def _begin(pristine: dict[str, object], *, confined: bool) -> None:
+    """Become one of the lease's processes, and give the supervisor our pid."""
     if process_state() != pristine:
         os._exit(1)
     os.setsid()
-    os.chdir(os.environ["HOME"])
-    linux.prctl(linux.Option.SET_DUMPABLE, 1)
-    linux.prctl(linux.Option.SET_PDEATHSIG, signal.SIGKILL)
-    os.write(_CHANNEL, b"%d" % os.getpid())
+    with suppress(OSError):  # Earlier code may have locked it.
+        os.chdir(os.environ["HOME"])
+    linux.set_dumpable(True)
+    linux.set_oom_score(linux.KILLED_FIRST)
+    if not confined:  # A namespace ends with its supervisor anyway.
+        linux.die_with_parent()
+    os.write(CHANNEL, b"%d" % os.getpid())
 
 
 def _use_pandas() -> Iterator[object]:

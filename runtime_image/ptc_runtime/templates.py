@@ -1,8 +1,8 @@
-"""Interpreters that are born with slow libraries imported, from the supervisor's side.
+"""Where interpreters come from, from the supervisor's side.
 
-A template is a process that has imported some modules and does nothing but fork. It and its next
-fork, the standby, outlive a scrub. That is safe because a template is a new program, with none of
-the supervisor's memory; code can read neither process; and a standby checks what code could have
+Each is the fork of a template: the plain one, or one that has imported slow libraries. A template
+and its next fork, the standby, outlive a scrub. That is safe because neither has any of the
+supervisor's memory of a lease; code can read neither; and a standby checks what code could have
 changed from outside before it takes a cell.
 """
 
@@ -10,21 +10,25 @@ import os
 import select
 import socket
 import sys
-from collections import deque
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn
 
 from ptc_runtime import bootstrap, linux
+from ptc_runtime.interpreter import CHANNEL
 from ptc_runtime.output import Output
-from ptc_runtime.processes import Child, Processes
+from ptc_runtime.processes import Child, Processes, Template
 from ptc_runtime.protocol import Settings
+from ptc_runtime.template import serve
 
-_MAX_TEMPLATES = 3  # Each holds about 100 MB.
+_MAX_WITH_LIBRARIES = 3  # Each holds about 100 MB.
 _PATIENCE_SECONDS = 20  # Less than the host's.
-_ORDERS = 3
+
+_Libraries = tuple[str, ...]
+_PLAIN: _Libraries = ()
 
 
 class Standby(NamedTuple):
@@ -32,58 +36,42 @@ class Standby(NamedTuple):
     output: Output
 
 
-@dataclass
-class _Template:
-    process: Child
-    orders: socket.socket
-    standby: Standby | None = None
-
-
 class Templates:
     def __init__(self, settings: Settings, processes: Processes, home: Path, host: int) -> None:
+        """Make this before the first lease: the plain template is a fork of this process."""
         self._settings = settings
         self._processes = processes
         self._home = home
         self._host = host
-        self._templates: dict[tuple[str, ...], _Template] = {}  # The least recently used first.
-        self._recent_leases = deque([False, False], maxlen=2)  # Whether each took an interpreter.
-        self._taken = False
+        self._standbys: dict[Template, Standby] = {}
+        with Path(os.devnull).open("r+b") as null:
+            main = partial(serve, [], confined=settings["confined"])
+            self._templates = {_PLAIN: self._start(main, null, null)}  # The least recent first.
 
-    @property
-    def in_demand(self) -> bool:
-        """Whether the next lease is so likely to take one that it needs no plain interpreter."""
-        return all(self._recent_leases)
+    def take_plain(self) -> tuple[Child, Standby]:
+        """A fresh interpreter. Call this only while no code runs, and the last one is dead."""
+        for _ in range(2):  # Code may have killed the template, or used up the process limit.
+            if taken := self._take(_PLAIN, []):
+                return taken
+        self._processes.kill_all()
+        return self._take(_PLAIN, []) or sys.exit("no interpreter could be started")
 
-    def take(self, modules: Sequence[str], needs: int) -> tuple[Child, Standby] | None:
-        """A fresh interpreter that has imported `modules`, if one can be had.
+    def take_preloaded(self, modules: Sequence[str], needs: int) -> tuple[Child, Standby] | None:
+        """Likewise one that has imported `modules`, if it can be had.
 
-        Call this only while no code runs. It blocks, but gives up if the host speaks, or a
-        library is asked for on the pipe `needs`.
+        This gives up if the host speaks, or a library is asked for on the pipe `needs`.
         """
         if not linux.AVAILABLE or self._is_overridden(modules):
             return None
-        template = self._templates.pop(key := tuple(modules), None)
-        if template and template.process.exit_code is not None:
-            self._discard(template)
-            template = None
-        while len(self._templates) >= _MAX_TEMPLATES:
-            self._discard(self._templates.pop(next(iter(self._templates))))
-        try:
-            template = template or self._start(key)
-            taken = self._take_standby(template, needs)
-        except (OSError, ValueError):  # A plain interpreter will show the code what is wrong.
-            if template:
-                self._discard(template)
-            return None
-        self._templates[key], self._taken = template, True
-        return taken
+        others = [each for each in self._templates if each not in (_PLAIN, tuple(modules))]
+        if len(others) >= _MAX_WITH_LIBRARIES:
+            self._discard(self._templates.pop(others[0]))
+        return self._take(tuple(modules), [self._host, needs])
 
     def replenish(self) -> None:
         """Between leases, have each template fork its next standby."""
-        self._recent_leases.append(self._taken)
-        self._taken = False
         for template in self._templates.values():
-            with suppress(OSError):  # It has gone, which `take` deals with.
+            with suppress(OSError):  # It has gone, which `_take` deals with.
                 self._order_standby(template)
 
     def close(self) -> None:
@@ -96,52 +84,69 @@ class Templates:
         names = {"matplotlibrc", ".config", *packages, *(f"{name}.py" for name in packages)}
         return any(os.path.lexists(self._home / name) for name in names)
 
-    def _start(self, modules: tuple[str, ...]) -> _Template:
+    def _take(self, libraries: _Libraries, interrupts: list[int]) -> tuple[Child, Standby] | None:
+        template = self._templates.pop(libraries, None)
+        if template and template.process.exit_code is not None:
+            self._discard(template)
+            template = None
+        try:
+            template = template or self._start_afresh(libraries)
+            channel = self._order_standby(template).channel
+            channel.send(b"!")
+            answer = channel.fileno()
+            if answer not in select.select([answer, *interrupts], [], [], _PATIENCE_SECONDS)[0]:
+                raise TimeoutError
+            process = self._processes.adopt(int(channel.recv(32)), template)
+        except (OSError, ValueError):
+            if template:
+                self._discard(template)
+            return None
+        self._templates[libraries] = template
+        return process, self._standbys.pop(template)
+
+    def _start_afresh(self, libraries: _Libraries) -> Template:
+        """As a new program, which has none of this one's memory."""
         sources = bootstrap.own_sources()
 
-        def become_template() -> NoReturn:
-            os.chdir("/")
-            os.set_inheritable(_ORDERS, True)
+        def main() -> NoReturn:
+            os.set_inheritable(CHANNEL, True)
             program = sources[bootstrap.__name__]
-            os.execl(sys.executable, sys.executable, "-s", "-c", program, *modules)
+            os.execl(sys.executable, sys.executable, "-s", "-c", program, *libraries)
 
-        ours, theirs = socket.socketpair()
-        with theirs, _memory_file() as payload, _memory_file() as log:
+        with _memory_file() as payload, _memory_file() as log:
             payload.write(bootstrap.encode(sources, self._settings, "template"))
             payload.seek(0)
-            descriptors = [file.fileno() for file in (payload, log, log, theirs)]
-            process = self._processes.fork(become_template, descriptors)
+            return self._start(main, payload, log)
+
+    def _start(self, main: Callable[[], NoReturn], stdin: BinaryIO, log: BinaryIO) -> Template:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            descriptors = [file.fileno() for file in (stdin, log, log, theirs)]
+            process = self._processes.fork(main, descriptors)
         self._processes.spare(process)
-        return _Template(process, ours)
+        return Template(process, ours)
 
-    def _order_standby(self, template: _Template) -> Standby:
-        if not template.standby:
+    def _order_standby(self, template: Template) -> Standby:
+        if template not in self._standbys:
             ours, theirs = socket.socketpair()
-            template.standby = Standby(ours, output := Output(self._settings["output_bytes"]))
+            output = Output(self._settings["output_bytes"])
+            self._standbys[template] = Standby(ours, output)
             with theirs:
-                socket.send_fds(template.orders, [b"!"], [*output.writers, theirs.fileno()])
+                socket.send_fds(template.orders, [b"!"], [theirs.fileno(), *output.writers])
         self._processes.thaw_spared(template.process)
-        return template.standby
+        return self._standbys[template]
 
-    def _take_standby(self, template: _Template, needs: int) -> tuple[Child, Standby]:
-        standby = self._order_standby(template)
-        standby.channel.send(b"!")
-        answer = standby.channel.fileno()
-        if answer not in select.select([answer, self._host, needs], [], [], _PATIENCE_SECONDS)[0]:
-            raise TimeoutError
-        process = self._processes.adopt(int(standby.channel.recv(32)))
-        template.standby = None
-        return process, standby
-
-    def _discard(self, template: _Template) -> None:
+    def _discard(self, template: Template) -> None:
         self._processes.kill_spared(template.process)
         template.orders.close()
-        if template.standby:
-            template.standby.channel.close()
-            for descriptor in template.standby.output.readers + template.standby.output.writers:
+        if standby := self._standbys.pop(template, None):
+            standby.channel.close()
+            for descriptor in standby.output.readers + standby.output.writers:
                 os.close(descriptor)
 
 
 def _memory_file() -> BinaryIO:
-    # A Python built for old systems, such as conda's, has no `os.memfd_create`.
+    if not linux.AVAILABLE:
+        return tempfile.TemporaryFile()
+    # It needs no room on a disk. A Python built for old systems has no `os.memfd_create`.
     return os.fdopen(linux.call("memfd_create", "template", linux.MFD_CLOEXEC), "w+b")

@@ -10,11 +10,10 @@ from typing import ClassVar, Literal
 
 from ptc_runtime import bootstrap
 from ptc_runtime.libraries import CACHE_MOUNT
-from ptc_runtime.protocol import FORGETFUL_HEAP, Role, Settings
+from ptc_runtime.protocol import Role, Settings
 from ptc_sandbox.errors import SandboxUnavailable
 
 ENVIRONMENT = {
-    **FORGETFUL_HEAP,
     "LANG": "C.UTF-8",
     "MPLBACKEND": "Agg",
     "PYTHONHASHSEED": "0",  # Sets print in the same order in every sandbox.

@@ -79,10 +79,10 @@ async def test_a_spare_that_has_hung_is_given_up_on(pool, launcher, monkeypatch)
 @on("unconfined")
 async def test_code_that_kills_an_unprotected_supervisor_loses_its_sandbox(pool, launcher):
     sandbox = await pool.lease()
-    pid = await printed(sandbox, "import os; print(os.getpid())")
+    pid = await printed(sandbox, "import os, time; print(os.getpid())")
 
     with pytest.raises(SandboxLost):
-        await run(sandbox, "os.kill(os.getppid(), 9)")
+        await run(sandbox, f"os.kill({launcher.links[0].process.pid}, 9); time.sleep(9)")
 
     await pool.aclose()
     await eventually(lambda: not process_state(pid))

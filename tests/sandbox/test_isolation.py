@@ -167,7 +167,7 @@ async def test_a_reused_sandbox_has_no_process_or_ipc_object(pool, launcher):
         print(len(glob.glob("/proc/[0-9]*")), glob.glob("/dev/shm/*"), glob.glob("/dev/mqueue/*"))
         print([row for table in glob.glob("/proc/sysvipc/*") for row in [*open(table)][1:]])
     """
-    assert await printed(sandbox, code) == "2 [] []\n[]"
+    assert await printed(sandbox, code) == "3 [] []\n[]"  # With the supervisor and the template.
     assert len(launcher.links) == 1
 
 
@@ -297,7 +297,7 @@ def test_local_shows_neither_the_users_project_nor_its_packages(project, privile
     assert (result.stdout, result.stderr) == (lease * 2, "")
 
 
-@confined
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 async def test_a_reused_sandboxs_memory_holds_nothing_of_the_lease_before(pool, launcher):
     search = """
         import re

@@ -234,7 +234,7 @@ async def test_a_tree_of_busy_processes_is_killed_whole(impatient):
     """
     assert (await run(impatient, code)).timed_out
     count = "import os; print(sum(name.isdigit() for name in os.listdir('/proc')))"
-    assert await printed(impatient, count) == "2"
+    assert await printed(impatient, count) == "3"  # With the supervisor and the template.
 
 
 @confined
@@ -261,7 +261,7 @@ async def test_the_supervisor_cannot_be_signalled_or_reached_into(sandbox):
     code = """
         import os, signal
         for number in signal.valid_signals():
-            os.kill(os.getppid(), number)
+            os.kill(1, number)
         for path in ("/proc/1/mem", "/proc/1/fd/0", "/proc/1/fd/1", "/proc/1/oom_score_adj"):
             try:
                 os.open(path, os.O_RDWR)
@@ -269,6 +269,16 @@ async def test_the_supervisor_cannot_be_signalled_or_reached_into(sandbox):
                 print("refused", end=" ")
     """
     assert await printed(sandbox, code) == "refused " * 4
+    await assert_carries_on(sandbox)
+
+
+@confined
+@pytest.mark.parametrize("target", ["os.getppid()", "-1"], ids=["parent", "all"])
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP", "SIGINT", "SIGTERM"])
+async def test_signalling_its_parent_harms_no_cell(sandbox, target, name):
+    await printed(sandbox, f"import os, signal; kept = 5; os.kill({target}, signal.{name})")
+
+    assert await run(sandbox, "os._exit(kept)") == Finished("", "", 5)
     await assert_carries_on(sandbox)
 
 
@@ -308,6 +318,7 @@ FORGERY = """
 import gc, os, signal
 from ptc_runtime.channel import InterpreterEnd
 from ptc_runtime.protocol import Frame, Op
+gc.unfreeze()
 (channel,) = [each for each in gc.get_objects() if isinstance(each, InterpreterEnd)]
 """
 
