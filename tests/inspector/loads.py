@@ -45,9 +45,9 @@ watch.observe(document, { childList: true, subtree: true });
 """
 _CASES = [
     (many_conversations, "#to-conversations", "1,000"),
-    (wide_gather, ".step:last-child", "end_turn"),
-    (long_loop, ".step:last-child", "end_turn"),
-    (huge_result, ".step:last-child", "end_turn"),
+    (wide_gather, ".lane-end", "end_turn"),
+    (long_loop, ".lane-end", "end_turn"),
+    (huge_result, ".lane-end", "end_turn"),
 ]
 
 
