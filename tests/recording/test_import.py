@@ -252,6 +252,13 @@ def test_one_response_is_enough(traffic):
     ]
 
 
+def test_the_output_s_folder_is_made(traffic, tmp_path):
+    output = tmp_path / "tests/scripts/stock.yaml"
+    assert run_import(traffic.history, "-o", output).exit_code == 0
+    assert "steps:" in output.read_text("utf-8")
+    assert "Could not open file" in run_import(traffic.history, "-o", output / "a.yaml").stderr
+
+
 def test_on_replay_the_code_runs_against_today_s_tools(traffic, emulator, tmp_path):
     assert run_import(traffic.history, "-o", tmp_path / "stock.yaml").exit_code == 0
     emulator.load(tmp_path / "stock.yaml")

@@ -1,6 +1,8 @@
 """`ptc-emulator import`."""
 
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, TextIO
 
 import click
@@ -31,6 +33,8 @@ def command(file: BinaryIO, output: TextIO) -> None:
         scripts = import_scripts(file.read())
     except ScriptError as error:
         raise click.ClickException(f"can't import this file: {error}") from None
+    with suppress(OSError):  # Opening the file then says what is wrong.
+        Path(output.name).parent.mkdir(parents=True, exist_ok=True)
     output.write("---\n".join(map(to_yaml, scripts)))
     openings = Counter(script.get("match", {}).get("user", "") for script in scripts)
     for opening, count in openings.items():
