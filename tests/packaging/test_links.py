@@ -1,8 +1,9 @@
-"""Every link between the project's pages leads somewhere."""
+"""Every link between the project's pages leads somewhere, and every script in them loads."""
 
 import re
 
-from tests.support.commands import ROOT
+from ptc_emulator.scripts.loading import load_file
+from tests.support.commands import ROOT, code_blocks
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]
 
@@ -30,3 +31,12 @@ def test_links_lead_to_a_file_and_a_heading():
         or (anchor and anchor not in anchors_in(target))
     ]
     assert broken == []
+
+
+def test_the_manuals_scripts_load(tmp_path):
+    blocks = (block for page in ROOT.glob("docs/*.md") for block in code_blocks(page.name, "yaml"))
+    scripts = [block for block in blocks if re.search(r"(?m)^steps:", block)]
+    assert len(scripts) > 5
+    for script in scripts:
+        (tmp_path / "script.yaml").write_text(script, "utf-8")
+        assert load_file(tmp_path / "script.yaml")

@@ -193,7 +193,7 @@ def test_unused_it_imports_nothing_heavy_and_starts_nothing(project):
 
 def test_the_manuals_tests_pass(project):
     tests = "\n".join(each for each in code_blocks("pytest.md", "python") if "(ptc" in each)
-    tests += code_blocks("reacting.md", "python")[0]
+    tests += code_blocks("scripts.md", "python")[0]
     assert tests.count("def test_") >= 4
     project(tests).assert_outcomes(passed=tests.count("def test_"))
 
