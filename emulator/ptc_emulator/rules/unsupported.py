@@ -1,4 +1,4 @@
-"""Requests that the real API accepts and the emulator can't honour. docs/coverage.md lists them."""
+"""Requests that the real API accepts and the emulator can't honour. docs/api.md lists them."""
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.wire.errors import NotEmulated

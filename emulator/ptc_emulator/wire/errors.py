@@ -60,4 +60,4 @@ class UsageError(ApiError):
 
 class NotEmulated(UsageError):
     def __init__(self, feature: str) -> None:
-        super().__init__(f"{feature} is not emulated. docs/coverage.md lists what is.")
+        super().__init__(f"{feature} is not emulated. docs/api.md lists what is.")
