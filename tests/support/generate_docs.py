@@ -91,7 +91,8 @@ CLI_INTRODUCTION = """\
 # Command line
 
 Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--container-ttl` is
-`PTC_EMULATOR_CONTAINER_TTL`.
+`PTC_EMULATOR_CONTAINER_TTL`. `audit` and `run` also take all the options of
+[`serve`](#ptc-emulator-serve), which are listed only there.
 """
 
 VARIATIONS_INTRODUCTION = """\
@@ -134,7 +135,7 @@ def rules_page():
 
 def cli_page():
     sections = (
-        f"## {' '.join(['ptc-emulator', *words])}\n\n```text\n{_run(*words, '--help')}\n```\n"
+        f"## {' '.join(['ptc-emulator', *words])}\n\n```text\n{_help(words)}\n```\n"
         for words in _commands(main)
     )
     return "\n".join([CLI_INTRODUCTION, *sections])
@@ -169,6 +170,14 @@ def _rule(rule):
         parts.append("\n".join(f"- {hint}" for hint in hints) if hints[1:] else hints[0])
     evidence = "; ".join(dict.fromkeys(cause.evidence for cause in causes))
     return "\n\n".join([*parts, f"{', '.join(filter(None, facts))}. Evidence: {evidence}.\n"])
+
+
+def _help(words):
+    text = _run(*words, "--help")
+    if words in {("audit",), ("run",)}:
+        for option in re.findall(r"(?m)^  --.*\n(?:   .*\n)*", _run("serve", "--help")):
+            text = text.replace(option, "")
+    return text
 
 
 def _commands(command, words=()):
