@@ -46,6 +46,7 @@ class Switchboard:
 
     def open(self) -> None:
         self._in_cell = True
+        self._ids = itertools.count(1)
         self._timed_out_after = None
 
     def close(self) -> None:

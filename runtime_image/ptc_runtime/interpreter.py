@@ -4,20 +4,20 @@ import ast
 import asyncio
 import builtins
 import importlib
+import io
 import json
 import os
 import signal
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from ptc_runtime import ending, event_loop, spawning, tracebacks
 from ptc_runtime.calls import Switchboard
 from ptc_runtime.channel import InterpreterEnd
-from ptc_runtime.protocol import Cell, Op
+from ptc_runtime.protocol import Cell, Frame, Op
 from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
 
@@ -25,7 +25,17 @@ CHANNEL = 3
 """The descriptor on which it talks to the supervisor."""
 
 _FINISHED = b'{"return_code": %d, "has_workers": %d}'
-_REHEARSAL = Cell(code="await __import__('asyncio').sleep(0)", filename="<rehearsal>", stubs={})
+_REHEARSED_CELL = Cell(
+    code="print(await tool({'a': 'b'}), end='')",
+    filename="/tmp/",  # No file can be saved there, so nothing is left.
+    stubs={"tool": ("tool", ())},
+)
+_REHEARSAL = (
+    Frame.of(
+        Op.RUN_PYTHON, 0, json.dumps(_REHEARSED_CELL).encode(), output_folder="", last=False
+    ).encode()
+    + Frame.of(Op.RESUME, 0, sizes=[(1, 0)]).encode()
+)
 _WARM_UP_RUNS = 20
 
 
@@ -40,6 +50,7 @@ class Interpreter:
         self._temporary = os.environ["TMPDIR"]
         self._cells: list[str] = []
         spawning.install(self._cells)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         self._exit_handlers = ending.ExitHandlers()
         self._streams = StandardStreams()
         self._channel = InterpreterEnd(CHANNEL)
@@ -47,9 +58,21 @@ class Interpreter:
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), CHANNEL)
         for _ in range(_WARM_UP_RUNS):  # Python rewrites code as it warms up, which copies pages.
-            self.rehearse()
+            list(self.rehearse())
         self._loop.close()  # Forks would share its descriptors.
+
+    def rehearse(self) -> Iterator[None]:
+        """Run a made-up cell that calls a tool, step by step. Only before `connect`."""
+        self._switchboard.pid = os.getpid()
+        self._streams.restore()
+        yield
+        self._open_loop()
+        yield
+        self._answer(self._channel.receive(_REHEARSAL))
+        self._cells.clear()
 
     def connect(self, channel: int, *outputs: int) -> None:
         """Take over a fork, with these as its channel and its standard output and error."""
@@ -57,37 +80,25 @@ class Interpreter:
         os.close(channel)
         self._streams.redirect(outputs)
         self._switchboard.pid = os.getpid()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def serve(self) -> NoReturn:
         while True:
             request, descriptors = self._channel.receive_cell()
             self._streams.redirect(descriptors)
-            return_code = self.run(json.loads(request.body), **request.fields())
-            if os.getpid() != self._switchboard.pid:  # The code forked, and this is its child.
-                os._exit(return_code)
-            try:
-                self._channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
-            except OSError:  # The code closed the channel. An exit says the same.
-                os._exit(return_code)
+            self._answer(request)
 
-    def run(self, cell: Cell, *, output_folder: str, last: bool) -> int:
+    def _answer(self, request: Frame) -> None:
+        return_code = self._run(json.loads(request.body), **request.fields())
+        if os.getpid() != self._switchboard.pid:  # The code forked, and this is its child.
+            os._exit(return_code)
+        try:
+            self._channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
+        except OSError:  # The code closed the channel. An exit says the same.
+            os._exit(return_code)
+
+    def _run(self, cell: Cell, *, output_folder: str, last: bool) -> int:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
         os.environ["OUTPUT_DIR"] = output_folder
-        self._save(cell)
-        return_code = self._run(cell)
-        if last:
-            ending.shut_down(self._namespace, self._streams.descriptors)
-        else:
-            ending.save_files(self._namespace, self._streams.descriptors, output_folder)
-        self._streams.flush()
-        return return_code
-
-    def rehearse(self) -> None:
-        self._run(_REHEARSAL)
-        ending.save_files(self._namespace, self._streams.descriptors, None)
-
-    def _run(self, cell: Cell) -> int:
         self._prepare(cell)
         self._switchboard.open()
         error = self._execute(cell["code"], cell["filename"])
@@ -97,25 +108,37 @@ class Interpreter:
         ending.finish_work(self._exit_handlers)  # Its threads may still call tools.
         self._switchboard.close()
         self._streams.mute_daemon_threads()
+        if last:
+            ending.shut_down(self._namespace, self._streams.descriptors)
+        else:
+            ending.save_files(self._namespace, self._streams.descriptors, output_folder)
+        self._streams.flush()
         return return_code
 
     def _save(self, cell: Cell) -> None:
         """Make `__file__` a real file. Without confinement, `/tmp` is not ours to write to."""
-        path = Path(self._temporary + cell["filename"].removeprefix("/tmp"))
-        with suppress(OSError):  # Code that filled the disk must still be able to run and clear it.
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(cell["code"].encode(errors="replace"))
-        self._namespace["__file__"] = str(path)
-        sys.argv = [str(path)]
+        path = self._temporary + cell["filename"].removeprefix("/tmp")
+        with suppress(OSError):
+            os.mkdir(path.rpartition("/")[0])  # noqa: PTH102 - a fork pays dearly for pathlib
+        # Code that filled the disk must still be able to run and clear it.
+        with suppress(OSError), io.FileIO(path, "w") as file:
+            file.write(cell["code"].encode(errors="replace"))
+        self._namespace["__file__"] = path
+        sys.argv = [path]
         self._cells.append(cell["code"])
 
-    def _prepare(self, cell: Cell) -> None:
-        self._streams.restore()
-        event_loop.Task.count = 0
-        importlib.invalidate_caches()  # A command may have written a module since the last cell.
+    def _open_loop(self) -> None:
         if self._loop.is_closed():
             self._loop = event_loop.SuspendingLoop(self._switchboard)
         asyncio.set_event_loop(self._loop)
+
+    def _prepare(self, cell: Cell) -> None:
+        if self._cells:  # A command may have written a module since the last one.
+            importlib.invalidate_caches()
+        self._save(cell)
+        self._streams.restore()
+        self._open_loop()
+        event_loop.Task.count = 0
         self._stubs.define(cell["stubs"])
         tracebacks.register_source(cell["filename"], cell["code"])
 

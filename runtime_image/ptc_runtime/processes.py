@@ -165,13 +165,6 @@ class Namespace(Processes):
                 return
 
     def _signal(self, number: int) -> None:
-        # Waking the spared would cost every lease time, and most have just their interpreter.
-        if self._spared and len(alone := self._unspared()) <= 1:
-            with suppress(ProcessLookupError):
-                for pid in alone:
-                    os.kill(pid, number)
-            if number == signal.SIGCONT or self._unspared() == alone:
-                return
         with suppress(ProcessLookupError):
             os.kill(-1, number)
 

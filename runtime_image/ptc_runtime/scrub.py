@@ -75,12 +75,12 @@ def wipe(folder: Path, keep: Collection[str] = ()) -> None:
     here = os.open(folder, _FOLDER)
     try:
         # For each level down to here, the folders still to remove. We are inside the last of them.
-        levels = [_unlink_files(here, keep)]
+        levels = [_remove_entries(here, keep)]
         while levels[0]:
             if levels[-1]:
                 os.chmod(levels[-1][-1], stat.S_IRWXU, dir_fd=here)
                 here = _move(here, levels[-1][-1])
-                levels.append(_unlink_files(here))
+                levels.append(_remove_entries(here))
             else:
                 levels.pop()
                 here = _move(here, "..")
@@ -89,14 +89,17 @@ def wipe(folder: Path, keep: Collection[str] = ()) -> None:
         os.close(here)
 
 
-def _unlink_files(folder: int, keep: Collection[str] = ()) -> list[str]:
-    """Remove all but the subfolders, and return their names."""
+def _remove_entries(folder: int, keep: Collection[str] = ()) -> list[str]:
+    """Remove all but the subfolders that hold something, and return their names."""
     subfolders = []
     for entry in [entry for entry in os.scandir(folder) if entry.name not in keep]:
-        if entry.is_dir(follow_symlinks=False):
-            subfolders.append(entry.name)
-        else:
+        if not entry.is_dir(follow_symlinks=False):
             os.unlink(entry.name, dir_fd=folder)
+            continue
+        try:
+            os.rmdir(entry.name, dir_fd=folder)
+        except OSError:
+            subfolders.append(entry.name)
     return subfolders
 
 

@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from itertools import chain
 from typing import NoReturn
 
 from ptc_runtime import linux
@@ -23,6 +24,7 @@ from ptc_runtime.protocol import WAIT_STATUS
 from ptc_runtime.scrub import process_state
 
 _IDLE_SECONDS = 300
+_NAP_SECONDS = 1e-5
 
 # Nothing here may hold random state that a fork would repeat. `random` reseeds itself.
 _ALWAYS_IMPORTED = ("csv", "dataclasses", "datetime", "random", "statistics")
@@ -77,23 +79,22 @@ def _import(modules: list[str]) -> None:
 
 def _stand_by(interpreter: Interpreter, descriptors: list[int], patience: float | None) -> None:
     """Get ready, and wait to be taken."""
-    interpreter.connect(*descriptors)
     # A fork pays for each page that it first touches. Better now than during the cell.
-    for _ in _use_pandas():
-        if _is_wanted(0):
+    for _ in chain([None], _use_pandas(), interpreter.rehearse()):
+        # Without a nap, a request that wakes on this core would wait for all of this.
+        if _is_readable(descriptors[0], _NAP_SECONDS):
             break
+    interpreter.connect(*descriptors)
     gc.freeze()
     for name in ("numpy.random", "sympy.core.random"):  # Unlike `random`, they miss a fork.
         if name in sys.modules:
             sys.modules[name].seed()
-    if not _is_wanted(0):
-        interpreter.rehearse()
-    if not (_is_wanted(patience) and os.read(CHANNEL, 1)):
+    if not (_is_readable(CHANNEL, patience) and os.read(CHANNEL, 1)):
         os.killpg(0, signal.SIGKILL)  # The template too, which frees its libraries.
 
 
-def _is_wanted(within: float | None) -> bool:
-    return bool(select.select([CHANNEL], [], [], within)[0])
+def _is_readable(descriptor: int, within: float | None) -> bool:
+    return bool(select.select([descriptor], [], [], within)[0])
 
 
 def _begin(pristine: dict[str, object], *, confined: bool) -> None:
