@@ -28,8 +28,10 @@ def emulation_of(request: Request) -> Emulation:
 
 
 def api_headers_of(request: Request) -> ApiHeaders:
-    version, betas = header(request, b"anthropic-version"), header(request, b"anthropic-beta")
-    return ApiHeaders.parse(version, betas)
+    # Some clients send a line for each beta.
+    betas = [value for name, value in request.scope["headers"] if name == b"anthropic-beta"]
+    version = header(request, b"anthropic-version")
+    return ApiHeaders.parse(version, b",".join(betas).decode("latin-1"))
 
 
 def key_of(request: Request) -> str:

@@ -17,6 +17,8 @@ def next_step(script: Script, transcript: Transcript) -> int:
         return 0
     step = origin.step + 1 if origin else 0
     droppable = script.steps_with_calls - {len(script.steps) - 1, *script.closing_calls}
+    if not (droppable or script.conditional_steps):
+        return step + len(later_passes)
     starts = _pass_starts(transcript) if later_passes and script.conditional_steps else []
     for back, call_id in enumerate(later_passes, -len(later_passes)):
         # A client that keeps only a turn's text has dropped the steps with calls too.

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
+from functools import lru_cache
 
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
@@ -58,10 +59,11 @@ class ApiHeaders:
     version: str | None = OLD_VERSION
     betas: frozenset[str] = frozenset()
 
-    @classmethod
-    def parse(cls, version: str | None, betas: str) -> "ApiHeaders":
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def parse(version: str | None, betas: str) -> "ApiHeaders":
         """From the values of `anthropic-version` and `anthropic-beta`."""
-        return cls(version, frozenset(filter(None, map(str.strip, betas.split(",")))))
+        return ApiHeaders(version, frozenset(filter(None, map(str.strip, betas.split(",")))))
 
     def has_beta(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self.betas)
