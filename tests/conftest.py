@@ -8,7 +8,9 @@ from hypothesis import settings
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 
-pytest_plugins = ["tests.support.engine", "tests.support.skips", "tests.support.upstream"]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("engine", "skips", "upstream", "warm_python")
+]
 
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:

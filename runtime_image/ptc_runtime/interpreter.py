@@ -36,7 +36,7 @@ _REHEARSAL = (
     ).encode()
     + Frame.of(Op.RESUME, 0, sizes=[(1, 0)]).encode()
 )
-_WARM_UP_RUNS = 20
+_WARM_UP_RUNS = 10
 
 
 class Interpreter:

@@ -13,7 +13,9 @@ CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        arguments = ["--disable-gpu", "--disable-quic"]
+        # The address bar's pop-ups are web pages too, which each new window would load.
+        pop_ups = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup"
+        arguments = ["--disable-gpu", "--disable-quic", f"--disable-features={pop_ups}"]
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
 
 

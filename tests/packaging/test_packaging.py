@@ -52,18 +52,23 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.fixture
-def environment(tmp_path):
-    """Makes a virtual environment, installs each group in turn, and gives its `bin`."""
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Installs each group in turn into the named virtual environment, and gives its `bin`.
 
-    def create(python, *groups):
-        uv("venv", "--python", python, tmp_path / "venv", cwd=tmp_path)
+    Tests share one by its name, since the first import of the SDK there takes seconds to compile.
+    """
+    folder = tmp_path_factory.mktemp("environments")
+
+    def install(name, *groups):
+        uv("venv", "--allow-existing", "--python", sys.executable, name, cwd=folder)
         for group in groups:
-            uv("pip", "install", "--python", tmp_path / "venv", *group, cwd=tmp_path)
-        return tmp_path / "venv" / ("Scripts" if sys.platform == "win32" else "bin")
+            options = ["--python", folder / name, "--reinstall-package", "ptc-emulator"]
+            uv("pip", "install", *options, *group, cwd=folder)
+        return folder / name / ("Scripts" if sys.platform == "win32" else "bin")
 
-    yield create
-    shutil.rmtree(tmp_path / "venv", ignore_errors=True)
+    yield install
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def test_the_wheel_holds_every_file_of_the_packages(wheel, source):
@@ -100,12 +105,13 @@ def test_no_symbolic_link_would_break_a_checkout_on_windows():
 
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
 def test_it_installs_without_extras_and_runs_the_demo(request, environment, tmp_path, origin):
-    programs = environment(sys.executable, [request.getfixturevalue(origin)])
+    programs = environment("newest", [request.getfixturevalue(origin)])
     assert DEMO_ANSWER in execute(programs / "ptc-emulator", "demo", cwd=tmp_path).stdout
     refusal = execute(programs / "ptc-emulator", "serve", "--mcp=a=http://127.0.0.1:1", status=2)
     assert "need the `mcp` extra" in refusal.stderr
 
 
+@pytest.mark.cold
 def test_an_installed_copy_can_lay_out_the_source_of_its_images(wheel, source, tmp_path):
     shutil.unpack_archive(wheel, site := tmp_path / "site", "zip")
     code = """
@@ -127,7 +133,7 @@ def test_an_old_sdk_and_an_old_pytest_work_with_the_fixture(
     environment, wheel, tmp_path, old_pytest
 ):
     old = [f"anthropic=={OLD_SDK}", f"pytest=={old_pytest}", "pluggy==1.0.0"]
-    programs = environment(sys.executable, old, [wheel])
+    programs = environment("old", old, [wheel])
     (tmp_path / "test_old.py").write_text(f"""
 import anthropic
 import pytest
