@@ -34,6 +34,12 @@ def pytest_configure():
     os.environ["PTC_EMULATOR_SANDBOX"] = sandboxes.best()
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests also wait."""
+    return os.cpu_count() + 1
+
+
 def pytest_report_header():
     note = " (no sandbox can be had here, and the tests run only their own code)"
     return f"sandbox: {sandboxes.best()}" + (note if sandboxes.best() == "unconfined" else "")

@@ -62,6 +62,8 @@ class Link(ABC):
 
 class Launcher(ABC):
     name: ClassVar[Literal["docker", "local", "unconfined", "none"]]
+    confined = True
+    """Whether its sandboxes have processes and a root folder of their own."""
     image: str | None = None
     fallback: "Callable[[SandboxUnavailable], Launcher] | None" = None
     """While it is on trial: given why its first sandbox did not start, finds another launcher."""
@@ -87,7 +89,7 @@ class Launcher(ABC):
     ) -> Settings:
         return Settings(
             root=root,
-            confined=self.name != "unconfined",
+            confined=self.confined,
             show=show,
             cache=cache,
             site_packages=self.image is not None,

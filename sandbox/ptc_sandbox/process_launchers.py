@@ -96,6 +96,7 @@ class LocalLauncher(_ProcessLauncher):
 
 class UnconfinedLauncher(_ProcessLauncher):
     name = "unconfined"
+    confined = False
 
     def launch(self) -> Link:
         if os.name != "posix":

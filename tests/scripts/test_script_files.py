@@ -131,6 +131,8 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
         ("steps:\n  - text: a\n  - text: {{ stdout }}", "3: ", "starts with {{ needs quotes"),
         ("steps:\n  - text: {{ stdout }} items", "2: ", "quote text that"),
         ("steps:\n  - text: Total: 5", "2: ", "quote text that holds `: `"),
+        ("steps:\n  - code: await f({'a': 1})", "2: ", "write a program that holds `: ` after `|`"),
+        ("steps:\n  - bash: echo a: b", "2: ", "write a program that holds `: ` after `|`"),
         ("steps:\n  - text: `code`", "2: ", "quote text that starts with a symbol"),
         ("steps:\n  - text: 1.10", "2: steps.0.text", "put it in quotes"),
         ("steps:\n  - text: true", "2: steps.0.text", "put it in quotes"),

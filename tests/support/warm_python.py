@@ -1,13 +1,14 @@
 """Starts the tests' child Pythons as forks, which have the SDK and the server imported already.
 
 Importing those was a third of the suite's time. Such a child is still a real process, with its own
-environment, streams, signals and exit status. `--cold` starts each one afresh, as CI does, and the
-`cold` mark does so for a test of what a process imports, or of its memory or command line.
+environment, streams, signals and exit status. `--cold` starts each one afresh, and the `cold`
+mark does so for a test of what a process imports, or of its memory or command line.
 """
 
 import atexit
 import contextvars
 import gc
+import importlib
 import io
 import logging
 import os
@@ -23,7 +24,6 @@ import threading
 import traceback
 import warnings
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -44,8 +44,8 @@ def pytest_collection_finish(session):
     if _forks(session.config):
         for module in pkgutil.walk_packages(ptc_emulator.__path__, "ptc_emulator."):
             if not module.name.endswith(("__main__", "testcontainers", "regex_worker")):
-                import_module(module.name)
-        import_module("anthropic")
+                importlib.import_module(module.name)
+        importlib.import_module("anthropic")
         catalog()
 
 
@@ -64,14 +64,18 @@ def pytest_runtest_protocol(item):
 class _WarmPopen(subprocess.Popen):
     def __init__(self, args, *rest, env=None, **options):
         python, *words = map(str, args) if isinstance(args, list | tuple) else [None]
-        if python == sys.executable and re.match(r"-[cmuP]|[^-]", words[0]):
-            # It runs in the child once its streams and folder are set, and never returns to exec.
+        # A busy thread may hold a lock. The tests' daemon threads only wait for input.
+        is_quiet = sum(not thread.daemon for thread in threading.enumerate()) == 1
+        if python == sys.executable and re.match(r"-[cmuP]|[^-]", words[0]) and is_quiet:
+            # It runs in the child once its streams and folder are set, and returns only to exec.
             become = partial(_become_python, words, dict(os.environ if env is None else env))
             options["preexec_fn"] = partial(contextvars.Context().run, become)
         super().__init__(args, *rest, env=env, **options)
 
 
 def _become_python(words, env):
+    if importlib._bootstrap._module_locks:  # Another thread was importing, and would never finish.
+        return
     status = 1
     try:
         _forget_the_parent(env)

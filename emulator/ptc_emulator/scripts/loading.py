@@ -47,6 +47,11 @@ _CAUSES = [
     ("expected ',' or", r"[{\[].*\s#", "quote text that holds ` #`"),
     ("cannot start any token", "", "quote text that starts with a symbol"),
     (
+        "mapping values",
+        r"\b(code|bash): +[^|>\s].*: ",
+        "write a program that holds `: ` after `|`, on its own lines",
+    ),
+    (
         "mapping values|did not find expected key",
         "",
         "check the indentation, and quote text that holds `: ` or starts with `{{`",

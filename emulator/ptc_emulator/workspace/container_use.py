@@ -122,7 +122,7 @@ class ContainerUse:
         for reference, skill in self._request.skills:
             if container.skills.get(skill.folder) == reference:
                 continue
-            if not self._containers.sandboxes.has_own_root:
+            if not self._containers.sandboxes.pool.launcher.confined:
                 raise NotEmulated("`/skills` with --sandbox unconfined")
             if skill.folder in container.skills:
                 await sandbox.run_bash(shlex.join(["rm", "-rf", skill.folder]))

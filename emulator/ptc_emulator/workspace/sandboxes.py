@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.errors import UsageError
-from ptc_sandbox import Installer, Pool, PoolFull, Sandbox, SandboxUnavailable
+from ptc_sandbox import Installer, NoLauncher, Pool, PoolFull, Sandbox, SandboxUnavailable
 
 _FIRST_SPARE_SECONDS = 1
 
@@ -14,8 +14,7 @@ class SandboxBudget:
     def __init__(self, installer: Installer, idle_limit: int, live_limit: int) -> None:
         self.pool = Pool(installer.launcher, max_live=live_limit, installer=installer)
         self._has_leased = False
-        self._can_start = str(installer.launcher.name) != "none"
-        self.has_own_root = installer.launcher.name != "unconfined"
+        self._can_start = not isinstance(installer.launcher, NoLauncher)
         self.idle_limit = idle_limit
         # The sandboxes of idle containers, each with the function that drops its container.
         self.idle = LruMap[Sandbox, Callable[[], None]](idle_limit, lambda _, drop: drop())
