@@ -23,11 +23,31 @@ print(len(values))
 }
 
 
-def greeting(messages, topic="weather"):
+def as_strings(number, text):
+    return text
+
+
+def as_blocks(number, text):
+    """As an agent keeps it that appends each response's `content`."""
+    return [{"type": "text", "text": text}] if number % 2 else text
+
+
+def as_calls(number, text):
+    if not 0 < number < 397:
+        return text
+    if number % 2:
+        return [{"type": "tool_use", "id": f"call_{number}", "name": "ask", "input": {"q": text}}]
+    return [{"type": "tool_result", "tool_use_id": f"call_{number - 1}", "content": text}]
+
+
+def greeting(messages, topic="weather", content=as_strings):
     """A history of so many messages, made as a client would have kept it."""
     filler = "Something of an ordinary length, as people and models write it. " * 2
     turns = [
-        {"role": "assistant" if number % 2 else "user", "content": f"Hello {topic}. {filler}"}
+        {
+            "role": "assistant" if number % 2 else "user",
+            "content": content(number, f"Hello {topic}. {filler}"),
+        }
         for number in range(messages - 1 + messages % 2)
     ]
     return orjson.dumps(request_body(turns))
@@ -36,13 +56,15 @@ def greeting(messages, topic="weather"):
 def text_replies(client):
     """To 1 message; to about 400 that grow as a conversation does; to 400 never seen before."""
     ask = partial(client.post, "/v1/messages")
-    one, growing, unseen = repeat(partial(ask, greeting(1)), 2000, warm_up=2000), Times(), Times()
+    one, growing = repeat(partial(ask, greeting(1)), 2000, warm_up=2000), Times()
+    unseen = {content: Times() for content in (as_strings, as_blocks, as_calls)}
     for topic in range(50):
-        unseen.of(ask, greeting(400, topic))
+        for number, (content, times) in enumerate(unseen.items()):
+            times.of(ask, greeting(400, f"{topic}.{number}", content))
         ask(greeting(380, -topic - 1))
         for messages in range(382, 422, 2):
             growing.of(ask, greeting(messages, -topic - 1))
-    return one, growing, unseen
+    return one, growing, *unseen.values()
 
 
 def first_answer(start):
@@ -102,7 +124,7 @@ def report(sandboxes):
     with peers.bare_fastapi() as url:
         bare = text_replies(Client(url))[0]
     with peers.aimock() as url:
-        mock = text_replies(Client(url)) if url else [None] * 3
+        mock = text_replies(Client(url)) if url else [None] * 5
     bare_start = first_answer(peers.bare_fastapi)
     cold = peers.cold_container() if "docker" in sandboxes else None
     library = peers.llm_sandbox() if "docker" in sandboxes else {}
@@ -115,6 +137,8 @@ def report(sandboxes):
         "aimock, 1 message": mock[0],
         "aimock, 400 messages": mock[1],
         "aimock, 400 new messages": mock[2],
+        "aimock, the same with Claude's as blocks": mock[3],
+        "aimock, the same as calls and results": mock[4],
     }
     table(
         "Baselines",
@@ -146,9 +170,7 @@ def report(sandboxes):
             slower(times["no reset"], times["reset"]),
             slower(thread, bare),
             slower(times["gather"], bare),
-            slower(times["text"][0], mock[0]),
-            slower(times["text"][1], mock[1]),
-            slower(times["text"][2], mock[2]),
+            *map(slower, times["text"], mock),
             slower(Times(thread[-100:]), Times(thread[:100])),
             f"{Times(history[-100:])}: **{figure(growth)}x**",
             slower(start_up(sandbox), bare_start),
@@ -167,6 +189,8 @@ def report(sandboxes):
         ("A text reply to 1 message", "2x aimock"),
         ("A text reply to 400 messages, as a conversation grows", "2x aimock"),
         ("A text reply to 400 messages, all new", "2x aimock"),
+        ("The same, with Claude's as blocks", "2x aimock"),
+        ("The same, as calls and results", "2x aimock"),
         ("The last 100 of 1,000 calls in a thread", "1.5x the first 100"),
         ("The same with full history", "a byte costs 1x what it did in the first half"),
         ("Start until the first answer", "1.5x bare FastAPI"),

@@ -250,7 +250,7 @@ def test_a_history_that_was_read_before_gets_the_same_answer_as_a_new_one(emulat
         return body.get("error") or body["input_tokens"]
 
     growing, history = next(TOPICS), []
-    for addition in [[], *additions]:
+    for addition in [[], [], *additions]:  # It is kept from its second time on.
         history += addition
         assert answer(growing, history) == answer(next(TOPICS), history)
 

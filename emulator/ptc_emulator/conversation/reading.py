@@ -3,7 +3,8 @@
 Like the real API, it joins neighbouring messages of one role before it counts positions.
 """
 
-from itertools import groupby, repeat
+from itertools import groupby
+from typing import Any
 
 from ptc_emulator.conversation.attachments import ATTACHMENT_TYPES, Attachment
 from ptc_emulator.conversation.transcript import ContextBlock, Transcript, UnusualBlock, is_python
@@ -15,30 +16,52 @@ from ptc_emulator.wire.seals import sealed_text
 _EDGE_OF_CHAT = 3  # A whole turn, and the message that ends it.
 
 
-def read_messages(transcript: Transcript, messages: list[Json]) -> None:
-    start = 0
-    for kind, run in groupby(map(type, map(dict.get, messages, repeat("content")))):
-        end = start + len(list(run))
-        if kind is str and end - start > 4 * _EDGE_OF_CHAT:
-            _read_each(transcript, messages, start, start + _EDGE_OF_CHAT)
-            start += _EDGE_OF_CHAT + _read_chat(transcript, messages[start:end])
-        _read_each(transcript, messages, start, end)
-        start = end
+def plain_texts(messages: list[Any]) -> list[str]:
+    """The text of each message that has a speaker, one text and nothing else. Others give "".
+
+    The messages may be anything. One that gives a text is well formed.
+    """
+    return [
+        (content if type(content := each.get("content")) is str else _sole_text(content))
+        if type(each) is dict and len(each) == 2 and each.get("role") in ("user", "assistant")
+        else ""
+        for each in messages
+    ]
+
+
+def _sole_text(content: Any) -> str:
+    if type(content) is list and len(content) == 1 and type(block := content[0]) is dict:
+        is_text = len(block) == 2 and block.get("type") == "text"
+        return text if is_text and type(text := block.get("text")) is str else ""
+    return ""
+
+
+def read_messages(
+    transcript: Transcript, messages: list[Json], texts: list[str] | None = None
+) -> None:
+    """`texts` are the messages' `plain_texts`, if those are at hand."""
+    texts, read, end = texts or plain_texts(messages), 0, 0
+    for is_plain, run in groupby(map(bool, texts)):
+        start, end = end, end + len(list(run))
+        if is_plain and end - start > 4 * _EDGE_OF_CHAT:
+            _read_each(transcript, messages, read, start + _EDGE_OF_CHAT)
+            roles = [each["role"] for each in messages[start:end]]
+            read = start + _EDGE_OF_CHAT + _read_chat(transcript, roles, texts[start:end])
+    _read_each(transcript, messages, read, end)
     transcript.end_request()
 
 
-def _read_chat(transcript: Transcript, run: list[Json]) -> int:
-    """Add the middle of a run of string contents at once, and return how many that was.
+def _read_chat(transcript: Transcript, roles: list[str], texts: list[str]) -> int:
+    """Add the middle of a run of plain messages at once, and return how many that was.
 
     It takes only an ordinary chat. The messages at each end go through `_read_each`, and so
     settle what came before and leave the state of the latest turn.
     """
-    roles, texts = [each["role"] for each in run], [each["content"] for each in run]
     pair = ["user", "assistant"] if roles[0] == "user" else ["assistant", "user"]
-    alternates = roles == (pair * len(run))[: len(run)]
-    if not alternates or not all(texts) or any(map(str.isspace, texts)):
+    alternates = roles == (pair * len(roles))[: len(roles)]
+    if not alternates or any(map(str.isspace, texts)):
         return 0
-    length = 2 * (len(run) // 2 - _EDGE_OF_CHAT)
+    length = 2 * (len(roles) // 2 - _EDGE_OF_CHAT)
     middle = slice(_EDGE_OF_CHAT, _EDGE_OF_CHAT + length)
     transcript.add_chat(roles[middle], texts[middle])
     return length

@@ -71,7 +71,7 @@ def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySc
     violations_in = partial(shape.schema_violations, validator=validator)
     # An error's path counts from the first message, so it takes the whole body to word one.
     if not isinstance(body.get("messages"), list) or violations_in(
-        body | {"messages": shape.worth_validating(history.unread)}
+        body | {"messages": history.unchecked}
     ):
         rules.enforce(violations_in(body))
     rules.enforce(shape.beta_violations(body, headers))

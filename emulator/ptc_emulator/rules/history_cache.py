@@ -1,13 +1,14 @@
 """Histories that broke no rule, kept so that only an agent's new messages need reading."""
 
+from itertools import compress
+from operator import not_
 from typing import Any, NamedTuple
 
 import orjson
 
-from ptc_emulator.conversation.reading import read_messages
+from ptc_emulator.conversation.reading import plain_texts, read_messages
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.lru import LruMap
-from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.tokenizers import Tokenizer
 
 _MIN_MESSAGES = 8  # Fewer are read in the time that it takes to look them up.
@@ -21,8 +22,11 @@ class _ValidatedPrefix(NamedTuple):
     transcript: Transcript
 
 
-class HistoryCache(LruMap[int, _ValidatedPrefix]):
-    """Keyed by the first two messages. An entry depends only on its text, so workspaces share."""
+class HistoryCache(LruMap[int, _ValidatedPrefix | None]):
+    """Keyed by the first two messages. An entry depends only on its text, so workspaces share.
+
+    A key's first history leaves only None, since many never come again.
+    """
 
     def __init__(self) -> None:
         super().__init__(_MAX_HISTORIES)
@@ -43,21 +47,25 @@ class History:
                 self._text, self._key = text, hash(orjson.dumps(messages[:2]))
                 known = cache.get(self._key)
                 self._prefix = known if known and text.startswith(known.text) else None
+        self._unread = messages[self._prefix.length :] if self._prefix else messages
+        self._plain_texts = plain_texts(self._unread) if isinstance(messages, list) else []
 
     @property
-    def unread(self) -> list[Json]:
-        messages: list[Json] = self._messages
-        return messages[self._prefix.length :] if self._prefix else messages
+    def unchecked(self) -> list[Any]:
+        """The messages that are not yet known to be well formed."""
+        return list(compress(self._unread, map(not_, self._plain_texts)))
 
     def transcript(self) -> Transcript:
         transcript = self._prefix.transcript.copy() if self._prefix else Transcript()
-        read_messages(transcript, self.unread)
+        read_messages(transcript, self._unread, self._plain_texts)
         return transcript
 
     def remember(self, transcript: Transcript, tokenizer: Tokenizer) -> None:
         """Cache this history's transcript, in which no rule found anything wrong."""
+        if self._text and self._key not in self._cache:
+            self._cache.keep(self._key, None)
         # An empty message is valid only as long as it is the last.
-        if self._text and self._messages[-1].get("content"):
+        elif self._text and self._messages[-1].get("content"):
             transcript.sizes(tokenizer)
             kept = transcript.copy()
             kept.findings = []

@@ -66,18 +66,6 @@ def parse_json(raw: bytes) -> Any:
     return value
 
 
-def worth_validating(messages: list[Any]) -> list[Any]:
-    """All but the messages of a role and a string, which are quicker to recognise here."""
-    return [
-        message
-        for message in messages
-        if type(message) is not dict
-        or len(message) != 2
-        or type(message.get("content")) is not str
-        or message.get("role") not in ("user", "assistant")
-    ]
-
-
 def schema_violations(body: Json, validator: SchemaValidator) -> list[Violation]:
     try:
         validator.validate_python(body)

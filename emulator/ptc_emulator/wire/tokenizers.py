@@ -52,12 +52,13 @@ class Tokenizer:
         encoded = list(map(str.encode, texts))
         weighed = map(bytes.translate, encoded, repeat(self._weights))
         sums = [total & 0xFFFF for total in map(adler32, weighed, repeat(0))]
-        extra, least = self._first_word, _UNIT * 2 / _MAX_BYTES_IN_TWO_TOKENS
+        sizes = list(map(len, encoded))
+        floors = [size * _UNIT * 2 // _MAX_BYTES_IN_TWO_TOKENS for size in sizes]
         return [
-            (weight + extra) // _UNIT
-            if 0 < size <= _CHUNK_BYTES and weight >= size * least and "  " not in text
-            else self.text(text)
-            for text, size, weight in zip(texts, map(len, encoded), sums, strict=True)
+            ((weight if weight > floor else floor) + self._first_word) // _UNIT
+            if 0 < size <= _CHUNK_BYTES and "  " not in text
+            else size and self.text(text)
+            for text, size, weight, floor in zip(texts, sizes, sums, floors, strict=True)
         ]
 
     def json(self, value: object) -> int:
