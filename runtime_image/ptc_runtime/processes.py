@@ -199,7 +199,8 @@ class Groups(Processes):
         spared = {but.pid} if but else set()
         for group in self._groups - spared:
             self._signal_group(group, signal.SIGKILL)
-            self._wait(group)
+            if leader := self._children.get(group):  # It may be a template's child, and not ours.
+                self.kill(leader)
             while self._wait(-group):
                 pass
         self._groups &= spared

@@ -28,19 +28,18 @@ _NAP_SECONDS = 1e-5
 
 # Nothing here may hold random state that a fork would repeat. `random` reseeds itself.
 _ALWAYS_IMPORTED = ("csv", "dataclasses", "datetime", "random", "statistics")
-for _name in _ALWAYS_IMPORTED:
-    import_module(_name)
 
 
 def serve(libraries: list[str], *, confined: bool) -> NoReturn:
     """Take orders on the descriptor that each fork's channel will replace."""
     supervisor, pristine = os.getppid(), process_state()
-    if libraries:
-        linux.set_dumpable(False)
-        _import(libraries)
-    else:
+    if not libraries:
         linux.set_oom_score(0)  # It is small, and every lease needs it.
-        linux.set_dumpable(False)
+    linux.set_dumpable(False)
+    for name in _ALWAYS_IMPORTED:
+        import_module(name)
+    if libraries:
+        _import(libraries)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(null)
     orders = socket.socket(fileno=os.dup(CHANNEL))

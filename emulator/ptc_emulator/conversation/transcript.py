@@ -134,11 +134,12 @@ class Transcript:
         if tokenizer is not self._tokenizer:
             self._tokenizer, self._sizes = tokenizer, []
         if new := self.seen[len(self._sizes) :]:
-            texts = [block["text"] if block["type"] == "text" else "" for _, block, _, _ in new]
+            blocks = [entry.block for entry in new]
+            texts = [block["text"] if block["type"] == "text" else "" for block in blocks]
             self._sizes += [
-                (size or tokens.block_tokens(block, tokenizer))
-                + (0 if position else tokens.PER_MESSAGE)
-                for (_, block, _, position), size in zip(new, tokenizer.texts(texts), strict=True)
+                (size or tokens.block_tokens(entry.block, tokenizer))
+                + (0 if entry.position else tokens.PER_MESSAGE)
+                for entry, size in zip(new, tokenizer.texts(texts), strict=True)
             ]
         return self._sizes
 

@@ -52,13 +52,12 @@ class Tokenizer:
         encoded = list(map(str.encode, texts))
         weighed = map(bytes.translate, encoded, repeat(self._weights))
         sums = [total & 0xFFFF for total in map(adler32, weighed, repeat(0))]
-        sizes = list(map(len, encoded))
-        floors = [size * _UNIT * 2 // _MAX_BYTES_IN_TWO_TOKENS for size in sizes]
+        extra, two, most = self._first_word, _UNIT * 2, _MAX_BYTES_IN_TWO_TOKENS
         return [
-            ((weight if weight > floor else floor) + self._first_word) // _UNIT
+            ((weight if weight * most > size * two else size * two // most) + extra) // _UNIT
             if 0 < size <= _CHUNK_BYTES and "  " not in text
             else size and self.text(text)
-            for text, size, weight, floor in zip(texts, sizes, sums, floors, strict=True)
+            for text, size, weight in zip(texts, map(len, encoded), sums, strict=True)
         ]
 
     def json(self, value: object) -> int:
