@@ -69,3 +69,5 @@ install: .venv/installed-dev
 		$(PIP_ZIPAPP) .venv/pip.pyz 2>/dev/null && $(python) .venv/pip.pyz install --quiet pip; } \
 	|| { echo "This Python has no pip, and $(PIP_ZIPAPP) could not supply one." \
 		"On Debian or Ubuntu, run: apt install python3-venv" >&2; exit 1; }
+	@# The pip that comes with Python 3.11 takes twice as long over the rest.
+	$(python) -m pip install --quiet --upgrade pip
