@@ -100,7 +100,7 @@ def measure(sandbox):
             Conversation(client).finish("ok\n")
             client.reset()
 
-        measured["reset"] = repeat(with_reset, 200, warm_up=5)
+        measured["reset"] = repeat(with_reset, 1000, warm_up=100)
         measured["thread"], _ = resumes(client, SEQUENCE, "1000\n", threaded=True)
         measured["history"], measured["sizes"] = resumes(client, SEQUENCE, "1000\n", threaded=False)
         measured["gather"], _ = resumes(client, GATHERS, "50\n", threaded=True)
