@@ -46,14 +46,19 @@ def serve(libraries: list[str], *, confined: bool) -> NoReturn:
     interpreter = Interpreter()
     gc.collect()
     gc.freeze()  # A collection in a fork would otherwise copy every page it inherited.
+    # Python raises it late, perhaps between learning how a fork ended and saying so.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     while descriptors := socket.recv_fds(orders, 1, 3)[1]:
         if (pid := os.fork()) == 0:
             orders.close()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
             _stand_by(interpreter, descriptors, _IDLE_SECONDS if libraries else None)
             _begin(pristine, confined=confined)
             interpreter.serve()
         for descriptor in descriptors:
             os.close(descriptor)
+        if linux.AVAILABLE:  # If we are killed while we wait, the supervisor can still collect it.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         orders.send(WAIT_STATUS.pack(os.waitpid(pid, 0)[1]))
         os.kill(supervisor, signal.SIGCHLD)  # As if its own child had ended.
     os._exit(0)

@@ -282,6 +282,11 @@ async def test_signalling_its_parent_harms_no_cell(sandbox, target, name):
     await assert_carries_on(sandbox)
 
 
+async def test_an_interrupt_reaches_the_cell(sandbox):
+    finished = await run(sandbox, "import signal; signal.raise_signal(signal.SIGINT)")
+    assert finished.stderr.endswith("KeyboardInterrupt\n")
+
+
 async def test_killing_its_own_process_group_ends_only_the_cell(sandbox):
     assert (await run(sandbox, "import os; os.kill(0, 9)")).return_code == 137
     await assert_carries_on(sandbox)
