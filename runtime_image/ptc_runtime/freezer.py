@@ -11,7 +11,7 @@ _GRACE_SECONDS = 0.01
 class Freezer:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
-        self._frozen_since: float | None = None
+        self._frozen_since: float | None = time.monotonic()
         self._freeze_at: float | None = None
         self.next_tick = time.monotonic() + _TICK_SECONDS
         """When limits are next checked and live output is sent. Time frozen puts it off."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from ptc_emulator.journal.events import Event, LimitHit, Notice, RequestArrived, ResponseSent
+from ptc_emulator.journal.events import Event, LimitHit, Notice, RequestArrived
 from ptc_emulator.wire.blocks import Json
 
 # For all workspaces together.
@@ -122,8 +122,7 @@ class Journal:
         for name in event.unstored:
             del entry[name]
         text = _compact(orjson.dumps(entry))
-        raw = _compact(raw) if raw and isinstance(event, ResponseSent) else raw
-        stored = _Stored(event.conversation, text, raw, time.time())
+        stored = _Stored(event.conversation, text, raw and _compact(raw), time.time())
         self._stored.append(stored)
         self._store.length += 1
         if raw:
