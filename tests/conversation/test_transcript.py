@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.transcript import Transcript, entry_tokens
+from ptc_emulator.wire.blocks import blocks_of
 from ptc_emulator.wire.tokenizers import NEWER, OLDER
 from tests.rules.cases import CALL, CODE_CALL, text
 from tests.support.agents import assistant, result, user
@@ -39,6 +40,12 @@ def read(messages, texts=None):
     transcript = Transcript()
     read_messages(transcript, messages, texts)
     return transcript
+
+
+@given(histories())
+def test_strings_are_read_as_their_blocks_would_be(messages):
+    as_blocks = [each | {"content": blocks_of(each["content"])} for each in messages]
+    assert vars(read(messages)) == vars(read(as_blocks))
 
 
 @given(histories())
