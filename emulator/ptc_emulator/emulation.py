@@ -11,7 +11,7 @@ from ptc_emulator.models.providers import FallbackProvider, ModelProvider, Scrip
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
 from ptc_emulator.rules.catalog import RuleSet
-from ptc_emulator.scripts.folder import ScriptFolder
+from ptc_emulator.scripts.library import ScriptFolder
 from ptc_emulator.settings import Settings
 from ptc_emulator.tools.mcp import McpServers
 from ptc_emulator.tools.registry import build_tools

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ptc_emulator import Emulator, EmulatorError
-from ptc_emulator.scripts.folder import ScriptFolder
+from ptc_emulator.scripts.library import ScriptFolder
 from ptc_emulator.scripts.loading import ScriptError, load_file
 from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, text_in
 from tests.support.sandboxes import QUICKEST

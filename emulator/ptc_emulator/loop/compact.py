@@ -4,8 +4,7 @@ from ptc_emulator.conversation.compaction import can_compact, compaction_block, 
 from ptc_emulator.journal.events import Compacted, CompactionCause
 from ptc_emulator.loop.events import context_events, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
-from ptc_emulator.models.base import Model, Stop, Summarizer, Summary, passes_so_far
-from ptc_emulator.models.scripted import ScriptedModel
+from ptc_emulator.models.base import Model, Stop
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.usage import Usage
@@ -38,36 +37,26 @@ class Compactor:
         return Stop("compaction" if block else stop_reason)
 
     def _cause(self, edit: Json) -> CompactionCause | None:
-        request, model = self._request, self._model
+        request = self._request
         if not can_compact(request):
             return None
         if request.input_tokens() > trigger_tokens(edit):
             return "threshold"
-        step = (
-            model.coming_step(request)
-            if isinstance(model, ScriptedModel)
-            else passes_so_far(request)
-        )
+        step = self._model.coming_step(request)
         fault = self._workspace.decisions.at(PointKind.MAY_COMPACT, self._conversation, step)
         return "fault" if fault else None
 
     async def _summarize(self, options: Json) -> tuple[Json | None, Usage, str]:
         """The block, unless the model wrote no summary; what it cost; and why the model stopped."""
-        request, model, summary = self._request, self._model, Summary()
-        if isinstance(model, Summarizer):
-            instructions = (options.get("instructions") or "").strip()
-            summary = await model.summarize(request, instructions)
+        request, conversation = self._request, self._conversation
+        summary = await self._model.summarize(request, (options.get("instructions") or "").strip())
         usage = summary.usage or self._workspace.prompt_cache.input_usage(request)
         if summary.failure:
             return None, usage, summary.failure
-        step = (
-            model.next_step(request) if isinstance(model, ScriptedModel) else passes_so_far(request)
-        )
-        block = compaction_block(
-            request, summary.text, self._conversation.tool_id("toolu", step - 1)
-        )
-        if isinstance(model, ScriptedModel):
-            self._workspace.known_replies.remember_summary(block["content"], model.script, step - 1)
+        last_step = self._model.next_step(request) - 1
+        block = compaction_block(request, summary.text, conversation.tool_id("toolu", last_step))
+        if script := conversation.script:
+            self._workspace.known_replies.remember_summary(block["content"], script, last_step)
         if summary.usage is None:
             usage.output = request.tokenizer.text(block["content"])
         return block, usage, "end_turn"

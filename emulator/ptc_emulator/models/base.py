@@ -1,12 +1,13 @@
 """What the loop asks of a model: one pass at a time, as a stream of parts."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.conversation.transcript import newest_origin
+from ptc_emulator.next_step import passes_so_far
 from ptc_emulator.wire.blocks import Json, is_server_result
 from ptc_emulator.wire.usage import Usage
 
@@ -66,29 +67,28 @@ class Stop:
 Part = Start | Thinking | Text | Delta | Whole | ToolCallPart | Stop
 
 
-class Model(Protocol):
-    def write(self, request: Request) -> AsyncGenerator[Part]:
-        """One pass over `request.context()`, which includes this response so far."""
-
-
-class Summary(NamedTuple):
+class WrittenSummary(NamedTuple):
     text: str | None = None  # None has the emulator write it.
     usage: Usage | None = None  # Given by a model that counts its own tokens.
     failure: str | None = None  # The stop reason of a model that wrote no whole summary.
 
 
-@runtime_checkable
-class Summarizer(Protocol):
-    """A model that writes its own summaries when the server compacts."""
+class Model(ABC):
+    @abstractmethod
+    def write(self, request: Request) -> AsyncGenerator[Part]:
+        """One pass over `request.context()`, which includes this response so far."""
 
-    async def summarize(self, request: Request, instructions: str) -> Summary:
-        """`instructions` are the request's, and may be empty."""
+    async def summarize(self, request: Request, instructions: str) -> WrittenSummary:
+        """The summary for a compaction. `instructions` are the request's, and may be empty."""
+        return WrittenSummary()
 
+    def next_step(self, request: Request) -> int:
+        """The step after the last that was written, from 0."""
+        return passes_so_far(request.transcript)
 
-def passes_so_far(request: Request) -> int:
-    """Counted from the newest tool id, so that it survives a trimmed history."""
-    origin, later_passes = newest_origin(request.transcript)
-    return (origin.step + 1 if origin else 0) + len(later_passes)
+    def coming_step(self, request: Request) -> int:
+        """The step that would answer now. It is a later one if a script skips the next."""
+        return self.next_step(request)
 
 
 def must_call(request: Request) -> bool:

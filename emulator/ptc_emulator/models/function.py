@@ -13,8 +13,8 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.models.base import Part
 from ptc_emulator.models.scripted import ScriptedModel
 from ptc_emulator.scripts.format import Script, Step
+from ptc_emulator.scripts.library import ScriptMiss
 from ptc_emulator.scripts.loading import ScriptError, parse_literal_step
-from ptc_emulator.scripts.matching import ScriptMiss
 from ptc_emulator.scripts.variables import template_variables
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json

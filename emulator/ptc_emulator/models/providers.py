@@ -10,12 +10,8 @@ from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.models.base import Model
 from ptc_emulator.models.function import FunctionModel, FunctionScript
 from ptc_emulator.models.scripted import ScriptedModel
-from ptc_emulator.scripts.format import Script
-from ptc_emulator.scripts.matching import Subject
 from ptc_emulator.verdict.events import FailureRead
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.known_replies import Recognition
-from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.workspace import Workspace
 
 
@@ -69,40 +65,15 @@ class ScriptProvider:
         went_unscripted = not origin.script if origin else conversation.is_unscripted
         if self.has_fallback and went_unscripted and request.transcript.passes:
             return None
-        script = _issuer(origin.script, conversation, workspace.library) if origin else None
-        known = workspace.known_replies.recognise(request.transcript)
-        script = script or _choose(request, conversation, workspace.library, known)
+        place = workspace.known_replies.place_of(request, workspace.library, conversation.script)
+        if place is None:
+            conversation.script, conversation.is_unscripted = None, True
+            return None
+        script, step, attempt = place
         if isinstance(script, FunctionScript):
             script = script.for_conversation(conversation.script)
-        conversation.script, conversation.is_unscripted = script, script is None
-        if script is None:
-            return None
-        step = known.reply.step + 1 if known and known.reply.script.name == script.name else None
-        attempt = workspace.known_replies.attempt(script, request.transcript)
+        conversation.script, conversation.is_unscripted = script, False
         if isinstance(script, FunctionScript):
             on_read = partial(workspace.emit, FailureRead(conversation.id))
             return FunctionModel(script, step, attempt, on_read)
         return ScriptedModel(script, step, attempt)
-
-
-def _choose(
-    request: Request, conversation: Conversation, library: Library, known: Recognition | None
-) -> Script | None:
-    """The script for a history that no tool id ties to one."""
-    speaker = None
-    if known and Subject(request).fits_apart_from_user(known.reply.script):
-        speaker = library.with_identity(known.reply.script.identity) or known.reply.script
-        # What `match.user` was looking for is gone, or was never in the first message.
-        if known.is_sure and (known.is_trimmed or speaker.skip_history):
-            return speaker
-    script = library.match(request) or speaker
-    begun = conversation.script if request.transcript.passes else None
-    is_newer_version = script and begun and begun.name == script.name and not script.is_function
-    return begun if is_newer_version else script
-
-
-def _issuer(identity: int, conversation: Conversation, library: Library) -> Script | None:
-    begun = conversation.script
-    if begun and begun.identity == identity and not begun.is_function:
-        return begun
-    return library.with_identity(identity)

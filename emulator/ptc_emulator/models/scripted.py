@@ -7,11 +7,21 @@ from dataclasses import dataclass
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models import citations
-from ptc_emulator.models.base import Part, Start, Stop, Summary, Text, Thinking, ToolCallPart, Whole
+from ptc_emulator.models.base import (
+    Model,
+    Part,
+    Start,
+    Stop,
+    Text,
+    Thinking,
+    ToolCallPart,
+    Whole,
+    WrittenSummary,
+)
 from ptc_emulator.models.structured import text_mismatch, value_mismatch
+from ptc_emulator.next_step import counted_step
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
-from ptc_emulator.scripts.matching import ScriptMiss, offered
-from ptc_emulator.scripts.stepping import next_step
+from ptc_emulator.scripts.library import ScriptMiss, offered
 from ptc_emulator.scripts.templates import TemplateProblem, holds, render_input, render_text
 from ptc_emulator.scripts.variables import ASSIGNMENTS, template_variables
 from ptc_emulator.wire import server_tools
@@ -25,7 +35,7 @@ SEARCH_VARIANTS = {
 
 
 @dataclass
-class ScriptedModel:
+class ScriptedModel(Model):
     script: Script
     known_step: int | None  # Of the first pass, where the last reply's words have told it.
     attempt: int
@@ -38,19 +48,17 @@ class ScriptedModel:
         for part in self._parts(index, request, variables):
             yield part
 
-    async def summarize(self, request: Request, instructions: str) -> Summary:
+    async def summarize(self, request: Request, instructions: str) -> WrittenSummary:
         variables = self._variables(request)
         with self._blaming("summary"):
             text = render_text(self.script.summary or "", variables)
-        return Summary(text if text.strip() else None)
+        return WrittenSummary(text if text.strip() else None)
 
     def next_step(self, request: Request) -> int:
-        """The step after the last that was written. Its `when` may yet skip it."""
         known = self.known_step
-        return next_step(self.script, request.transcript) if known is None else known
+        return counted_step(self.script, request.transcript) if known is None else known
 
     def coming_step(self, request: Request) -> int:
-        """The step that would answer now."""
         variables = self._variables(request)
         return self._unskipped(self.next_step(request), variables)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import MCP, Tool, Toolbox, member_settings
 from ptc_emulator.scripts.format import McpTool, Script
-from ptc_emulator.scripts.matching import ScriptMiss
+from ptc_emulator.scripts.library import ScriptMiss
 from ptc_emulator.scripts.templates import TemplateProblem, render_text
 from ptc_emulator.tools.base import Done, ToolContext
 from ptc_emulator.wire.blocks import Json, text_block

@@ -10,9 +10,9 @@ from ptc_emulator.journal.events import ErrorCause, ErrorSent, Event, Observer
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.journal.store import JournalStore
 from ptc_emulator.lru import Quota
+from ptc_emulator.next_step import KnownReplies
 from ptc_emulator.rules.catalog import RuleError
-from ptc_emulator.scripts.folder import ScriptFolder
-from ptc_emulator.scripts.matching import ScriptMiss
+from ptc_emulator.scripts.library import Library, ScriptFolder, ScriptMiss
 from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
 from ptc_emulator.variations.points import NO_STEP, PointKind
@@ -26,8 +26,6 @@ from ptc_emulator.workspace.containers import Container, Containers
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
 from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
-from ptc_emulator.workspace.known_replies import KnownReplies
-from ptc_emulator.workspace.library import Library
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
 from ptc_emulator.workspace.replies import Replies

@@ -14,19 +14,20 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.results import result_text
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models.base import (
+    Model,
     Part,
     Start,
     Text,
     Thinking,
     ToolCallPart,
     must_call,
-    passes_so_far,
 )
 from ptc_emulator.models.defined_tools import called_name, function_names
 from ptc_emulator.models.improviser.inputs import inputs_for, search_for
 from ptc_emulator.models.improviser.permission import may_call
 from ptc_emulator.models.improviser.program import program
 from ptc_emulator.models.improviser.samples import samples
+from ptc_emulator.next_step import passes_so_far
 from ptc_emulator.variations.markers import LABEL, is_whole_answer
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
@@ -48,7 +49,7 @@ _QUOTED_LENGTH = 2000
 Move = tuple[str, list[ToolCallPart]]
 
 
-class Improviser:
+class Improviser(Model):
     def __init__(self, admitted: Sequence[str] = ()) -> None:
         """`admitted` holds the globs of `--may-call`."""
         self._admitted = admitted
@@ -81,7 +82,7 @@ class Turn:
         self._called = {b["id"]: called_name(b) for b in self._blocks if b["type"] in CALL_TYPES}
         fences = _FENCE.findall(_INLINE_OPENING.sub("\n", self._prompt))
         self._users_code = "\n".join(dedent(code) for _, code in fences)
-        self.step = passes_so_far(request)
+        self.step = passes_so_far(request.transcript)
         earlier_passes = sum(call_id not in self._called for call_id in transcript.passes)
         self._passes = self.step - earlier_passes if self._called else 0
 

@@ -10,7 +10,7 @@ from itertools import groupby
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
-from ptc_emulator.models.base import Part, Start, Text, Thinking, ToolCallPart, must_call
+from ptc_emulator.models.base import Model, Part, Start, Text, Thinking, ToolCallPart, must_call
 from ptc_emulator.models.defined_tools import is_defined
 from ptc_emulator.models.improviser.inputs import inputs_for
 from ptc_emulator.models.improviser.model import MAX_PASSES, SEARCHES, Move, Turn, listing
@@ -46,7 +46,7 @@ class Stage(IntEnum):
     DIRECT_CALLS_AGAIN = 9
 
 
-class Tour:
+class Tour(Model):
     def __init__(self, admitted: Sequence[str], decide: Decide, notify: Callable[[str], None]):
         self._admitted = admitted
         self._decide = decide

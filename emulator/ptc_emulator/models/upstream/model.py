@@ -9,18 +9,19 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.models.base import (
     Delta,
+    Model,
     Part,
     Stop,
-    Summary,
     Text,
     ToolCallPart,
+    WrittenSummary,
     must_call,
-    passes_so_far,
 )
 from ptc_emulator.models.upstream.connection import Connection
 from ptc_emulator.models.upstream.history import History
 from ptc_emulator.models.upstream.stream import StreamReader
 from ptc_emulator.models.upstream.tools import ToolTranslator
+from ptc_emulator.next_step import passes_so_far
 from ptc_emulator.rules.thinking import SIGNATURE_RULES
 from ptc_emulator.wire.blocks import Json, text_block
 from ptc_emulator.workspace.files import Files
@@ -48,14 +49,14 @@ _SHAPES_A_REPLY = ("stop_sequences", "output_config", "output_format", "tool_cho
 
 
 @dataclass
-class LiveModel:
+class LiveModel(Model):
     connection: Connection
     name: str | None  # None asks for the model that the agent asked for.
     files: Files
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
         translator = ToolTranslator(request)
-        reader = StreamReader(translator, passes_so_far(request))
+        reader = StreamReader(translator, passes_so_far(request.transcript))
         betas = sorted(beta for beta in request.headers.betas if beta.startswith(_BETAS))
         async with aclosing(
             self.connection.events(self._body(request, translator), betas)
@@ -70,7 +71,7 @@ class LiveModel:
         if not reader.finished:
             raise self.connection.failure("did not stream a whole message.")
 
-    async def summarize(self, request: Request, instructions: str) -> Summary:
+    async def summarize(self, request: Request, instructions: str) -> WrittenSummary:
         body = {name: value for name, value in request.body.items() if name not in _SHAPES_A_REPLY}
         if not body.get("compaction"):
             body["max_tokens"] = max(body["max_tokens"], _MIN_SUMMARY_TOKENS)
@@ -88,7 +89,7 @@ class LiveModel:
                         failure = "tool_use"
                     case Stop():
                         failure, usage = part.reason or failure, part.usage
-        return Summary(text, usage, failure or (None if text.strip() else "end_turn"))
+        return WrittenSummary(text, usage, failure or (None if text.strip() else "end_turn"))
 
     def _body(self, request: Request, translator: ToolTranslator) -> Json:
         history = History(translator, self.files)
