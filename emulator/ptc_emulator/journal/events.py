@@ -1,13 +1,17 @@
 """The events of a workspace. The journal stores those that have a `kind`, as JSON entries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from ptc_emulator.journal.records import NoticeKind
 from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.wire.blocks import Json
 
 ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
+# A fault or the inspector; a deadline that the test brought nearer; a deadline in real time;
+# --idle-containers; the sandbox died.
+ContainerCause = Literal["asked", "clock", "time", "room", "crash"]
 # Past the edit's trigger; the request's `compaction` field; the `compaction` fault.
 CompactionCause = Literal["threshold", "request", "fault"]
 # The request was wrong; the test asked for the error; a retry may succeed; no script answers.
@@ -152,6 +156,20 @@ class ExecutionFinished(Event):
     files: list[Json]
     stray_files: list[str]  # Charts and documents that it wrote outside `$OUTPUT_DIR`.
     in_new_container: bool
+    unawaited: list[str] = field(default_factory=list)  # Tools that it called without `await`.
+    crashes: list[str] = field(default_factory=list)  # A line for each thread or task that failed.
+    loose_calls: list[str] = field(default_factory=list)  # Tools not called with a single dict.
+
+
+@dataclass
+class CodeAnswered(Event):
+    """A request has brought the results that suspended code was waiting for."""
+
+    execution: str
+    tools: list[str]
+    waited: float  # Seconds on the workspace's clock.
+    limit: float  # The tool timeout.
+    late: bool  # The calls had timed out, so the code never got these results.
 
 
 @dataclass
@@ -206,7 +224,9 @@ class ContainerChanged(Event):
 
     id: str
     change: ContainerChange
-    on_purpose: bool  # Whether the test caused it.
+    on_purpose: bool = False  # Whether the test caused it.
+    cause: ContainerCause = "time"
+    waiting: list[str] = field(default_factory=list)  # The calls that its code was waiting for.
 
 
 @dataclass
@@ -230,9 +250,13 @@ class BatchChanged(Event):
 
 @dataclass
 class Notice(Event):
+    """Something worth a look, which does not fail the verdict."""
+
     kind = "notice"
 
     message: str
+    topic: NoticeKind = "other"
+    tool: str | None = None
 
 
 @dataclass

@@ -15,6 +15,21 @@ ProblemKind = Literal[
     "unreached_steps",
     "script_miss",
 ]
+NoticeKind = Literal[
+    "repeated_calls",
+    "changed_block",
+    "unread_cache",
+    "python_repr",
+    "late_result",
+    "slow_result",
+    "failing_tool",
+    "large_output",
+    "stray_file",
+    "loose_call",
+    "script",
+    "limit",
+    "other",
+]
 
 
 @dataclass(frozen=True)

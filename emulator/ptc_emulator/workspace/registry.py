@@ -40,8 +40,7 @@ class Workspaces:
         label = self._label(key)
         self._evicted.pop(label, None)
         if workspace := self.by_label.pop(label, None):
-            self._forgotten_requests += workspace.verifier.requests
-            workspace.close()
+            self._retire(workspace)
 
     def problems(self) -> list[Problem]:
         current = [problem for each in self.by_label.values() for problem in each.problems()]
@@ -66,7 +65,12 @@ class Workspaces:
         if oldest is None:
             raise UsageError(f"all {MAX_WORKSPACES} workspaces are busy.", 529)
         self._evicted_problems += oldest.problems()[: MAX_WORKSPACES - len(self._evicted_problems)]
-        self._forgotten_requests += oldest.verifier.requests
         self._evicted.keep(oldest.label, None)
         oldest.journal.limit_hit(f"only {MAX_WORKSPACES} workspaces are kept")
-        self.by_label.pop(oldest.label).close()
+        self._retire(self.by_label.pop(oldest.label))
+
+    def _retire(self, workspace: Workspace) -> None:
+        for hook in self._shared.before_close:
+            hook(workspace)
+        self._forgotten_requests += workspace.verifier.requests
+        workspace.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -48,6 +48,8 @@ class SharedParts:
     folder: ScriptFolder
     journals: JournalStore = field(default_factory=JournalStore)
     observers: list[Observer] = field(default_factory=list)
+    # Each is called with a workspace that is about to be reset or evicted.
+    before_close: list[Callable[["Workspace"], None]] = field(default_factory=list)
     conversations: Quota = field(default_factory=lambda: Quota(2 * MAX_CONVERSATIONS))
     open_threads: Quota = field(default_factory=lambda: Quota(MAX_THREADS))
     continued_threads: Quota = field(default_factory=lambda: Quota(4 * MAX_THREADS))
