@@ -1,9 +1,15 @@
-"""Reads the text files that users give us: UTF-8, UTF-16 or UTF-32, with or without a mark.
+"""Reads and rewrites users' text files: UTF-8, UTF-16 or UTF-32, with or without a mark.
 
 The older encodings can't be told from one another for certain, so they are refused, not guessed.
 """
 
+import errno
 import json
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 _ADVICE = "this is not UTF-8 but another encoding, such as Windows-1252 (cp1252); save it as UTF-8"
@@ -40,3 +46,23 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     if "\0" in text:
         raise UnreadableText(f"{name}: this is binary, or UTF-16 with no mark; save it as UTF-8")
     return text
+
+
+def replace(path: Path, data: bytes) -> None:
+    """Give an existing file new content, whole or not at all."""
+    if not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        shutil.copymode(path, draft)
+        if sys.platform != "win32":  # Root in a container must not take over the host's files.
+            with suppress(PermissionError):
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

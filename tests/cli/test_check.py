@@ -109,3 +109,13 @@ def test_a_file_that_is_no_request_is_explained(tmp_path, content, status, words
     outcome = CliRunner().invoke(main, ["check", str(tmp_path / "body.json")])
     assert outcome.exit_code == status
     assert words in outcome.output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_a_file_is_read_as_it_was_saved_or_its_encoding_is_named(tmp_path, encoding):
+    body = {"model": MODEL, "max_tokens": 9, "messages": [user("Café")]}
+    (file := tmp_path / "request.json").write_text(json.dumps(body, ensure_ascii=False), encoding)
+    outcome = CliRunner().invoke(main, ["check", str(file)])
+    status, words = (2, "Windows-1252") if encoding == "cp1252" else (0, "breaks no rule")
+    assert outcome.exit_code == status
+    assert words in outcome.output

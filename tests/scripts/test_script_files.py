@@ -39,6 +39,11 @@ def write(tmp_path):
     return write_file
 
 
+def alias_bomb(form):
+    levels = (f"a{n + 1}: &a{n + 1} {form.format(', '.join([f'*a{n}'] * 9))}" for n in range(12))
+    return "\n".join(["a0: &a0 {b: c}", *levels, "steps: [call: {name: a, input: {b: *a12}}]"])
+
+
 def mistake_in(file):
     with pytest.raises(ScriptError) as raised:
         load_file(file)
@@ -100,7 +105,7 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
           - text: Hello # a greeting
             code: print(1) #one
             fault: overloaded #once
-          - text: Hello  #set apart
+          - text: Hello  # set apart
             code: > # folded
               print("#1",
               2)  # Last.
@@ -143,6 +148,14 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
         ("steps: [text: a]\n---\nname: b\nstep: []", "4: step:", "did you mean `steps`?"),
         ("steps:\n  - text: Your order #1234 has shipped.", "2: ", "drop `#1234 has shipped.`"),
         ("steps:\r\n  - text: é😀\r\n  - text: 😀 in #general", "3: ", "drop `#general`"),
+        ("steps:\n  - text: See you in  #general", "2: ", "drop `#general`"),
+        ("steps:\n  - text: See you in\t#general", "2: ", "drop `#general`"),
+        ("steps:\n  - code: a\n    expect:\n      stdout:", "4: ", "would check nothing"),
+        ("steps:\n  - code: a\n    expect: [{stdout: null}]", "3: ", "would check nothing"),
+        ("steps:\n  - code: a\n    expect:\n      return_code:", "4: ", "would check nothing"),
+        pytest.param(alias_bomb("[{0}]"), "", "aliases repeat too much", id="aliases"),
+        pytest.param(alias_bomb("{{<<: [{0}]}}"), "", "aliases repeat too much", id="merges"),
+        pytest.param("a: " + "[" * 200_000, "1: ", "nested too deeply", id="deep"),
         ("steps: [text: a]\nmatch:\n  user: #1234", "3: ", "drop `#1234` from `user`"),
         ("steps: [text: a]\nmatch:\n  system: # Role", "3: ", "drop `# Role`"),
         ("match: {user: #1234}\nsteps: [text: a]", "", "quote text that holds ` #`"),
@@ -195,6 +208,26 @@ def test_a_mistake_in_json_names_its_cause(write, content, start, cause):
     mistake = mistake_in(write(content, "a.json"))
     assert mistake.startswith(f"a.json:{start}")
     assert cause in mistake
+
+
+def test_what_may_be_a_comment_opens_with_a_notice(write, tmp_path):
+    file = write(
+        "match:\n  user:\nsteps:\n- text: Ticket # 1234 is closed\n"
+        "- text: 'Quoted' # why\n  code: print(1) # why\n  fault: overloaded # why"
+    )
+    logged = []
+    [script] = ScriptFolder([tmp_path], logged.append).current()
+    assert script.steps[0].text[0].text == "Ticket"
+    empty, cut = logged
+    assert empty == f"{file}:2: `user` has no value, so it has no effect."
+    assert cut.startswith(f"{file}:4: `text` was read as `Ticket`, and `# 1234 is closed` as a")
+
+
+def test_a_folder_may_be_empty_until_a_script_is_saved(write, tmp_path):
+    folder = ScriptFolder([tmp_path], print)
+    assert folder.current() == []
+    write(YAML)
+    assert len(folder.current()) == 1
 
 
 def test_a_folder_is_searched_for_scripts_alone(write, tmp_path):

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from ptc_emulator.text_files import UnreadableText
+from ptc_emulator.tools.web_pages import Web
 from tests.support.agents import (
     Chat,
     assistant,
@@ -194,6 +196,16 @@ def test_a_folder_is_a_web(workspace, tmp_path):
         ("Notes", "https://example.com/notes.md"),
     ]
     assert fetched["content"]["source"]["data"] == "Strong coffee\nTea"
+
+
+@pytest.mark.parametrize("name", ["a.html", "a.md", "a.txt"])
+def test_a_page_is_read_as_it_was_saved_or_its_encoding_is_named(tmp_path, name):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"):
+        (tmp_path / name).write_text("Café \u2013 5 €", encoding)
+        assert Web(tmp_path).fetch(f"example.com/{name}", None).content == "Café \u2013 5 €"
+    (tmp_path / name).write_text("Menu\nCafé", "cp1252")
+    with pytest.raises(UnreadableText, match=rf"{name}:2: .*Windows-1252"):
+        Web(tmp_path)
 
 
 FILTER = """\

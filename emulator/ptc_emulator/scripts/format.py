@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import re
 import unicodedata
 from collections.abc import Callable
 from functools import cached_property
@@ -29,7 +30,14 @@ from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
 EXECUTIONS = ("code", "bash")
 
+_API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
+
 T = TypeVar("T")
+
+
+def hide_keys(text: str) -> str:
+    """Mask API keys, since scripts get committed."""
+    return _API_KEY.sub("sk-ant-hidden", text)
 
 
 def comparable(text: str) -> str:
@@ -281,8 +289,16 @@ class Script(_Part):
 
     @cached_property
     def content_digest(self) -> str:
-        """The same for a script under any name."""
-        return f"{digest(orjson.dumps({**self.as_json(), 'name': ''}), 64):016x}"
+        """The same for a script under any name, and after new output has been accepted into it."""
+        written: dict[str, Any] = {**self.as_json(), "name": ""}
+        for step in written["steps"]:
+            step["expect"] = [sorted(each) for each in step.get("expect", ())]
+        return f"{digest(orjson.dumps(written), 64):016x}"
+
+    @cached_property
+    def notices(self) -> list[str]:
+        """What may have been misread in its file."""
+        return []
 
     def step_name(self, index: int) -> str:
         return f"step {index + 1} of '{self.name}'"

@@ -44,6 +44,8 @@ class ScriptFolder:
         self._refresh()
         if self.problems:
             raise ScriptError("\n".join(self.problems.values()))
+        for file in self._by_file:
+            self._report_notices(file)
         for path in paths:
             if not path.exists():
                 raise ScriptError(f"{path}: no such file or folder")
@@ -56,7 +58,13 @@ class ScriptFolder:
             problem = self.problems.get(file)
             outcome = "kept the old script" if self._by_file.get(file) else "not loaded"
             self._report(f"{outcome}: {problem}" if problem else f"reloaded {file}")
+            self._report_notices(file)
         return self._scripts
+
+    def _report_notices(self, file: Path) -> None:
+        for script in self._by_file.get(file, [])[:1]:  # They all carry the file's notices.
+            for notice in script.notices:
+                self._report(notice)
 
     def _refresh(self) -> list[Path]:
         """Returns the files that now read differently."""

@@ -15,7 +15,6 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ptc_emulator.scripts import yaml_reading
 from ptc_emulator.scripts.format import (
     CallSpec,
     Expectation,
@@ -28,6 +27,8 @@ from ptc_emulator.scripts.format import (
     StepUsage,
     ToolSearch,
 )
+from ptc_emulator.scripts.yaml_reading import YamlText
+from ptc_emulator.text_files import UnreadableText, read_text
 from ptc_emulator.variations.faults import Fault
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -86,13 +87,21 @@ def file_stamps(path: str | Path) -> dict[str, Stamp]:
 
 
 def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]:
-    """A script without a name gets its file's.
+    """The scripts in a file. One without a name gets the file's.
 
     `owners` says which file has each name so far. A name that is taken is made distinct, since
     a script replaces any other of its name.
     """
-    text, _ = read_text(path)
-    found = list(_each_script(_parse(path, text)))
+    try:
+        return load_text(path, read_text(path), owners)
+    except UnreadableText as error:
+        raise ScriptError(str(error)) from None
+
+
+def load_text(path: Path, text: str, owners: dict[str, Path] | None = None) -> list[Script]:
+    """The scripts that the file at `path` would hold with this content."""
+    documents, notices = _parse(path, text)
+    found = list(_each_script(documents))
 
     def place(start: Location, field: Location) -> str:
         return f"{path}:{_line(text, start + field)}"
@@ -102,6 +111,9 @@ def load_file(path: Path, owners: dict[str, Path] | None = None) -> list[Script]
         if isinstance(data, dict):
             data = {"name": path.stem if len(found) == 1 else f"{path.stem}-{number}", **data}
         scripts.append(_validate(data, partial(place, start), Script))
+    lines = [f"{path}:{line}: {notice}" for line, notice in notices]
+    for script in scripts:
+        script.notices = lines
     _name_apart(scripts, path.resolve(), {} if owners is None else owners)
     return scripts
 
@@ -155,25 +167,13 @@ def _name_apart(scripts: list[Script], file: Path, owners: dict[str, Path]) -> N
                 break
 
 
-def read_text(path: Path) -> tuple[str, str]:
-    """The file's text, and its encoding."""
-    try:
-        raw = path.read_bytes()
-        encoding = json.detect_encoding(raw)  # YAML allows the same encodings as JSON.
-        return raw.decode(encoding), encoding
-    except OSError as error:
-        raise ScriptError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ScriptError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
-
-
-def _parse(path: Path, text: str) -> list[Any]:
-    """The file's documents."""
+def _parse(path: Path, text: str) -> tuple[list[Any], list[tuple[int, str]]]:
+    """The file's documents, and notices with their lines."""
     try:
         if path.suffix.lower() != ".json":
-            return list(yaml_reading.documents(text))
-        return [json.loads(text, object_pairs_hook=_without_repeats)] if text.strip() else []
+            source = YamlText(text)
+            return source.documents(), source.notices
+        return [json.loads(text, object_pairs_hook=_without_repeats)] if text.strip() else [], []
     except json.JSONDecodeError as error:
         line, problem = error.lineno, error.msg
     except yaml.MarkedYAMLError as error:
@@ -232,7 +232,7 @@ def _validate(
 def _line(text: str, location: Location) -> int:
     """The line of the value at `location`, or of the nearest thing around it."""
     try:
-        children: Sequence[Any] = yaml_reading.nodes(text)
+        children: Sequence[Any] = YamlText.locating(text).nodes
     except yaml.YAMLError:
         return 1  # JSON may also be laid out in ways that YAML forbids.
     node = children[int(location[0])]

@@ -1,11 +1,10 @@
-"""YAML as a script's author means it. Where YAML would quietly read something else, an error."""
+"""Reads YAML as a script's author means it, and objects where YAML would read something else."""
 
 import ast
 import re
-from collections.abc import Iterator
-from itertools import pairwise
-from textwrap import dedent
-from typing import Any
+from itertools import chain, pairwise
+from textwrap import dedent, shorten
+from typing import Any, Self
 
 import yaml
 
@@ -22,8 +21,15 @@ _ONE_WORD = {
     *("$schema", "name", "server", "toolset", "tool", "model", "url", "web_fetch", "cite"),
     *("variant", "stop_reason", "fault", "type", "error_code", "when"),
 }
-# `#1234` or `#general`, though not `# why`, `#TODO` or a comment that is set well apart.
-_HASH_IN_TEXT = re.compile(r"[ \t]+#\d|[ \t]#+(?!TODO|FIXME|NOTE|XXX|noqa)[^\s#]")
+_IDLE_WHEN_EMPTY = {
+    *(("match", field) for field in ("user", "system", "model", "tool")),
+    *(("steps", field) for field in ("fault", "stop_reason")),
+}
+# `#1234` or `#general`, though not `# why` or `#TODO`.
+_HASH_IN_TEXT = re.compile(r"[ \t]+#+(?!TODO|FIXME|NOTE|XXX|noqa)[^\s#]")
+_MAX_ALIASED_SIZE = 50_000_000  # What aliases may add to a file, in characters.
+_VALUE_SIZE = 500  # What a value counts for beside its characters.
+_MAX_DEPTH = 200
 _PROPERTY = re.compile(r"(?:!|&(\S+)) +(?=\S)")
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\\.""")
 
@@ -44,50 +50,76 @@ for _name, _pattern in {
     _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), None)
 
 
-def documents(text: str) -> Iterator[Any]:
-    """Raises `yaml.YAMLError`, also for a value that would not be read as it was written."""
-    source = _Source(text)
-    for node in yaml.compose_all(text, _Loader):
-        source.review(node, ())
-        yield _Loader("").construct_document(node)
+class YamlText:
+    """One file's YAML. Anything here may raise `yaml.YAMLError`."""
 
-
-def nodes(text: str) -> list[Any]:
-    """The tree of each document, which says where its values are."""
-    # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
-    text = re.sub(r"(?<=\\u)[dD](?=[89a-fA-F])|[\x7f-\x9f\ufffe\uffff]", "0", text)
-    return list(yaml.compose_all(text, _Loader))
-
-
-def offset(text: str, mark: yaml.Mark) -> int:
-    starts = [0, *(each.end() for each in _LINE_BREAK.finditer(text)), len(text)]
-    return starts[mark.line] + mark.column
-
-
-class _Source:
     def __init__(self, text: str) -> None:
         self._text = text
         self._lines = [*_LINE_BREAK.split(text), ""]
-        self._reviewed: set[yaml.Node] = set()  # Aliases can repeat a node without end.
+        self._line_starts = [0, *(each.end() for each in _LINE_BREAK.finditer(text)), len(text)]
+        _check_depth(text)
+        self.nodes: list[Any] = list(yaml.compose_all(text, _Loader))  # A tree for each document.
+        self.shared: set[yaml.Node] = set()  # Those that an alias refers to.
+        self.notices: list[tuple[int, str]] = []  # Each with its line.
+        self._sizes: dict[yaml.Node, int] = {}
+        self._aliased_size = 0
+        for node in self.nodes:
+            self._measure(node)
 
-    def review(self, node: yaml.Node, path: tuple[str, ...]) -> None:
-        if node in self._reviewed:
+    @classmethod
+    def locating(cls, text: str) -> Self:
+        """Only to learn where values are, in YAML or in JSON."""
+        # JSON is YAML, apart from its escaped surrogates and the control characters that it allows.
+        return cls(re.sub(r"(?<=\\u)[dD](?=[89a-fA-F])|[\x7f-\x9f\ufffe\uffff]", "0", text))
+
+    def documents(self) -> list[Any]:
+        """The data. It is an error if a value would not be read as it was written."""
+        reviewed = set[yaml.Node]()
+        for node in self.nodes:
+            self._review(node, (), reviewed)
+        return [_Loader("").construct_document(node) for node in self.nodes]
+
+    def offset(self, mark: yaml.Mark) -> int:
+        return self._line_starts[mark.line] + mark.column
+
+    def _measure(self, node: yaml.Node) -> int:
+        """The size of a value with its aliases written out, which a small file can make huge."""
+        if node in self._sizes:
+            self.shared.add(node)
+            self._aliased_size += self._sizes[node]
+            if self._aliased_size > _MAX_ALIASED_SIZE:
+                raise _error_at(node, "aliases repeat too much: over 100,000 values or 50 MB")
+            return self._sizes[node]
+        self._sizes[node] = 0  # Validation reports a value that holds itself.
+        if isinstance(node, yaml.ScalarNode):
+            size = len(node.value)
+        else:
+            is_mapping = isinstance(node, yaml.MappingNode)
+            size = sum(map(self._measure, chain(*node.value) if is_mapping else node.value))
+        self._sizes[node] = size + _VALUE_SIZE
+        return self._sizes[node]
+
+    def _review(self, node: yaml.Node, path: tuple[str, ...], reviewed: set[yaml.Node]) -> None:
+        if node in reviewed:
             return
-        self._reviewed.add(node)
+        reviewed.add(node)
         if isinstance(node, yaml.MappingNode):
             self._review_keys(node)
             for key, value in node.value:
-                self.review(value, (*path, str(key.value)))
+                self._review(value, (*path, str(key.value)), reviewed)
         elif isinstance(node, yaml.SequenceNode):
             for item in node.value:
-                self.review(item, path)
+                self._review(item, path, reviewed)
         elif isinstance(node, yaml.ScalarNode) and path:
             if (
                 problem := self._cut_short(node, path)
                 or self._folded(node, path)
                 or self._lost_start(node)
+                or _expects_nothing(node, path)
             ):
                 raise _error_at(node, problem)
+            if notice := self._doubt(node, path):
+                self.notices.append((node.end_mark.line + 1, notice))
             if not node.style and _EXPONENT.match(node.value) and _HOLDS_NUMBERS.intersection(path):
                 node.tag = _TAG + "float"
 
@@ -124,13 +156,25 @@ class _Source:
         elif is_program:  # There it starts a comment anyway, unless a string is still open.
             is_cut = re.search("[\"']", _QUOTED.sub("", value))
         else:
-            is_prose = node.tag == _TAG + "str" and (is_data or field not in _ONE_WORD)
-            is_cut = is_prose and _HASH_IN_TEXT.match(rest)
+            is_cut = _is_prose(node, path) and _HASH_IN_TEXT.match(rest)
         if not is_cut:
             return None
         return (
             f"YAML would drop `{rest.strip()}` from `{field}` as a comment; put the text in quotes"
             + (", or a space after the # of a comment" if value else "")
+        )
+
+    def _doubt(self, node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
+        """A notice for a value that may well be meant as YAML reads it, or may not."""
+        field, rest = path[-1], self._after(node).strip()
+        if _is_absent(node) and path in _IDLE_WHEN_EMPTY:
+            return f"`{field}` has no value, so it has no effect."
+        if node.style or not (rest.startswith("#") and _is_prose(node, path)):
+            return None
+        read = shorten(node.value, 80, placeholder=" ...")
+        return (
+            f"`{field}` was read as `{read}`, and `{rest}` as a comment. Put quotes around the "
+            "text to show where it ends."
         )
 
     def _folded(self, node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
@@ -164,6 +208,29 @@ class _Source:
         return line[node.end_mark.column : node.end_mark.column + 80]
 
 
+def _check_depth(text: str) -> None:
+    """Refuse deep nesting, on which the parser takes quadratic time and overflows the stack."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise _error_at(event, f"nested too deeply: over {_MAX_DEPTH} levels")
+
+
+def _expects_nothing(node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
+    if node.tag != _TAG + "null" or path[:2] != ("steps", "expect") or len(path) != 3:
+        return None
+    advice = 'put it in quotes (`""` is no output)' if path[2] == "stdout" else "give one"
+    return f"`{path[2]}` has no value, so it would check nothing; {advice}, or delete the line"
+
+
+def _is_prose(node: yaml.ScalarNode, path: tuple[str, ...]) -> bool:
+    """Whether the value is text that may hold spaces, and is no program."""
+    is_data = bool(_DATA.intersection(path))
+    return node.tag == _TAG + "str" and (is_data or path[-1] not in _ONE_WORD | _PROGRAMS)
+
+
 def _is_absent(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not (node.value or node.style)
 
@@ -184,5 +251,5 @@ def _parses(code: str) -> bool:
     return True
 
 
-def _error_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+def _error_at(node: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

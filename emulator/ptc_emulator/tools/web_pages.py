@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 
 from ptc_emulator.lru import LruMap
 from ptc_emulator.scripts.format import Page, Script
+from ptc_emulator.text_files import decode, encoding_of, read_bytes, read_text
 from ptc_emulator.tools.ranking import Index
 from ptc_emulator.wire.blocks import Json
 
@@ -114,17 +115,19 @@ def _read_folder(folder: Path) -> Iterator[Page]:
 
 
 def _read_plain(file: Path) -> tuple[str, str]:
-    text = file.read_text("utf-8-sig", errors="replace")
+    text = re.sub(r"\r\n?", "\n", read_text(file))
     heading = re.search(r"^#+ +(.+)", text, re.MULTILINE)
     return heading[1].strip() if heading else "", text
 
 
 def _read_html(file: Path) -> tuple[str, str]:
     from selectolax.lexbor import LexborHTMLParser
-    from w3lib.encoding import html_to_unicode
+    from w3lib.encoding import html_body_declared_encoding
 
-    _, html = html_to_unicode(None, file.read_bytes())
-    page = LexborHTMLParser(html)
+    data = read_bytes(file)
+    # As in a browser, a byte order mark outranks what the page declares.
+    declared = html_body_declared_encoding(data) if encoding_of(data) == "utf-8" else None
+    page = LexborHTMLParser(decode(data, str(file), declared))
     title = page.css_first("title") or page.css_first("h1")
     heading = title.text().strip() if title else ""
     page.strip_tags(["script", "style", "template", "noscript"])

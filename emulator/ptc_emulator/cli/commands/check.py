@@ -1,11 +1,11 @@
 """`ptc-emulator check`."""
 
-import codecs
 from typing import BinaryIO
 
 import click
 
 from ptc_emulator.cli.options import allow_option
+from ptc_emulator.text_files import UnreadableText, decode
 from ptc_emulator.wire.headers import OLD_VERSION, ApiHeaders
 
 
@@ -38,7 +38,10 @@ def command(
     from ptc_emulator.rules.catalog import RuleError
     from ptc_emulator.rules.offline import check_saved
 
-    raw = file.read().removeprefix(codecs.BOM_UTF8)  # An editor's, and no part of the request.
+    try:
+        raw = decode(file.read(), getattr(file, "name", "-")).encode()
+    except UnreadableText as error:
+        raise click.BadParameter(str(error), param_hint="FILE") from None
     headers = ApiHeaders.parse(api_version, ",".join(betas))
     try:
         unchecked = check_saved(raw, headers, allowed_rules, counting=count_tokens)

@@ -17,6 +17,7 @@ from click.core import ParameterSource
 from ptc_emulator.cli.options import server_options
 from ptc_emulator.cli.sandboxes import HOW_TO_ASK, choose, show_progress
 from ptc_emulator.settings import Settings, is_loopback
+from ptc_emulator.text_files import UnreadableText
 from ptc_sandbox import Launcher, NoLauncher, SandboxUnavailable
 
 
@@ -46,7 +47,7 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
 
     try:
         emulation = Emulation(settings, launcher, show_progress)
-    except ScriptError as error:
+    except (ScriptError, UnreadableText) as error:
         raise click.ClickException(str(error)) from None
     try:
         listener = listen(settings.host, settings.port)
