@@ -202,3 +202,14 @@ def test_the_manuals_tests_pass(project):
 def test_the_readmes_example_passes(pytester):
     pytester.makepyfile(*code_blocks("../README.md", "python"))
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_projects_own_fixture_of_that_name_starts_nothing(project, pytester):
+    pytester.makeconftest("import pytest\n@pytest.fixture\ndef ptc(): return 7")
+    outcome = project("""
+        import psutil
+
+        def test_it(ptc):
+            assert (ptc, psutil.Process().children()) == (7, [])
+    """)
+    outcome.assert_outcomes(passed=1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Request, Verdict
-from ptc_emulator.testkit.control import NoAnswer, send
+from ptc_emulator.testkit.control import FunctionRunner, ModelFunction, NoAnswer, send
 from ptc_emulator.testkit.environment import addresses_and_keys
 from ptc_emulator.testkit.expectations import checked_expectation, complaints
 from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
@@ -17,7 +17,6 @@ from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, a
 if TYPE_CHECKING:
     import anthropic
 
-    from ptc_emulator.testkit.function_model import FunctionRunner, ModelFunction
     from ptc_emulator.variations.faults import FaultType
 
 Json = dict[str, Any]
@@ -131,10 +130,8 @@ class Emulator:
             raise EmulatorError(f"{path}: holds no script")
         self._send("POST", f"scripts?optional={optional}", [script.as_json() for script in scripts])
 
-    def model(self, function: "ModelFunction") -> None:
+    def model(self, function: ModelFunction) -> None:
         """Let a function play Claude. It gets what templates see, and returns a step."""
-        from ptc_emulator.testkit.function_model import FunctionRunner
-
         if not callable(function):
             raise TypeError(f"the model must be a function, not {function!r}")
         try:

@@ -5,10 +5,7 @@ For the same reason it keeps to what pytest 6.2 and pluggy 1.0 have.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -20,7 +17,6 @@ if TYPE_CHECKING:
 NO_AUDIT = "no_ptc_audit"
 
 _SESSION = "ptc_emulator_session"
-_MAY_USE_FIXTURE = re.compile(rb"[(,]\s*ptc\s*[,:)]")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,14 +53,6 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.getini("ptc_early_env"):
         session_of(early_config).redirect_whole_run()
-    for argument in early_config.known_args_namespace.file_or_dir:
-        _start_if_needed(early_config, Path(argument.partition("::")[0]))
-
-
-def pytest_collectstart(collector: pytest.Collector) -> None:
-    if isinstance(collector, pytest.Module):
-        file = collector.path if hasattr(collector, "path") else Path(collector.fspath)
-        _start_if_needed(collector.config, file)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -102,15 +90,3 @@ def session_of(config: pytest.Config) -> Session:
 def uses_fixture(item: pytest.Item) -> bool:
     # Not by the name `ptc`, which a project may have given to a fixture of its own.
     return "_ptc_session" in getattr(item, "fixturenames", ())
-
-
-def _start_if_needed(config: pytest.Config, file: Path) -> None:
-    """Let the server start while the file's imports run, which take about as long."""
-    if config.pluginmanager.has_plugin(_SESSION) or file.suffix != ".py":
-        return
-    with suppress(Exception):  # Whatever is wrong will be reported by what really needs it.
-        if _MAY_USE_FIXTURE.search(file.read_bytes()):
-            from ptc_emulator.testkit.forecast import will_use_fixture
-
-            if will_use_fixture(config, file.resolve()):
-                session_of(config).launch()

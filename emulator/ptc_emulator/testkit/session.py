@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from ptc_emulator.testkit.control import NoAnswer, send
 from ptc_emulator.testkit.emulator import ELSEWHERE, Emulator
 from ptc_emulator.testkit.environment import addresses_in, redirection_to
 from ptc_emulator.testkit.expectations import unexpected
@@ -22,7 +23,6 @@ from ptc_emulator.testkit.network_guard import NetworkGuard
 from ptc_emulator.testkit.patches import Patches
 from ptc_emulator.testkit.process import EmulatorError
 from ptc_emulator.testkit.sdk_redirect import SdkRedirect, allow_foundry_resource, is_nearby
-from ptc_emulator.testkit.shared_server import SharedServer
 
 _SERVER_VARIABLES = ("PTC_EMULATOR_", "DOCKER_", "CONTAINER_", "PATH", "TMPDIR")
 
@@ -168,6 +168,31 @@ class Session:
                     return emulator.__enter__()
             emulator.close()
         return self._new_server().__enter__()
+
+
+class SharedServer(Emulator):
+    """Each process has a key of its own. `scripts` stand in for the server's `--scripts`."""
+
+    def __init__(self, url: str, scripts: Sequence[Path]) -> None:
+        required_key = os.environ.get("PTC_EMULATOR_CLIENT_KEY", "").strip()
+        super().__init__(url, api_key=required_key)
+        self._standing_scripts = scripts
+        if "PYTEST_XDIST_WORKER" in os.environ and (required_key or self._needs_no_key()):
+            raise EmulatorError(
+                f"the server at {url} has one workspace, so xdist's workers would reset each "
+                "other's tests. Start it without --single-workspace and --client-key."
+            )
+
+    def reset(self) -> None:
+        super().reset()
+        for path in self._standing_scripts:
+            self.load(path, optional=True)
+
+    def _needs_no_key(self) -> bool:
+        """Which is so only with --single-workspace."""
+        with suppress(EmulatorError, NoAnswer):
+            return bool(send("GET", f"{self.url}/_emulator/verify", ""))
+        return False
 
 
 @contextmanager
