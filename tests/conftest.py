@@ -8,9 +8,7 @@ from hypothesis import settings
 from ptc_emulator import Emulator
 from tests.support import sandboxes
 
-pytest_plugins = [
-    f"tests.support.{name}" for name in ("engine", "skips", "upstream", "warm_python")
-]
+pytest_plugins = [f"tests.support.{name}" for name in ("engine", "skips", "upstream")]
 
 # No test may reach a real model API, whatever the machine has configured.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from ptc_emulator.journal.log import Log
 from ptc_emulator.loop.accept import MessageService
@@ -13,9 +14,12 @@ from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
 from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.scripts.library import ScriptFolder
 from ptc_emulator.settings import Settings
+from ptc_emulator.tools import bash, editor, python, web_fetch, web_search
+from ptc_emulator.tools.base import ServerTool
 from ptc_emulator.tools.mcp import McpServers
-from ptc_emulator.tools.registry import build_tools
+from ptc_emulator.tools.tool_search import ToolSearcher
 from ptc_emulator.tools.web_pages import Web
+from ptc_emulator.wire import server_tools
 from ptc_emulator.workspace.registry import Workspaces
 from ptc_emulator.workspace.sandboxes import SandboxBudget
 from ptc_emulator.workspace.workspace import SharedParts
@@ -56,7 +60,7 @@ class Emulation:
         providers: list[ModelProvider] = [ScriptProvider(has_fallback=bool(self.fallback))]
         providers += [self.fallback] if self.fallback else []
         mcp = McpServers(settings.mcp_servers)
-        parts = LoopParts(providers, build_tools(Web(settings.web), mcp), mcp)
+        parts = LoopParts(providers, _server_tools(Web(settings.web), mcp), mcp)
         self.messages = MessageService(self.rules, parts)
 
     @property
@@ -109,3 +113,18 @@ class Emulation:
             self.shared.folder.current()
             for workspace in self.workspaces.by_label.values():
                 workspace.expire_due()
+
+
+def _server_tools(web: Web, mcp: McpServers) -> dict[str, ServerTool]:
+    """The function that runs each. `wire/server_tools.py` has their static facts."""
+    search = ToolSearcher()
+    return {
+        server_tools.PYTHON: python.run,
+        server_tools.BASH: bash.run,
+        server_tools.EDITOR: editor.run,
+        server_tools.REGEX_SEARCH: search.run,
+        server_tools.BM25_SEARCH: search.run,
+        server_tools.WEB_SEARCH: partial(web_search.run, web),
+        server_tools.WEB_FETCH: partial(web_fetch.run, web),
+        server_tools.MCP_CONNECTOR: mcp.run,
+    }

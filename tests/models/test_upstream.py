@@ -256,7 +256,6 @@ def test_a_screen_is_beyond_a_plain_model(live):
     assert "with --upstream, `computer_toolset_20260801` is not" in error_of(refused, 422)
 
 
-@pytest.mark.cold
 def test_keys_stay_off_the_servers_command_line(upstream):
     server = ServerProcess(
         ["--upstream", upstream.url, "--upstream-key", UPSTREAM_KEY, "--client-key=ours"]

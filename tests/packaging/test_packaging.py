@@ -111,7 +111,6 @@ def test_it_installs_without_extras_and_runs_the_demo(request, environment, tmp_
     assert "need the `mcp` extra" in refusal.stderr
 
 
-@pytest.mark.cold
 def test_an_installed_copy_can_lay_out_the_source_of_its_images(wheel, source, tmp_path):
     shutil.unpack_archive(wheel, site := tmp_path / "site", "zip")
     code = """

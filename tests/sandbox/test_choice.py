@@ -92,7 +92,6 @@ def test_the_manuals_example_prints_what_it_says():
     assert f"# {result.stdout.strip()}\n" in example
 
 
-@pytest.mark.cold
 def test_the_docker_sdk_is_imported_only_when_it_is_needed():
     code = "import sys, ptc_sandbox as s; s.choose_launcher('unconfined'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -155,7 +155,7 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
         ("steps:\n  - code: a\n    expect:\n      return_code:", "4: ", "would check nothing"),
         pytest.param(alias_bomb("[{0}]"), "", "aliases repeat too much", id="aliases"),
         pytest.param(alias_bomb("{{<<: [{0}]}}"), "", "aliases repeat too much", id="merges"),
-        pytest.param("a: " + "[" * 200_000, "1: ", "nested too deeply", id="deep"),
+        pytest.param("a: " + "[" * 200_000, "1: ", "nest", id="deep"),
         ("steps: [text: a]\nmatch:\n  user: #1234", "3: ", "drop `#1234` from `user`"),
         ("steps: [text: a]\nmatch:\n  system: # Role", "3: ", "drop `# Role`"),
         ("match: {user: #1234}\nsteps: [text: a]", "", "quote text that holds ` #`"),

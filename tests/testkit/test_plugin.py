@@ -176,7 +176,6 @@ def test_a_server_that_cannot_start_fails_with_one_line(project, early):
     assert "process.py" not in printed
 
 
-@pytest.mark.cold
 def test_unused_it_imports_nothing_heavy_and_starts_nothing(project):
     outcome = project("""
         import os, sys

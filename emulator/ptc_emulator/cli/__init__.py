@@ -1,6 +1,5 @@
-"""The `ptc-emulator` command. Each module in `commands` is one subcommand, imported when used."""
+"""The `ptc-emulator` command. Each subcommand is imported only when it is used."""
 
-import importlib
 import io
 import pkgutil
 import sys
@@ -8,7 +7,17 @@ from typing import Any
 
 import click
 
-from ptc_emulator.cli import commands
+_COMMANDS = {
+    "audit": "audit:command",
+    "check": "check:command",
+    "demo": "demo:command",
+    "doctor": "doctor:command",
+    "image": "image:command",
+    "import": "import_:command",
+    "libraries": "libraries:command",
+    "run": "run:command",
+    "serve": "serve:command",
+}
 
 
 class _Commands(click.Group):
@@ -21,15 +30,13 @@ class _Commands(click.Group):
         return super().main(*arguments, windows_expand_args=False, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module in pkgutil.iter_modules(commands.__path__):
-            if module.name.rstrip("_") == cmd_name:
-                loaded = importlib.import_module(f"{commands.__name__}.{module.name}")
-                command: click.Command = loaded.command
-                return command
-        return None
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.commands.{_COMMANDS[cmd_name]}")
+        return command
 
 
 @click.group(

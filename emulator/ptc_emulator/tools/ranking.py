@@ -12,8 +12,8 @@ _STOP_WORDS = frozenset(
 )
 
 
-class Index:
-    """Safe to use from any thread."""
+class TextIndex:
+    """Ranks documents for a query. Any thread may use it."""
 
     def __init__(self, documents: Iterable[tuple[str, str]]) -> None:
         """Each document is a title and a body."""

@@ -1,20 +1,28 @@
 """`tool_search_tool_regex` and `tool_search_tool_bm25`: find deferred tools."""
 
 import asyncio
-from collections.abc import Iterator
+import marshal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, lru_cache
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 from ptc_emulator.conversation.toolbox import Toolbox
+from ptc_emulator.tools import regex_worker
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
-from ptc_emulator.tools.ranking import Index, with_humps_split
-from ptc_emulator.tools.regex_search import RegexSearch
+from ptc_emulator.tools.ranking import TextIndex, with_humps_split
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import ToolFailure
 
 DEFAULT_LIMIT, MAX_LIMIT = 5, 10_000
 MAX_QUERY_LENGTH = 500
+REGEX_SECONDS = 2
+_MAX_WORKERS = 8
 
 
 class _Catalog:
@@ -25,16 +33,16 @@ class _Catalog:
         ]
 
     @cached_property
-    def index(self) -> Index:
-        return Index(
+    def index(self) -> TextIndex:
+        return TextIndex(
             (with_humps_split(name), with_humps_split(" ".join(rest))) for name, *rest in self.texts
         )
 
 
-class ToolSearch:
+class ToolSearcher:
     def __init__(self) -> None:
         self._catalog_of = lru_cache(maxsize=16)(_Catalog)
-        self._regex = RegexSearch()
+        self._regex = _RegexSearch()
 
     async def run(self, call: Json, context: ToolContext) -> Done:
         toolbox = context.request.toolbox
@@ -76,3 +84,34 @@ def _argument_texts(schema: Any) -> Iterator[str]:
                 yield value
             elif isinstance(value, dict | list):
                 yield from _argument_texts(value)
+
+
+class _RegexSearch:
+    """Runs patterns in `regex_worker` processes: one for each thread, kept until we exit."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_MAX_WORKERS, thread_name_prefix="ptc-regex")
+        self._own = threading.local()
+
+    async def search(self, pattern: str, texts: Callable[[], list[list[str]]]) -> list[int]:
+        """The positions of the tools that match. `texts` is called off the event loop."""
+        loop = asyncio.get_running_loop()
+        hits = await loop.run_in_executor(self._threads, self._ask_worker, pattern, texts)
+        if isinstance(hits, str):
+            raise ToolFailure("invalid_tool_input", f"Invalid regular expression pattern: {hits}")
+        return hits
+
+    def _ask_worker(self, pattern: str, texts: Callable[[], list[list[str]]]) -> list[int] | str:
+        worker: Popen[bytes] | None = getattr(self._own, "worker", None)
+        if worker is None or worker.poll() is not None:
+            command = [sys.executable, "-I", "-S", regex_worker.__file__]
+            worker = self._own.worker = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+        assert worker.stdin
+        assert worker.stdout
+        with suppress(EOFError, OSError):
+            marshal.dump(marshal.dumps((pattern, texts(), REGEX_SECONDS)), worker.stdin)
+            worker.stdin.flush()
+            hits: list[int] | str = marshal.load(worker.stdout)
+            return hits
+        worker.wait()
+        raise ToolFailure("execution_time_exceeded", f"The search took over {REGEX_SECONDS} s")

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from ptc_emulator.lru import LruMap
 from ptc_emulator.scripts.format import Page, Script
 from ptc_emulator.text_files import decode, encoding_of, read_bytes, read_text
-from ptc_emulator.tools.ranking import Index
+from ptc_emulator.tools.ranking import TextIndex
 from ptc_emulator.wire.blocks import Json
 
 DEFAULT_HOST = "example.com"
@@ -29,8 +29,8 @@ class Corpus:
             self._by_address.setdefault(short, page)
 
     @cached_property
-    def index(self) -> Index:
-        return Index((page.title, f"{page.content} {page.url}") for page in self.pages)
+    def index(self) -> TextIndex:
+        return TextIndex((page.title, f"{page.content} {page.url}") for page in self.pages)
 
     def at(self, url: str) -> Page | None:
         return self._by_address.get(address(url))

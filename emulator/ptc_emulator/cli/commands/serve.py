@@ -39,11 +39,11 @@ def command(until_stdin_closes: bool, started_by: str, **options: Any) -> None:
     gc.disable()  # Start-up makes next to no garbage, and looking for it takes a tenth of the time.
     with ThreadPoolExecutor(1) as background:
         # Finding a sandbox is mostly waiting, which these imports can fill.
-        background.submit(importlib.import_module, "ptc_emulator.server.running")
+        background.submit(importlib.import_module, "ptc_emulator.server")
         launcher = _launcher(settings, started_by)
     from ptc_emulator.emulation import Emulation
     from ptc_emulator.scripts.loading import ScriptError
-    from ptc_emulator.server.running import Server, listen, url_of
+    from ptc_emulator.server import Server, listen, url_of
 
     try:
         emulation = Emulation(settings, launcher, show_progress)

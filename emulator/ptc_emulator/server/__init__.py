@@ -1,1 +1,0 @@
-"""Builds the application, and runs it under uvicorn."""
