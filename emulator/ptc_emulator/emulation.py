@@ -103,7 +103,7 @@ class Emulation:
         if settings.improvise:
             from ptc_emulator.models.improviser.provider import ImproviserProvider
 
-            return ImproviserProvider(settings.may_call)
+            return ImproviserProvider(settings.may_call or ())
         return None
 
     async def _expire_periodically(self) -> None:

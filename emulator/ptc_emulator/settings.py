@@ -33,7 +33,7 @@ class Settings:
     ping_interval: float = 5
     log: Literal["text", "json", "none"] = "text"
     improvise: bool = False
-    may_call: tuple[str, ...] = ()
+    may_call: tuple[str, ...] | None = None  # None if the user has not said.
     upstream: str | None = None
     upstream_model: str | None = None
     upstream_key: str | None = field(default=None, repr=False)

@@ -119,7 +119,8 @@ SERVER_OPTIONS = [
         "--may-call",
         metavar="GLOB",
         multiple=True,
-        help="Tools that a made-up conversation may call, beyond those that only read. Repeatable.",
+        callback=lambda context, option, globs: globs or None,
+        help="The agent's tools that a made-up conversation may call; '' admits none. Repeatable.",
     ),
     option(
         "--upstream",
