@@ -3,6 +3,9 @@
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
@@ -18,20 +21,22 @@ from ptc_emulator.models.base import (
     Whole,
     WrittenSummary,
 )
-from ptc_emulator.models.structured import text_mismatch, value_mismatch
 from ptc_emulator.next_step import counted_step
+from ptc_emulator.rules.json_schemas import subschemas
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
 from ptc_emulator.scripts.library import ScriptMiss, offered
 from ptc_emulator.scripts.templates import TemplateProblem, holds, render_input, render_text
 from ptc_emulator.scripts.variables import ASSIGNMENTS, template_variables
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
 from ptc_emulator.wire.seals import seal
 
 SEARCH_VARIANTS = {
     "regex": (server_tools.REGEX_SEARCH, "pattern"),
     "bm25": (server_tools.BM25_SEARCH, "query"),
 }
+_NOT_ENFORCED = ("minLength", "maxLength")
 
 
 @dataclass
@@ -153,7 +158,11 @@ class _Reading:
     def _check_format(self, text: str) -> None:
         output_format = self._request.output_format
         is_answer = not (self._step.actions or self._step.stop_reason)
-        if output_format and is_answer and (reason := text_mismatch(text, output_format["schema"])):
+        if (
+            output_format
+            and is_answer
+            and (reason := _text_mismatch(text, output_format["schema"]))
+        ):
             raise _StepProblem(
                 f"its text breaks the request's output format: {reason}. The real API sends such "
                 "an answer only with a `stop_reason`, such as `refusal` or `max_tokens`."
@@ -165,7 +174,7 @@ class _Reading:
         if (
             is_strict
             and not self._step.stop_reason
-            and (reason := value_mismatch(call.input, tool.schema))
+            and (reason := _value_mismatch(call.input, tool.schema))
         ):
             raise _StepProblem(
                 f"`{tool.name}` is strict, so the real API could not send this input: {reason}."
@@ -219,3 +228,44 @@ class _Reading:
             case several:
                 groups = " and ".join(str(tool.group) for tool in several)
                 raise _StepProblem(f"{groups} each have a `{name}`. Add `server` or `toolset`.")
+
+
+def _text_mismatch(text: str, schema: Json) -> str | None:
+    """Why the text is not JSON that fits the schema, or None if it is."""
+    try:
+        return _value_mismatch(orjson.loads(text), schema)
+    except orjson.JSONDecodeError as error:
+        return f"it is not JSON ({error})"
+
+
+def _value_mismatch(value: Any, schema: Json) -> str | None:
+    """Why the value does not fit the schema, or None if it does.
+
+    The real API does not guarantee the case of an `enum` or `const` string, so any case fits.
+    """
+    try:
+        validator = validator_for(schema, validate_formats=True)
+    except BAD_SCHEMA:
+        return None  # Only with a rule turned off.
+    if validator.is_valid(value):
+        return None
+    spellings = {choice.casefold(): choice for choice in _choices(schema)}
+    for error in validator.iter_errors(_respelt(value, spellings)):
+        if error.schema_path[-1] not in _NOT_ENFORCED:
+            place = ".".join(map(str, error.instance_path))
+            return f"at `{place}`, {error.message}" if place else error.message
+    return None
+
+
+def _choices(root: Json) -> Iterator[str]:
+    for _, schema in subschemas(root):
+        choices = (*schema.get("enum", ()), schema.get("const"))
+        yield from (choice for choice in choices if isinstance(choice, str))
+
+
+def _respelt(value: Any, spellings: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _respelt(each, spellings) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_respelt(each, spellings) for each in value]
+    return spellings.get(value.casefold(), value) if isinstance(value, str) else value
