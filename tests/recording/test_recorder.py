@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from ptc_emulator import Emulator
+from tests.journal.test_conversations import TextChat
 from tests.sandbox.support import wait_until
 from tests.support.agents import CODE, Chat, assistant, direct_tool, error_of, text_in, tool, user
 from tests.support.upstream import UPSTREAM_KEY, calls, delta, ending, says, start, text
@@ -148,11 +149,19 @@ def test_no_key_is_saved_and_no_scripted_conversation(recording, upstream, folde
     assert text_in(Chat(emulator, prompt).send()) == "Check hidden-key and sk-ant-hidden."
 
 
-def test_a_history_that_the_agent_brought_keeps_its_place(recording, upstream, folder, emulator):
+def test_a_history_that_the_agent_brought_is_skipped(recording, upstream, folder, emulator):
     history = [user("Two and two?"), assistant("Four."), user("Three and three?")]
     upstream.will(says("Six."))
     Chat(recording, messages=history).send()
-    assert "Steps before 2 are blank" in notices(recording)
     emulator.load(folder)
     assert text_in(Chat(emulator, messages=history).send()) == "Six."
     assert "no script matches" in error_of(Chat(emulator, "Something else.").post(), 422)
+
+
+def test_a_chat_that_keeps_only_text_is_one_recording(recording, upstream, folder, emulator):
+    upstream.will(calls("ask", {}), says("One."), calls("ask", {}), says("Two."))
+    for server in (recording, emulator):
+        chat = TextChat(server, [user("An example."), assistant("Its answer.")])
+        assert [chat.say("First?"), chat.say("Second?")] == ["One.", "Two."]
+        emulator.load(folder)
+    assert [file.name for file in folder.iterdir()] == ["first.yaml"]

@@ -78,6 +78,11 @@ def _describe_call(entry: dict[str, Any]) -> str:
     return f"{name} {excerpt(arguments)}"
 
 
+def prompts_in(saw: list[dict[str, Any]]) -> list[str]:
+    """The user's own words in what a pass saw."""
+    return [block["text"] for block in saw if (block["role"], block["type"]) == ("user", "text")]
+
+
 def excerpt(value: object, length: int = _EXCERPT_LENGTH) -> str:
     text = json.dumps(value[: length + 1] if isinstance(value, str) else value, ensure_ascii=False)
     return text if len(text) <= length else f"{text[:length]}..."

@@ -28,6 +28,7 @@ class _Stored:
     entry: bytes
     raw: bytes | None
     real_time: float
+    readings: bytes = b""  # JSON Lines: what the model read next. See `workspace/model_saw.py`.
 
 
 class Journal:
@@ -37,10 +38,12 @@ class Journal:
         self._now = now
         self._stored: deque[_Stored] = deque()
         self._with_raw: deque[_Stored] = deque()
+        self._with_readings: deque[_Stored] = deque()
         self._requests: deque[RequestArrived] = deque()
         self.sequence = 0  # Of the newest entry.
         self.weight = 0
         self.limits_hit: list[str] = []
+        self.has_all_readings = True
 
     @property
     def length(self) -> int:
@@ -65,6 +68,22 @@ class Journal:
             self.limits_hit.append(message)
             self._store.limits_hit.add(message)
             self._record(Notice(None, f"a limit was hit: {message}"))
+
+    def add_reading(self, conversation: str, reading: bytes) -> None:
+        """Keep what a pass is about to read, beside its conversation's newest entry."""
+        newest = (each for each in reversed(self._stored) if each.conversation == conversation)
+        if (stored := next(newest, None)) is None:
+            self.has_all_readings = False
+            return
+        if not stored.readings:
+            self._with_readings.append(stored)
+        stored.readings += reading + b"\n"
+        self._weigh(len(reading) + 1)
+        self._store.trim()
+
+    def readings(self, seq: int) -> list[Json]:
+        """What the model read just after this entry. Raises `LookupError` like `entry`."""
+        return list(map(orjson.loads, self._find(seq).readings.splitlines()))
 
     def requests(self) -> list[Json]:
         """The requests that have arrived and are still kept, oldest first."""
@@ -100,6 +119,8 @@ class Journal:
             self._weigh(-_weight_of(self._requests.popleft()))
         while self._with_raw and self.weight > target:
             self._drop_oldest_raw()
+        while self._with_readings and self.weight > target:
+            self._drop_readings(self._with_readings.popleft())
         while self.weight > target:
             self._drop_oldest()
 
@@ -112,7 +133,7 @@ class Journal:
         self._weigh(-self.weight)
         self._store.length -= self.length
         self._store.journals.discard(self)
-        for each in (self._stored, self._with_raw, self._requests):
+        for each in (self._stored, self._with_raw, self._with_readings, self._requests):
             each.clear()  # A workspace is a cycle, which the collector may not reach for long.
 
     def _record(self, event: Event) -> None:
@@ -134,6 +155,9 @@ class Journal:
     def _drop_oldest(self) -> None:
         if self._stored[0].raw:
             self._drop_oldest_raw()
+        self._drop_readings(self._stored[0])
+        while self._with_readings and not self._with_readings[0].readings:
+            self._with_readings.popleft()
         self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
         self._store.length -= 1
 
@@ -141,6 +165,11 @@ class Journal:
         stored = self._with_raw.popleft()
         self._weigh(-len(stored.raw or b""))
         stored.raw = None
+
+    def _drop_readings(self, stored: _Stored) -> None:
+        self._weigh(-len(stored.readings))
+        self.has_all_readings &= not stored.readings
+        stored.readings = b""
 
     def _find(self, seq: int) -> _Stored:
         if seq <= self.dropped:

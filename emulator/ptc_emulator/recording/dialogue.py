@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
 @dataclass
 class Dialogue:
     opening: str = ""
+    after_history: bool = False  # The agent brought examples or a stored history.
     passes: list[list[Json]] = field(default_factory=list)  # The blocks that the model wrote.
     outcomes: list[Outcome] = field(default_factory=list)  # Of web and MCP calls.
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
@@ -47,6 +48,7 @@ class Dialogue:
         parts = {
             "name": _name(phrase),
             "match": {"user": phrase} if phrase else None,
+            "skip_history": self.after_history,
             "steps": self._steps(),
             "summary": "" if is_synthetic(self.summary) else literal(self.summary),
             "searches": self._searches(),

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 import yaml
 
+from ptc_emulator.journal.lines import prompts_in
 from ptc_emulator.recording.dialogue import (
     CUTTING_REASONS,
     Dialogue,
@@ -31,38 +32,33 @@ def from_journal(entries: list[Json]) -> Json:
 
 
 def journal_dialogue(entries: list[Json]) -> Dialogue:
-    passes = [entry for entry in entries if entry["kind"] == "pass"]
+    passes = _current_passes(entries)
     if not passes:
         return Dialogue()
-    by_step = {entry["step"]: entry["wrote"] for entry in passes}  # Of a retried step, the last.
-    # A history that the client brought with it leaves gaps, which keep the other steps in place.
-    written = [by_step.get(step, []) for step in range(1, max(by_step) + 1)]
-    stops = _stops(entries)
-    for index, response in stops.items():
-        if index < len(written) and (sequence := response.get("stop_sequence")):
-            written[index] = with_stop_sequence(written[index], sequence)
+    written, cut_short = [], {}
+    for index, each in enumerate(passes):
+        sequence = each.get("stop_sequence")
+        written.append(with_stop_sequence(each["wrote"], sequence) if sequence else each["wrote"])
+        if each.get("stop_reason") in CUTTING_REASONS:
+            cut_short[index] = each["stop_reason"]
+    # An older journal does not say what kind of history a request had.
+    history = next((each["history"] for each in entries if "history" in each), None)
     summaries = (each["summary"] for each in reversed(entries) if each["kind"] == "compaction")
     return Dialogue(
-        opening=first_user_text(entries) if passes[0]["step"] == 1 else "",
+        opening=first_user_text(entries),
+        after_history=history != "none" if history else passes[0]["step"] > 1,
         passes=written,
         outcomes=list(_outcomes(entries, written)),
         mcp_listings=dict(_mcp_listings(entries)),
         outputs={each["id"]: expectation(each) for each in entries if each["kind"] == "execution"},
-        cut_short={
-            index: response["stop_reason"]
-            for index, response in stops.items()
-            if response["stop_reason"] in CUTTING_REASONS
-        },
+        cut_short=cut_short,
         summary=next(filter(None, summaries), ""),
     )
 
 
 def first_user_text(entries: list[Json]) -> str:
-    """What the user had said when the model first read the conversation."""
-    saw = next(entry["saw"] for entry in entries if "saw" in entry)
-    return "\n".join(
-        each["text"] for each in saw if (each["role"], each["type"]) == ("user", "text")
-    )
+    """What the user had just said when the model first read the conversation."""
+    return "\n".join(prompts_in(next(entry["saw"] for entry in entries if "saw" in entry)))
 
 
 def to_yaml(script: Json) -> str:
@@ -84,16 +80,25 @@ def _outcomes(entries: list[Json], written: list[list[Json]]) -> Iterator[Outcom
             yield Outcome(call, content, entry["is_error"])
 
 
-def _stops(entries: list[Json]) -> dict[int, Json]:
-    """The responses, by the index of the pass that each ended with."""
-    stops: dict[int, Json] = {}
-    unanswered = None  # The newest pass, until a response has carried it.
+def _current_passes(entries: list[Json]) -> list[Json]:
+    """The passes that were not retried or gone back on, each with how its response stopped."""
+    passes: list[Json] = []
+    finished = settled = 0  # How many of them belong to turns that have ended, and can't be undone.
+    is_delivered = True
     for entry in entries:
-        if entry["kind"] == "pass":
-            stops.pop(unanswered := entry["step"] - 1, None)
-        elif entry["kind"] == "response" and unanswered is not None:
-            stops[unanswered], unanswered = entry, None
-    return stops
+        match entry:
+            case {"kind": "request", "history": "text"}:
+                settled = finished  # Without its calls a history is shorter, so steps may repeat.
+            case {"kind": "pass", "step": step}:
+                while len(passes) > settled and passes[-1]["step"] >= step:
+                    passes.pop()
+                passes.append(dict(entry))
+                finished, is_delivered = min(finished, len(passes) - 1), False
+            case {"kind": "response", "stop_reason": reason} if not is_delivered:
+                passes[-1] |= {"stop_reason": reason, "stop_sequence": entry.get("stop_sequence")}
+                finished = finished if reason in ("tool_use", "pause_turn") else len(passes)
+                is_delivered = True
+    return passes
 
 
 def _mcp_listings(entries: list[Json]) -> Iterator[tuple[str, list[Json]]]:

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import pydantic
 
-from ptc_emulator.journal.events import Event, Notice, PassWritten, ResponseSent
+from ptc_emulator.journal.events import Event, Notice, PassWritten, RequestAccepted, ResponseSent
 from ptc_emulator.journal.store import Journal
 from ptc_emulator.lru import LruMap
 from ptc_emulator.recording.export import first_user_text, from_journal, to_yaml
@@ -61,11 +61,16 @@ class Recorder:
 
     def observe(self, label: str, event: Event) -> None:
         is_pass = isinstance(event, PassWritten) and event.script is None
-        if not (conversation := event.conversation) or not (is_pass or type(event) is ResponseSent):
+        is_traffic = isinstance(event, RequestAccepted | ResponseSent)
+        if not (conversation := event.conversation) or not (is_pass or is_traffic):
             return
         workspace = self._workspace_of(label)
         takes = self._takes.setdefault(workspace.journal, LruMap(MAX_CONVERSATIONS))
         take = takes.get(conversation)
+        if isinstance(event, RequestAccepted):
+            if take and event.history == "text":
+                take.step = 0  # Without its calls a history is shorter, so steps may repeat.
+            return
         if isinstance(event, PassWritten):
             if take is None or event.step <= take.step:  # The agent went back, and so forks.
                 take = _Take(take.since if take else workspace.journal.sequence)
@@ -82,7 +87,7 @@ class Recorder:
     def _save(self, take: _Take, workspace: Workspace, conversation: str) -> None:
         if workspace.journal.dropped >= take.since:
             raise ScriptError("the journal has dropped the conversation's start")
-        entries = _current_branch(workspace.journal.entries(conversation, raw=True))
+        entries = workspace.journal.entries(conversation, raw=True)
         script = from_journal(entries)
         _check(script)
         if take.file is None:
@@ -102,12 +107,7 @@ class Recorder:
         self, take: _Take, entries: list[Json], workspace: Workspace, conversation: str
     ) -> Path:
         first = next(entry for entry in entries if entry["kind"] == "pass")
-        if first["step"] == 1:
-            opening, notes = first_user_text(entries), []
-        else:
-            known = workspace.conversations.by_key.get(int(conversation, 16))
-            opening = known.title if known else ""
-            notes = [f"Steps before {first['step']} are blank: they came with the agent's history"]
+        opening, notes = first_user_text(entries), []
         for secret in ("sk-ant-", *self._secrets):
             opening = opening.partition(secret)[0]
         opening = opening.strip()[:_MATCH_LENGTH]
@@ -130,18 +130,6 @@ class Recorder:
             if take.file and take.file.read_text("utf-8") == take.written:
                 comment = ascii(f"Incomplete: {message}")[1:-1]
                 _replace(take.file, f"# {comment}\n{take.written}")
-
-
-def _current_branch(entries: list[Json]) -> list[Json]:
-    """Without the passes that the agent has since gone back on."""
-    kept, earliest = [], float("inf")
-    for entry in reversed(entries):
-        if entry["kind"] == "pass":
-            if entry["step"] >= earliest:
-                continue
-            earliest = entry["step"]
-        kept.append(entry)
-    return kept[::-1]
 
 
 def _check(script: Json) -> None:

@@ -1,15 +1,25 @@
-"""Which conversation a request belongs to, and the ids that a conversation issues."""
+"""Which conversation a request belongs to, and the ids that a conversation issues.
+
+A tool id names its conversation. A history with none, as when an app stores only each turn's text,
+is recognised by its last reply together with what the user had said before it. Each reply can be
+followed up once, and a history that could be either of two users' is joined to neither.
+"""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ptc_emulator.conversation.transcript import Transcript, newest_origin
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.transcript import ContextBlock, newest_origin
+from ptc_emulator.journal.events import HistoryKind
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.wire import ids
-from ptc_emulator.wire.blocks import block_identity
+from ptc_emulator.wire.blocks import CALL_TYPES, text_of
 
 MAX_CONVERSATIONS = 4096
 _TITLE_LENGTH = 200
+_PROMPT_ENDS = 1000  # How much of each end of a prompt is kept, to find a part of it again.
+_LAST_TEXTS = 8
 _TOOL_ID_LENGTH = len("toolu_01") + 22
 
 
@@ -20,7 +30,8 @@ class Conversation:
     key: int
     ordinal: int  # Its place among the workspace's, from 1.
     salt: str
-    title: str
+    title: str  # What the user asked in its first request, after any examples or stored history.
+    history: HistoryKind = "none"  # That of its latest request.
     script: Script | None = None
     is_unscripted: bool = False  # The fallback answers it.
     invents_pages: bool = False  # The web has a page for whatever it looks for.
@@ -29,6 +40,8 @@ class Conversation:
     in_batch: bool = False
     shuffled_execution: str | None = None  # One whose calls all come in another order.
     points: dict[tuple[str, int], int] = field(default_factory=dict)  # Decisions, by kind and step.
+    # Hashes of what its latest pass read: the instructions, and the messages' blocks.
+    last_read: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
     id: str = field(init=False)
     _serial: int = 0
 
@@ -45,32 +58,73 @@ class Conversation:
         return ids.tool_id(prefix, ids.Origin(self.key, script, step, from_code), self._serial)
 
 
+class _Turn(NamedTuple):
+    prompt: str
+    replies: list[str]  # The texts that the assistant wrote after it.
+
+
+class _Ending(NamedTuple):
+    """A history up to its last reply, reduced to what survives an app's own way of storing it."""
+
+    user: str | None  # The request's `metadata.user_id`.
+    system: int
+    prompts: tuple[int, ...]
+    last_prompt: str
+    reply: int
+    stored_as: frozenset[int]  # The reply whole, its last texts, or any one of those.
+    has_calls: bool
+
+    def is_shortened_to(self, other: "_Ending") -> bool:
+        """Whether `other` lacks only older turns, or what the app had added to the last prompt."""
+        if self.system != other.system:
+            return False
+        if self.prompts[-1:] == other.prompts[-1:]:
+            earlier = iter(self.prompts)
+            return all(prompt in earlier for prompt in other.prompts)
+        is_part = bool(other.last_prompt) and other.last_prompt in self.last_prompt
+        return is_part and self.prompts[:-1] == other.prompts[:-1]
+
+
 class Conversations:
     def __init__(self, salt: str, quota: Quota) -> None:
         self.salt = salt
         self.by_key = LruMap[int, Conversation](quota)
         self._ordinal = 0
-        self._by_history = LruMap[int, Conversation](quota)
+        self._endings = LruMap[Conversation, _Ending](quota)  # Those not yet followed up.
+        self._unanswered = LruMap[int, Conversation](quota)  # Their first request failed.
 
-    def claim(self, transcript: Transcript) -> Conversation:
-        origin, _ = newest_origin(transcript)
-        if origin:
-            conversation = self.by_key.get(origin.conversation)
+    def claim(self, request: Request) -> Conversation:
+        """The conversation that a request goes on with, or a new one."""
+        origin, passes = newest_origin(request.transcript)
+        if origin and (conversation := self.by_key.get(origin.conversation)):
+            conversation.history = "known"
+        elif origin:
+            conversation = self._start(request, "brought", origin.conversation)
+        elif passes:
+            conversation = self._going_on(request) or self._start(request, "brought")
         else:
-            conversation = self._by_history.pop(history_key(transcript), None)
-        if conversation is None:
-            # One that was forgotten comes back under its key, but must not repeat its ids.
-            fresh = self._new_key()
-            key, salt = origin.conversation if origin else fresh, f"{self.salt}:{fresh}"
-            conversation = Conversation(
-                key, self._ordinal, salt, transcript.opening[:_TITLE_LENGTH]
-            )
+            retried = self._unanswered and self._unanswered.pop(_opening_of(request), None)
+            conversation = retried or self._start(request, "none")
         self.by_key.keep(conversation.key, conversation)
         return conversation
 
-    def remember(self, conversation: Conversation, key: int) -> None:
-        """Expect the conversation to go on from a history with this `history_key`."""
-        self._by_history.keep(key, conversation)
+    def replied(self, conversation: Conversation, request: Request) -> None:
+        """Expect a follow-up of the reply that has just been added to the request's history."""
+        seen = request.transcript.seen
+        if not seen or seen[-1].block["type"] in CALL_TYPES or request.body.get("thread"):
+            return  # The call's id will come back, and a thread names its conversation.
+        if seen[-1].block["type"] == "compaction":  # A summary answers nothing.
+            self.failed(conversation, request)
+        else:
+            self._endings.keep(conversation, _ending_of(request, _turns(seen)))
+
+    def failed(self, conversation: Conversation, request: Request) -> None:
+        """Expect the request's history to be sent again."""
+        origin, passes = newest_origin(request.transcript)
+        if not (origin or passes):
+            self._unanswered.keep(_opening_of(request), conversation)
+        elif not origin:
+            self._endings.keep(conversation, _ending_of(request, _finished_turns(request)))
 
     def mentioned_in(self, raw_request: bytes) -> Conversation | None:
         """For a request that was refused, and so could not be read properly."""
@@ -80,8 +134,40 @@ class Conversations:
         return self.by_key.get(origin.conversation) if origin else None
 
     def close(self) -> None:
-        self.by_key.clear()
-        self._by_history.clear()
+        for each in (self.by_key, self._endings, self._unanswered):
+            each.clear()
+
+    def _going_on(self, request: Request) -> Conversation | None:
+        """The conversation whose last reply is the last in this history."""
+        sent = _ending_of(request, _finished_turns(request))
+        candidates = [
+            (conversation, ending)
+            for conversation, ending in self._endings.items()
+            if sent.reply in ending.stored_as and sent.user == ending.user
+        ]
+        whole = [each for each in candidates if each[1].prompts == sent.prompts]
+        # Chats that are alike in every word can't be mixed up: any of them will do.
+        found = [each for each in whole if each[1].system == sent.system][-1:] or whole
+        found = found or [each for each in candidates if each[1].is_shortened_to(sent)]
+        if len(found) != 1:
+            return None
+        conversation, ending = found[0]
+        del self._endings[conversation]
+        conversation.history = "text"
+        if ending.has_calls or not whole:
+            # The app has cut the history down, so only what is left of it may choose a script.
+            conversation.script, conversation.is_unscripted = None, False
+        return conversation
+
+    def _start(
+        self, request: Request, history: HistoryKind, key: int | None = None
+    ) -> Conversation:
+        """A forgotten conversation comes back under its `key`, but must not repeat its ids."""
+        fresh, transcript = self._new_key(), request.transcript
+        asked = (turn.prompt for turn in reversed(_turns(transcript.seen)) if turn.prompt)
+        title = next(asked, transcript.opening)[:_TITLE_LENGTH]
+        key = fresh if key is None else key
+        return Conversation(key, self._ordinal, f"{self.salt}:{fresh}", title, history)
 
     def _new_key(self) -> int:
         while True:
@@ -91,11 +177,54 @@ class Conversations:
                 return key
 
 
-def history_key(transcript: Transcript) -> int:
-    """What identifies a history that holds no tool id: its opening, and the last reply."""
-    last = (
-        block_identity(transcript.seen[transcript.unread_from - 1].block)
-        if transcript.passes and transcript.seen
-        else ""
+def _turns(seen: list[ContextBlock]) -> list[_Turn]:
+    """The history's text. Text beside a tool's result belongs to the call, and begins no turn."""
+    turns: list[tuple[list[str], list[str]]] = [([], [])]
+    is_answered, results_in = False, -2
+    for role, block, message, _ in seen:
+        if role == "assistant":
+            is_answered = True
+            if block["type"] == "text":
+                turns[-1][1].append(block["text"])
+        elif block["type"] == "tool_result":
+            results_in = message
+        elif role == "user" and message != results_in:
+            if is_answered:
+                is_answered = False
+                turns.append(([], []))
+            if block["type"] == "text":
+                turns[-1][0].append(block["text"])
+    return [_Turn("\n".join(prompts), replies) for prompts, replies in turns]
+
+
+def _finished_turns(request: Request) -> list[_Turn]:
+    """Those before the turn that the request is about. One for a summary is about none."""
+    turns = _turns(request.transcript.seen)
+    is_summary = request.body.get("compaction") and request.transcript.last_role == "assistant"
+    return turns if is_summary or len(turns) == 1 else turns[:-1]
+
+
+def _ending_of(request: Request, turns: list[_Turn]) -> _Ending:
+    prompt, replies = turns[-1]
+    words = ["".join(text.split()) for text in replies]
+    last = words[-_LAST_TEXTS:]
+    stored_as = {"".join(words), *last, *("".join(last[start:]) for start in range(len(last)))}
+    if len(prompt) > 2 * _PROMPT_ENDS:
+        prompt = prompt[:_PROMPT_ENDS] + prompt[-_PROMPT_ENDS:]
+    return _Ending(
+        user=_user_of(request),
+        system=hash(text_of(request.system)),
+        prompts=tuple(hash(turn.prompt) for turn in turns),
+        last_prompt=prompt,
+        reply=hash("".join(words)),
+        stored_as=frozenset(map(hash, stored_as)),
+        has_calls=any(request.transcript.passes),
     )
-    return hash((transcript.opening, last))
+
+
+def _opening_of(request: Request) -> int:
+    return hash((_user_of(request), request.transcript.opening))
+
+
+def _user_of(request: Request) -> str | None:
+    return (request.body.get("metadata") or {}).get("user_id")
