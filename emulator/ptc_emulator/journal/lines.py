@@ -1,7 +1,16 @@
-"""A journal entry as one readable line, for the terminal log and a failing test's timeline."""
+"""The journal as text: a line for each entry in the terminal log, and a failed test's timeline."""
 
 import json
-from typing import Any
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+import orjson
+
+from ptc_emulator.wire.blocks import Json
 
 _EXCERPT_LENGTH = 100
 _LABELS = {
@@ -19,9 +28,20 @@ _PLAIN_LINES = {
     "batch": "{id} {change}: {detail}",
     "notice": "{message}",
 }
+_MAX_WAITING_BYTES = 8 << 20
+_BATCH_SECONDS = 0.02
+_COLOURS = {
+    "refused": 31,
+    "ran": 32,
+    "fault": 33,
+    "notice": 33,
+    "model": 35,
+    "call": 36,
+    "result": 36,
+}
 
 
-def line_for(entry: dict[str, Any]) -> tuple[str, str] | None:
+def line_for(entry: Json) -> tuple[str, str] | None:
     """A label and what happened, or None for an entry that the others make plain."""
     text = _describe(entry)
     label = _LABELS.get(entry["kind"], entry["kind"])
@@ -29,7 +49,7 @@ def line_for(entry: dict[str, Any]) -> tuple[str, str] | None:
     return (label, printable(text)) if text else None
 
 
-def _describe(entry: dict[str, Any]) -> str | None:
+def _describe(entry: Json) -> str | None:
     match entry["kind"]:
         case "pass":
             source = f"'{entry['script']}' step" if entry["script"] else "pass"
@@ -62,13 +82,13 @@ def _describe(entry: dict[str, Any]) -> str | None:
             return _PLAIN_LINES.get(kind, "").format_map(entry)
 
 
-def _describe_edit(edit: dict[str, Any]) -> str:
+def _describe_edit(edit: Json) -> str:
     results, turns = edit.get("cleared_tool_uses"), edit.get("cleared_thinking_turns")
     what = f"{results} result(s)" if results else f"the thinking of {turns} turn(s)"
     return f"{what} ({edit['cleared_input_tokens']} tokens)"
 
 
-def _describe_call(entry: dict[str, Any]) -> str:
+def _describe_call(entry: Json) -> str:
     name, arguments = entry["name"], entry["input"]
     if entry["execution"]:
         return f"{name} {excerpt(arguments)} from code"
@@ -78,7 +98,7 @@ def _describe_call(entry: dict[str, Any]) -> str:
     return f"{name} {excerpt(arguments)}"
 
 
-def prompts_in(saw: list[dict[str, Any]]) -> list[str]:
+def prompts_in(saw: list[Json]) -> list[str]:
     """The user's own words in what a pass saw."""
     return [block["text"] for block in saw if (block["role"], block["type"]) == ("user", "text")]
 
@@ -94,7 +114,7 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def timeline(entries: list[dict[str, Any]], most: int = 60) -> str:
+def timeline(entries: list[Json], most: int = 60) -> str:
     """A conversation in short. Of a long one, the start and the end."""
     several = len({entry["conversation"] for entry in entries} - {None}) > 1
     lines = [
@@ -105,3 +125,73 @@ def timeline(entries: list[dict[str, Any]], most: int = 60) -> str:
     if len(lines) > most:
         lines[most // 3 : most // 3 - most] = [f"... {len(lines) - most} more lines ..."]
     return "\n".join(lines)
+
+
+class Log:
+    """Writes to standard error. A pipe that nobody reads loses lines, and stalls nothing."""
+
+    def __init__(self, style: str) -> None:
+        self._style = style
+        self._coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+        self._lines: deque[bytes] = deque()
+        self._queued_bytes = self._written_bytes = self._lost_lines = 0
+        self._closing = False
+        self._wake = threading.Event()
+        self._writer = threading.Thread(target=self._drain, daemon=True)
+        self._writer.start()
+
+    def write(self, workspace: str | None, entry: Json) -> None:
+        if self._style == "json":
+            self._queue(_printable_json({"workspace": workspace, **entry}))
+        elif self._style == "text" and (line := line_for(entry)):
+            label, text = line
+            start = f"{time.strftime('%H:%M:%S')} {entry['conversation'] or '':8}"
+            label_column = f"{label:9}"
+            if self._coloured:
+                start = f"\x1b[2m{start}\x1b[0m"
+                label_column = f"\x1b[{_COLOURS.get(label, 0)}m{label_column}\x1b[0m"
+            self._queue(f"{start} {label_column} {text}".encode())
+
+    def notice(self, message: str) -> None:
+        self.write(
+            None, {"time": time.time(), "kind": "notice", "conversation": None, "message": message}
+        )
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._writer.join(timeout=1)
+
+    def _queue(self, line: bytes) -> None:
+        if self._queued_bytes - self._written_bytes > _MAX_WAITING_BYTES:
+            self._lost_lines += 1
+            return
+        if lost := self._lost_lines:
+            self._lost_lines = 0
+            self.notice(f"{lost} log lines were lost, because standard error was not being read")
+        self._queued_bytes += len(line) + 1
+        self._lines.append(line + b"\n")
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def _drain(self) -> None:
+        while self._lines or not self._closing:
+            self._wake.wait()
+            time.sleep(0 if self._closing else _BATCH_SECONDS)
+            self._wake.clear()
+            batch = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
+            rest = memoryview(batch)
+            with suppress(OSError):
+                while rest:
+                    rest = rest[os.write(2, rest) :]
+            self._written_bytes += len(batch)
+            if self._closing:
+                self._wake.set()
+
+
+def _printable_json(entry: Json) -> bytes:
+    """JSON may hold characters such as U+009B unescaped, and a terminal obeys them."""
+    line = orjson.dumps(entry)
+    if line.isascii() and b"\x7f" not in line:
+        return line
+    return json.dumps(orjson.loads(line), separators=(",", ":")).encode()

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -20,9 +21,8 @@ from ptc_emulator.journal.events import Event, Notice, PassWritten, RequestAccep
 from ptc_emulator.journal.store import Journal
 from ptc_emulator.lru import LruMap
 from ptc_emulator.recording.export import first_user_text, from_journal, to_yaml
-from ptc_emulator.recording.matches import unrivalled_match
-from ptc_emulator.scripts.format import Script
-from ptc_emulator.scripts.loading import ScriptError
+from ptc_emulator.scripts.format import Script, comparable
+from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
 from ptc_emulator.settings import SHORTEST_SECRET
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS
@@ -113,7 +113,7 @@ class Recorder:
         opening = opening.strip()[:_MATCH_LENGTH]
 
         model = next((entry["model"] for entry in entries if entry["kind"] == "request"), None)
-        take.match, rival = unrivalled_match(self._folder, opening, model, first["tools"])
+        take.match, rival = _unrivalled_match(self._folder, opening, model, first["tools"])
         if rival:
             notes.append(f"It would compete with {rival.name}, so --scripts skips it there")
         name = "-".join(re.findall(r"\w+", opening.lower())[:_NAME_WORDS])
@@ -156,3 +156,44 @@ def _replace(file: Path, text: str) -> None:
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     draft.write_text(text, "utf-8")
     draft.replace(file)
+
+
+def _unrivalled_match(
+    folder: Path, opening: str, model: str | None, tools: list[str]
+) -> tuple[Json, Path | None]:
+    """The shortest `match` with which every script in the folder still replays.
+
+    `match.user` is a substring and a tie is an error, so "hi again" needs a further condition to
+    sit beside "hi". If none helps, this gives the plain `match` and the file that is in its way.
+    """
+    others = [
+        (file, conditions)
+        for file in script_files(folder)
+        for conditions in _conditions_in(file, file.stat().st_mtime_ns)
+    ]
+    facts = {"user": opening, "model": model, "tool": tools[-1] if tools else None}
+    known = [(field, value) for field, value in facts.items() if value]
+    rival = None
+    for count in range(1, len(known) + 1):
+        match = dict(known[:count])
+        rivals = (file for file, other in others if _compete(other, comparable(opening), count))
+        if (blocker := next(rivals, None)) is None:
+            return match, None
+        rival = rival or blocker
+    return dict(known[:1]), rival
+
+
+def _compete(other: dict[str, str], opening: str, conditions: int) -> bool:
+    """Whether either would tie with, or beat, the other in that one's own conversation."""
+    theirs = other.get("user", "")
+    takes_ours = theirs in opening and len(other) >= conditions
+    gives_up_theirs = opening in theirs and conditions >= len(other)
+    return takes_ours or gives_up_theirs
+
+
+@lru_cache(maxsize=4096)
+def _conditions_in(file: Path, modified: int) -> list[dict[str, str]]:
+    try:
+        return [script.conditions for script in load_file(file)]
+    except ScriptError:
+        return []

@@ -1,13 +1,16 @@
 """The files in which people keep API traffic, each read into plain exchanges."""
 
+import base64
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ptc_emulator.recording.decoding import body_data, documents, unpacked
+import yaml
+
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 
@@ -25,6 +28,9 @@ _BODY_FIELDS = (
 )
 _MESSAGES_URL = re.compile(r"/v1/messages(\?|$)")
 _HTTPRR_HEADING = b"httprr trace v1\n"
+_MAX_UNPACKED_BYTES = 1 << 28
+_EVENT_DATA = re.compile(r"^data:(.*)$", re.MULTILINE)
+_BEDROCK_CHUNK = re.compile(rb'\{"bytes":"([\w+/=]+)"')
 
 
 class Exchange(NamedTuple):
@@ -34,9 +40,9 @@ class Exchange(NamedTuple):
 
 def parse(raw: bytes) -> Any:
     """A file's data. Several YAML documents are read as one list."""
-    if (raw := unpacked(raw)).startswith(_HTTPRR_HEADING):
+    if (raw := _unpacked(raw)).startswith(_HTTPRR_HEADING):
         return list(_httprr_calls(raw.removeprefix(_HTTPRR_HEADING)))
-    found = documents(raw)
+    found = _documents(raw)
     return found[0] if len(found) == 1 else found
 
 
@@ -98,12 +104,12 @@ def _body(side: Any) -> Any:
         case {"bodyPatterns": [pattern, *_]}:
             return _body(pattern)
         case {"chunks": [*events]}:
-            return body_data("\n".join(events))
+            return _body_data("\n".join(events))
         case {"bodyFileName": name}:
             raise ScriptError(f"its response is kept in another file. Import that one: {name}")
         case dict():
             return next((_body(side[name]) for name in _BODY_FIELDS if side.get(name)), None)
-    return body_data(side)
+    return _body_data(side)
 
 
 def _httprr_calls(trace: bytes) -> Iterator[Json]:
@@ -165,3 +171,80 @@ def _assembled(events: list[Json]) -> Json:
             case {"type": "message_delta", "delta": delta}:
                 message |= delta
     return message
+
+
+class _Loader(yaml.CSafeLoader):
+    """Reads the tags of other languages, such as Ruby's `!binary`, as plain data."""
+
+    def construct_untagged(self, tag: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node, deep=True)
+        return base64.b64decode(node.value) if tag == "!binary" else node.value
+
+
+_Loader.add_multi_constructor("", _Loader.construct_untagged)
+
+
+def _documents(raw: bytes) -> list[Any]:
+    """What a file of JSON, JSON Lines, server-sent events or YAML holds. It may be gzipped."""
+    raw = _unpacked(raw)
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        raise ScriptError("this is not UTF-8 text") from None
+    with suppress(ValueError):
+        return [_json_in(text)]
+    try:
+        return [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except yaml.YAMLError as error:
+        problem = " ".join(str(error).split())
+        raise ScriptError(f"this is neither JSON nor YAML: {problem}") from None
+
+
+def _body_data(body: Any) -> Any:
+    """A body as JSON or a list of events. What is neither stays text, or bytes."""
+    match body:
+        case [str(), *_]:  # Chunks, as nock and Polly.JS keep them.
+            return _body_data(b"".join(map(_spelled_bytes, body)))
+        case str():
+            return _body_data(_spelled_bytes(body))
+        case bytes():
+            body = _unpacked(body)
+            with suppress(ValueError):
+                if b":event-type" in body[:200] and (chunks := _BEDROCK_CHUNK.findall(body)):
+                    return [json.loads(base64.b64decode(chunk)) for chunk in chunks]
+                body = body.decode("utf-8-sig")
+                return _body_data(_json_in(body)) if body.lstrip()[:1] == "[" else _json_in(body)
+    return body
+
+
+def _unpacked(raw: bytes) -> bytes:
+    """Undoes gzip or deflate, if either was used."""
+    try:
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        content = inflater.decompress(raw, _MAX_UNPACKED_BYTES)
+    except zlib.error:
+        return raw
+    if inflater.unconsumed_tail:
+        raise ScriptError(f"this unpacks to more than {_MAX_UNPACKED_BYTES >> 20} MB")
+    return content or raw
+
+
+def _json_in(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    if events := _EVENT_DATA.findall(text):
+        # A stream may be cut in the middle of a line, or end in a proxy's `[DONE]`.
+        return [json.loads(event) for event in events if event.strip().endswith("}")]
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _spelled_bytes(text: str) -> bytes:
+    """The bytes that hex or base64 stands for. JSON and events are never mistaken for either."""
+    with suppress(ValueError):
+        return bytes.fromhex(text)
+    with suppress(ValueError):
+        return base64.b64decode(text.replace("\n", ""), validate=True)
+    return text.encode(errors="replace")
