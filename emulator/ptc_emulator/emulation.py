@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ptc_emulator.journal.log import Log
+from ptc_emulator.journal.lines import Log
 from ptc_emulator.loop.accept import MessageService
 from ptc_emulator.loop.generate import LoopParts
 from ptc_emulator.models.providers import FallbackProvider, ModelProvider, ScriptProvider

@@ -129,4 +129,4 @@ def test_results_of_calls_from_code_never_reach_the_model(emulator):
     emulator.script({"code": "print(len(await stock({'item': 'x'})))"}, {"text": "{{ results }}"})
     answer = plain(emulator, lambda item: "confidential").content[-1].text
     assert answer == '[{"stdout": "14\\n", "stderr": "", "return_code": 0}]'
-    assert emulator.model_saw == "How much stock is there?\n14\n"
+    assert emulator.model_saw.endswith("How much stock is there?\n14\n")

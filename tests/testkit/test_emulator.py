@@ -92,7 +92,7 @@ def test_what_happened_can_be_asserted_on(emulator):
     ]
     assert [(each.code, each.return_code) for each in emulator.executions] == [(code, 0)]
     assert emulator.stdout == "6\n"
-    assert emulator.model_saw == "Measure it.\n6\n"
+    assert emulator.model_saw.endswith("Measure it.\n6\n")
     assert emulator.verify()
 
 

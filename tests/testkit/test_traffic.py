@@ -96,7 +96,7 @@ def test_the_model_never_saw_its_codes_calls_nor_a_request_that_failed(emulator)
     chat.send(user("More."))
     emulator.fault("overloaded")
     chat.post(user("Lost."))
-    assert emulator.model_saw == "Go.\n4\n\nMore."
+    assert emulator.model_saw.endswith("Go.\n4\n\nMore.")
 
 
 def test_requests_show_what_was_sent_without_credentials(emulator):

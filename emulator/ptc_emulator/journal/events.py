@@ -12,6 +12,9 @@ ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
 # A fault or the inspector; a deadline that the test brought nearer; a deadline in real time;
 # --idle-containers; the sandbox died.
 ContainerCause = Literal["asked", "clock", "time", "room", "crash"]
+# A request's history has no reply; replies that the agent brought, such as examples; an id that
+# names its conversation; or only the text of that conversation's replies.
+HistoryKind = Literal["none", "brought", "known", "text"]
 # Past the edit's trigger; the request's `compaction` field; the `compaction` fault.
 CompactionCause = Literal["threshold", "request", "fault"]
 # The request was wrong; the test asked for the error; a retry may succeed; no script answers.
@@ -50,6 +53,7 @@ class RequestAccepted(Event):
     model: str
     stream: bool
     thread: str | None
+    history: HistoryKind
     raw: bytes
 
 

@@ -23,7 +23,7 @@ from ptc_emulator.wire.headers import OLD_SKILLS_BETA, ApiHeaders
 from ptc_emulator.wire.stream import MessageStream
 from ptc_emulator.workspace.container_use import uploads_of
 from ptc_emulator.workspace.containers import Container
-from ptc_emulator.workspace.conversations import Conversation, history_key
+from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.replies import Reply, ReplyState
 from ptc_emulator.workspace.threads import Thread
@@ -63,9 +63,7 @@ class MessageService:
         else:
             container = self._container_for(workspace, request)
             self._check_files(workspace, request)
-            conversation = (
-                thread.conversation if thread else workspace.conversations.claim(request.transcript)
-            )
+            conversation = thread.conversation if thread else workspace.conversations.claim(request)
 
         conversation.in_batch = in_batch
         _announce(workspace, request, conversation, raw)
@@ -147,7 +145,8 @@ def _announce(
     body = request.body
     thread = (body.get("thread") or {}).get("type")
     stream = body.get("stream", False)
-    workspace.emit(RequestAccepted(conversation.id, body["model"], stream, thread, raw))
+    history = "known" if thread == "continue" else conversation.history
+    workspace.emit(RequestAccepted(conversation.id, body["model"], stream, thread, history, raw))
     workspace.emit(HistoryRead(conversation.id, request))
 
 
@@ -157,7 +156,7 @@ def _inject_error(
     traits = [Trait.MESSAGE, Trait.THREADED] if request.body.get("thread") else [Trait.MESSAGE]
     traits += [Trait.CONTINUES_THREAD] if thread else []
     if fault := workspace.decisions.at(PointKind.REQUEST_ACCEPTED, conversation, NO_STEP, *traits):
-        workspace.conversations.remember(conversation, history_key(request.transcript))
+        workspace.conversations.failed(conversation, request)
         error = fault.error(request.model.context_window)
         if thread and fault.type == "thread_expired":
             error = workspace.threads.expire(thread)

@@ -8,6 +8,7 @@ from ptc_emulator.models.base import Model, Stop
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.usage import Usage
+from ptc_emulator.workspace.model_saw import note_reading
 from ptc_emulator.workspace.workspace import Workspace
 
 
@@ -49,7 +50,9 @@ class Compactor:
     async def _summarize(self, options: Json) -> tuple[Json | None, Usage, str]:
         """The block, unless the model wrote no summary; what it cost; and why the model stopped."""
         request, conversation = self._request, self._conversation
-        summary = await self._model.summarize(request, (options.get("instructions") or "").strip())
+        workspace, instructions = self._workspace, (options.get("instructions") or "").strip()
+        note_reading(workspace.journal, workspace.files, conversation, request, instructions)
+        summary = await self._model.summarize(request, instructions)
         usage = summary.usage or self._workspace.prompt_cache.input_usage(request)
         if summary.failure:
             return None, usage, summary.failure

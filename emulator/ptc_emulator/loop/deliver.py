@@ -15,7 +15,6 @@ from ptc_emulator.variations.streams import RESHAPERS, with_new_field
 from ptc_emulator.verdict.events import ReplyDelivered
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
-from ptc_emulator.workspace.conversations import history_key
 from ptc_emulator.workspace.replies import Reply, ReplyChange, ReplyState
 from ptc_emulator.workspace.threads import Thread
 from ptc_emulator.workspace.workspace import Workspace
@@ -154,8 +153,7 @@ class Delivery:
         request.transcript.add_reply(content)
         if request.body.get("thread"):
             workspace.threads.advance(self.thread, message["id"], request, conversation)
-        if not any(request.transcript.passes):
-            workspace.conversations.remember(conversation, history_key(request.transcript))
+        workspace.conversations.replied(conversation, request)
         workspace.emit(
             ResponseSent(
                 conversation.id,
@@ -178,8 +176,7 @@ class Delivery:
         if expect_retry and reply.is_worth_keeping:
             workspace.replies.keep_for_retry(self.request, reply)
         else:
-            key = history_key(self.request.transcript)
-            workspace.conversations.remember(reply.conversation, key)
+            workspace.conversations.failed(reply.conversation, self.request)
 
     def _stop_reading(self) -> None:
         self.workspace.replies.readers.remove(self)

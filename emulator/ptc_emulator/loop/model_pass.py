@@ -13,6 +13,7 @@ from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block
 from ptc_emulator.wire.stream import in_pieces
 from ptc_emulator.wire.usage import Usage
+from ptc_emulator.workspace.model_saw import note_reading
 from ptc_emulator.workspace.workspace import Workspace
 
 
@@ -95,6 +96,7 @@ class ModelPass:
             self._budget, self._budget_reason = room, "model_context_window_exceeded"
         for event in context_events(conversation.id, self._request):
             workspace.emit(event)
+        note_reading(workspace.journal, workspace.files, conversation, self._request)
         if start.counts:  # The output is still counted as it is written, for `max_tokens`.
             self._counts = start.counts
             self.usage = self.usage.with_counts(start.counts | {"output_tokens": 0})
