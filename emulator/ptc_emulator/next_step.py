@@ -114,7 +114,10 @@ class KnownReplies:
             after_history = earlier.reply.after_history
         else:
             origin, later_passes = newest_origin(transcript)
-            after_history = bool(later_passes) and origin is None
+            # Whether the history has more passes than the script has written.
+            after_history = (
+                len(transcript.passes) > passes_so_far(transcript) if origin else bool(later_passes)
+            )
         known = _KnownReply(script, step, hash(transcript.opening), after_history)
         start, prompt = len(transcript.seen), latest_prompt(transcript)
         for _, key in _keys(known.opening, start, prompt, reply.content):

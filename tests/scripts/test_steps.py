@@ -159,6 +159,22 @@ def test_a_script_can_start_after_a_stored_history(emulator):
     emulator.check()
 
 
+def test_an_example_is_not_taken_for_a_step_that_followed_a_call(emulator):
+    emulator.script({"code": "print(1)"}, {"text": "Positive"}, {"text": "No."}, skip_history=True)
+    for prompt in ("Rate: lovely.", "Rate: fine."):
+        history = [user("Rate: great."), assistant("Positive"), user(prompt)]
+        assert says(emulator, *history, tools=[CODE]) == "Positive"
+
+
+@pytest.mark.parametrize("last", [f"Done {number}." for number in range(12)])
+def test_a_whole_reply_outranks_its_last_block_however_words_hash(emulator, last):
+    first = [{"type": "text", "text": text} for text in ("Looking.", last)]
+    emulator.script({"text": ["Looking.", last]}, {"text": last}, {"text": "Third."})
+    says(emulator, user("One."))
+    says(emulator, user("One."), assistant(first), user("Two."))
+    assert says(emulator, user("Trimmed."), assistant(first), user("Two.")) == last
+
+
 def test_one_prompt_is_answered_badly_and_then_well_and_a_fault_is_no_attempt(emulator):
     emulator.script({"code": "1"}, {"when": "attempt == 1", "text": "{"}, {"text": "{}"})
     emulator.fault("overloaded")
