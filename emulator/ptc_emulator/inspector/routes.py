@@ -12,14 +12,18 @@ from ptc_emulator.emulation import Emulation
 from ptc_emulator.http.context import key_of
 from ptc_emulator.http.control import advance_clock_of, faults_in
 from ptc_emulator.http.responses import file_response
-from ptc_emulator.inspector.activity import Activities
-from ptc_emulator.inspector.assets import HEADERS, serve_asset
-from ptc_emulator.inspector.attachments import attachments
-from ptc_emulator.inspector.containers import can_expire, describe_container, list_containers
-from ptc_emulator.inspector.excerpts import abridge, whole_text
-from ptc_emulator.inspector.faults import NEXT, FaultQueues, fault_types
-from ptc_emulator.inspector.index import Index
-from ptc_emulator.inspector.summary import Summary
+from ptc_emulator.inspector.entries import abridge, attachments, whole_text
+from ptc_emulator.inspector.live import (
+    NEXT,
+    Activities,
+    FaultQueues,
+    can_expire,
+    describe_container,
+    fault_types,
+    list_containers,
+)
+from ptc_emulator.inspector.page import HEADERS, serve_asset
+from ptc_emulator.inspector.rows import Row, RowIndex
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
@@ -73,7 +77,7 @@ class _Inspector:
     def __init__(self, emulation: Emulation) -> None:
         self._emulation = emulation
         self._workspaces = emulation.workspaces.by_label
-        self._index = Index(emulation.workspaces)
+        self._index = RowIndex(emulation.workspaces)
         self._activities = Activities()
         self._faults = FaultQueues(emulation.workspaces)
         emulation.shared.observers += [self._activities.observe, self._faults.observe]
@@ -190,7 +194,7 @@ class _Inspector:
             return workspace
         raise UsageError("this workspace is gone.", 404)
 
-    def _conversation(self, request: Request) -> tuple[Workspace, Summary]:
+    def _conversation(self, request: Request) -> tuple[Workspace, Row]:
         workspace = self._workspace(request)
         if summary := self._index.find(workspace, request.path_params["id"]):
             return workspace, summary

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from ptc_emulator.wire.errors import UsageError
 
-_FOLDER = Path(__file__).with_name("page")
+_FOLDER = Path(__file__).with_name("static")
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",

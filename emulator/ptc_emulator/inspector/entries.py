@@ -1,19 +1,37 @@
-"""Journal entries as the page gets them: each long text cut short, with the way to the rest."""
+"""Journal entries as the page gets them: long texts cut short, code coloured, images included."""
 
+import base64
 import re
+from itertools import groupby, takewhile
 from typing import Any
 
 import orjson
 
-from ptc_emulator.inspector.highlight import highlight
+from ptc_emulator.conversation.results import block_text
 from ptc_emulator.wire import server_tools
-from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.blocks import Json, blocks_of
+from ptc_emulator.workspace.files import Files
 
 _PREVIEW = 240  # For calls and results, which come in thousands.
 _PASSAGE = 4000
 _CODE = 12_000
 _SHOWS_A_CHART = re.compile(r"\b(plt|pyplot|fig)\.show\(")
 _CODE_INPUTS = {server_tools.PYTHON: ("code", "python"), server_tools.BASH: ("command", "bash")}
+_STYLES = (
+    ("Token.Comment", "comment"),
+    ("Token.Keyword.Constant", "number"),
+    ("Token.Keyword", "keyword"),
+    ("Token.Operator.Word", "keyword"),
+    ("Token.Literal.String.Interpol", "keyword"),
+    ("Token.Literal.String", "string"),
+    ("Token.Literal.Number", "number"),
+    ("Token.Name.Builtin", "name"),
+    ("Token.Name.Function", "name"),
+    ("Token.Name.Class", "name"),
+    ("Token.Name.Variable", "name"),
+)
+_MAX_IMAGE_BYTES = 10_000_000
+_TEXT_LENGTH = 4000
 
 
 def abridge(entry: Json) -> Json:
@@ -88,7 +106,7 @@ def _code(call: Json) -> Json | None:
     if not key or call["runs_on"] != "server" or not isinstance(call["input"].get(key), str):
         return None
     excerpt = _excerpt(call, f"input.{key}", _CODE)
-    return excerpt | {"language": language, "tokens": highlight(excerpt["text"], language)}
+    return excerpt | {"language": language, "tokens": _highlight(excerpt["text"], language)}
 
 
 def _at(value: Any, path: str) -> Any:
@@ -98,3 +116,44 @@ def _at(value: Any, path: str) -> Any:
     except (TypeError, ValueError):
         raise LookupError(path) from None
     return value
+
+
+def _highlight(code: str, language: str) -> list[tuple[str, str]]:
+    """The texts, joined, are exactly `code`."""
+    from pygments.lexers import get_lexer_by_name  # Slow to import, and most servers never need it.
+
+    tokens = get_lexer_by_name(language).get_tokens_unprocessed(code)
+    runs = groupby(tokens, key=lambda token: _style(str(token[1])))
+    return [(style, "".join(text for _, _, text in run)) for style, run in runs]
+
+
+def _style(token_type: str) -> str:
+    return next((style for prefix, style in _STYLES if token_type.startswith(prefix)), "")
+
+
+def attachments(entry: Json, request: Json, files: Files) -> list[Json]:
+    """Those of a `result` entry, or the images of the prompt that a `pass` entry read."""
+    newest = takewhile(lambda each: each["role"] != "assistant", reversed(request["messages"]))
+    blocks = [block for message in [*newest][::-1] for block in blocks_of(message.get("content"))]
+    if entry["kind"] == "pass":
+        return [_describe(block, files) for block in blocks if block["type"] == "image"]
+    return [
+        _describe(block, files)
+        for result in blocks
+        if result.get("tool_use_id") == entry["id"]
+        for block in blocks_of(result.get("content"))
+        if block["type"] != "text"
+    ]
+
+
+def _describe(block: Json, files: Files) -> Json:
+    """An image has a data URL as `src`. One at a URL is only named: the page loads nothing."""
+    if block["type"] != "image":
+        return {"type": block["type"], "text": block_text(block)[:_TEXT_LENGTH]}
+    source = block["source"]
+    stored = files.by_id.get(source.get("file_id", ""))
+    if stored and stored.size <= _MAX_IMAGE_BYTES:
+        source = {"media_type": stored.mime_type, "data": base64.b64encode(stored.read()).decode()}
+    if "data" in source:
+        return {"type": "image", "src": f"data:{source['media_type']};base64,{source['data']}"}
+    return {"type": "image", "text": source.get("url") or source.get("file_id")}
