@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ptc_runtime.channel import InterpreterEnd
+from ptc_runtime.mistakes import MistakeLog
 from ptc_runtime.protocol import MAX_BATCH_BYTES, Op, unpack_results
+from ptc_runtime.tracebacks import tool_timeout
 
 MAX_HOLD_SECONDS = 0.25
 """How long calls wait for a loop that never goes idle."""
@@ -19,16 +21,20 @@ MAX_HOLD_SECONDS = 0.25
 _BATCH = b'{"calls": [%b]}'
 
 
-class _Call(NamedTuple):
+@dataclass
+class _Call:
     tool: str
     encoded: bytes
     result: asyncio.Future[str]
+    sent: bool = False
+    left: bool = False  # Its event loop stopped while it waited.
 
 
 class Switchboard:
     """Collects calls from every event loop and thread of the interpreter."""
 
-    def __init__(self, channel: InterpreterEnd) -> None:
+    def __init__(self, channel: InterpreterEnd, mistakes: MistakeLog) -> None:
+        self.mistakes = mistakes
         self.seconds_suspended = 0.0
         self._channel = channel
         self.pid = os.getpid()  # Of the one process that may call.
@@ -65,7 +71,7 @@ class Switchboard:
             if not self._in_cell:
                 raise RuntimeError("tools can be called only while a cell runs")
             if self._timed_out_after is not None:
-                raise _timeout(tool, self._timed_out_after)
+                raise tool_timeout(tool, self._timed_out_after)
             call_id = next(self._ids)
             encoded = f"[{call_id},{json.dumps(tool)},{input_json}]".encode()
             if self._waiting_bytes + len(encoded) > MAX_BATCH_BYTES:
@@ -77,29 +83,37 @@ class Switchboard:
             return await call.result
         finally:
             if call_id in self._waiting:  # It was cancelled.
+                if call.left and not call.sent:
+                    self.mistakes.unawaited(tool)
                 with self._lock:
                     self._forget(call_id)
                     if not self._waiting:
                         self._cancel_backstops()
 
+    def loop_stopped(self, loop: asyncio.AbstractEventLoop) -> None:
+        for call in [*self._waiting.values()]:
+            call.left |= call.result.get_loop() is loop
+
     def suspend(self) -> bool:
         """If calls are waiting, hand them to the host and block until it answers some."""
         with self._lock:
             self._cancel_backstops()
-            batch = [call.encoded for call in self._waiting.values() if not call.result.done()]
+            batch = [call for call in self._waiting.values() if not call.result.done()]
             if not batch or os.getpid() != self.pid:
                 return False
             with suppress(Exception):  # So that an unfinished line is seen during the wait.
                 sys.stdout.flush()
             started = time.monotonic()
-            self._channel.answer(Op.SUSPENDED, _BATCH % b",".join(batch))
+            for call in batch:
+                call.sent = True
+            self._channel.answer(Op.SUSPENDED, _BATCH % b",".join(each.encoded for each in batch))
             request = self._channel.receive()
             self.seconds_suspended += time.monotonic() - started
 
             if request.op is Op.TIME_OUT:
                 self._timed_out_after = seconds = request.fields()["seconds"]
                 for call_id, call in [*self._waiting.items()]:
-                    self._settle(call_id, _timeout(call.tool, seconds))
+                    self._settle(call_id, tool_timeout(call.tool, seconds))
             else:
                 for call_id, text in unpack_results(request):
                     self._settle(call_id, text)
@@ -138,18 +152,3 @@ def _resolve(future: asyncio.Future[str], outcome: str | Exception) -> None:
         future.set_exception(outcome)
     else:
         future.set_result(outcome)
-
-
-def _timeout(tool: str, seconds: float) -> TimeoutError:
-    # Marked rather than subclassed, since code may print the name of the type.
-    error = TimeoutError(f"Calling tool {[tool]} timed out (no response after {seconds:g}s).")
-    vars(error)["_from_tool"] = True
-    return error
-
-
-def as_tool_timeout(error: BaseException | None) -> TimeoutError | None:
-    """The timeout that `error` comes down to, if it is one or a group of nothing else."""
-    if isinstance(error, BaseExceptionGroup):
-        timeouts = [as_tool_timeout(member) for member in error.exceptions]
-        return timeouts[0] if all(timeouts) else None
-    return error if isinstance(error, TimeoutError) and "_from_tool" in vars(error) else None

@@ -13,7 +13,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable
-from concurrent.futures import CancelledError
+from concurrent.futures import wait
 from concurrent.futures.thread import _threads_queues as _pool_threads
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
@@ -82,7 +82,7 @@ def save_files(namespace: dict[str, Any], ours: Container[int], output_folder: s
     archive_types = _loaded(*_ARCHIVES)
     # A large heap is slow to search. With no file open, only a second `sys.stdout` is to be found.
     objects = gc.get_objects() if _has_open_file(ours) else [*namespace.values()]
-    streams = _among(objects, (_io._IOBase, *archive_types))
+    streams = among(objects, (_io._IOBase, *archive_types))
     _flush([handler() for handler in getattr(sys.modules.get("logging"), "_handlerList", ())])
     _flush(streams)
     for archive in [stream for stream in streams if issubclass(type(stream), archive_types)]:
@@ -126,9 +126,7 @@ def _wait_for_threads() -> None:
             return
         for thread in threads:
             thread.join()
-        for job in jobs:
-            with suppress(CancelledError):
-                job.exception()
+        wait(jobs)
 
 
 def _manages_processes(thread: threading.Thread) -> bool:
@@ -195,9 +193,10 @@ def _loaded(*names: str) -> tuple[type, ...]:
 
 def _instances(name: str) -> list[Any]:
     """Search the objects made since the fork. Those from before it are frozen, and not listed."""
-    return _among(gc.get_objects(), kinds) if (kinds := _loaded(name)) else []
+    return among(gc.get_objects(), kinds) if (kinds := _loaded(name)) else []
 
 
-def _among(objects: list[Any], kinds: tuple[type, ...]) -> list[Any]:
+def among(objects: list[Any], kinds: tuple[type, ...]) -> list[Any]:
+    """The instances of `kinds`, found without running any code of the objects' own."""
     wanted = {kind for kind in set(map(type, objects)) if not set(kinds).isdisjoint(kind.__mro__)}
     return [*compress(objects, map(wanted.__contains__, map(type, objects)))]

@@ -7,7 +7,8 @@ from concurrent.futures import Executor
 from functools import partial, wraps
 from typing import Any, TypeVar, TypeVarTuple
 
-from ptc_runtime.calls import Switchboard, as_tool_timeout
+from ptc_runtime.calls import Switchboard
+from ptc_runtime.tracebacks import as_tool_timeout
 
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
@@ -62,9 +63,15 @@ class SuspendingLoop(asyncio.SelectorEventLoop):
         job.add_done_callback(self._jobs.discard)
         return job
 
+    def run_forever(self) -> None:
+        super().run_forever()
+        self._switchboard.loop_stopped(self)
+
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         # When calls time out together, code sees the first. The rest are not worth a warning.
-        if not as_tool_timeout(context.get("exception")):
+        if not as_tool_timeout(error := context.get("exception")):
+            what = "a callback" if "handle" in context else "a task"
+            self._switchboard.mistakes.crash(what, error, context.get("future"))
             super().default_exception_handler(context)
 
     def cancel_tasks(self) -> None:

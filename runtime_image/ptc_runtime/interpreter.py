@@ -12,11 +12,12 @@ import sys
 from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ptc_runtime import ending, event_loop, spawning, tracebacks
 from ptc_runtime.calls import Switchboard
 from ptc_runtime.channel import InterpreterEnd
+from ptc_runtime.mistakes import MistakeLog
 from ptc_runtime.protocol import Cell, Frame, Op
 from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
@@ -24,7 +25,6 @@ from ptc_runtime.stubs import Stubs
 CHANNEL = 3
 """The descriptor on which it talks to the supervisor."""
 
-_FINISHED = b'{"return_code": %d, "has_workers": %d}'
 _REHEARSED_CELL = Cell(
     code="print(await tool({'a': 'b'}), end='')",
     filename="/tmp/",  # No file can be saved there, so nothing is left.
@@ -49,12 +49,14 @@ class Interpreter:
         self._namespace["__builtins__"] = builtins
         self._temporary = os.environ["TMPDIR"]
         self._cells: list[str] = []
+        self._awaited = False  # Whether the last cell had a top-level `await`.
         spawning.install(self._cells)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._exit_handlers = ending.ExitHandlers()
         self._streams = StandardStreams()
         self._channel = InterpreterEnd(CHANNEL)
-        self._switchboard = Switchboard(self._channel)
+        self._mistakes = MistakeLog()
+        self._switchboard = Switchboard(self._channel, self._mistakes)
         self._stubs = Stubs(self._namespace, self._switchboard)
         event_loop.install(self._switchboard)
         self._loop = event_loop.SuspendingLoop(self._switchboard)
@@ -88,24 +90,29 @@ class Interpreter:
             self._answer(request)
 
     def _answer(self, request: Frame) -> None:
-        return_code = self._run(json.loads(request.body), **request.fields())
+        outcome = self._run(json.loads(request.body), **request.fields())
+        return_code = outcome["return_code"]
         if os.getpid() != self._switchboard.pid:  # The code forked, and this is its child.
             os._exit(return_code)
         try:
-            self._channel.answer(Op.FINISHED, _FINISHED % (return_code, ending.has_workers()))
+            self._channel.answer(Op.FINISHED, json.dumps(outcome).encode())
         except OSError:  # The code closed the channel. An exit says the same.
             os._exit(return_code)
 
-    def _run(self, cell: Cell, *, output_folder: str, last: bool) -> int:
+    def _run(self, cell: Cell, *, output_folder: str, last: bool) -> dict[str, Any]:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
         os.environ["OUTPUT_DIR"] = output_folder
         self._prepare(cell)
         self._switchboard.open()
+        self._mistakes.begin()
         error = self._execute(cell["code"], cell["filename"])
         return_code, report = (0, "") if error is None else tracebacks.report(error)
         if report:
             self._streams.write_error(report)
         ending.finish_work(self._exit_handlers)  # Its threads may still call tools.
+        mistakes = self._mistakes.collect(is_async=bool(cell["stubs"]) or "async" in cell["code"])
+        if return_code or tracebacks.as_tool_timeout(error):  # It never got to its later awaits.
+            mistakes["unawaited"].clear()
         self._switchboard.close()
         self._streams.mute_daemon_threads()
         if last:
@@ -113,7 +120,12 @@ class Interpreter:
         else:
             ending.save_files(self._namespace, self._streams.descriptors, output_folder)
         self._streams.flush()
-        return return_code
+        return {
+            "return_code": return_code,
+            "has_workers": ending.has_workers(),
+            "mistakes": mistakes,
+            "awaited": self._awaited,
+        }
 
     def _save(self, cell: Cell) -> None:
         """Make `__file__` a real file. Without confinement, `/tmp` is not ours to write to."""
@@ -144,11 +156,13 @@ class Interpreter:
 
     def _execute(self, source: str, filename: str) -> BaseException | None:
         """Run a cell, and return the exception that ended it."""
+        self._awaited = False
         try:
             code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             # With top-level `await`, this runs nothing yet and gives a coroutine.
             if (coroutine := eval(code, self._namespace)) is None:
                 return None
+            self._awaited = True
             return self._loop.run_until_complete(_outcome(coroutine))
         except BaseException as error:
             return error

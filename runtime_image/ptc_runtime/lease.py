@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ptc_runtime import bash, memory
 from ptc_runtime.channel import SupervisorEnd
@@ -173,7 +173,7 @@ class Lease:
 
         if (code := execution.process.exit_code) is not None:
             note = f"Killed: {signal.strsignal(-code)} (signal {-code})." if code < 0 else ""
-            self._finish(execution, code if code >= 0 else 128 - code, note)
+            self._finish(execution, code if code >= 0 else 128 - code, note=note)
         elif execution.output.overflowed:
             self._kill(execution, "Killed: too much output.")
         elif (now := time.monotonic()) >= execution.deadline:
@@ -218,7 +218,8 @@ class Lease:
                 if type(code := fields.get("return_code")) is not int:
                     raise ProtocolError("no return code")
                 self._interpreter.has_workers = bool(fields.get("has_workers"))
-                self._finish(execution, code % 256)
+                facts = {name: fields.get(name) for name in ("mistakes", "awaited")}
+                self._finish(execution, code % 256, **facts)
             case _:
                 raise ProtocolError("a frame that answers no request")
         return True
@@ -245,8 +246,9 @@ class Lease:
         self._send(*_live_output(execution), answer)
 
     def _finish(
-        self, execution: _Execution, return_code: int, note: str = "", *, timed_out: bool = False
+        self, execution: _Execution, return_code: int, /, *, note: str = "", **facts: Any
     ) -> None:
+        """End an execution. `note` ends its stderr, and `facts` are added to the answer."""
         self._freezer.freeze()
         self._execution = None
         execution.output.drain()
@@ -265,10 +267,10 @@ class Lease:
             stdout + stderr,
             stdout_bytes=len(stdout),
             return_code=return_code,
-            timed_out=timed_out,
             output_folder=execution.output_folder,
             files=list_outputs(execution.output_folder),
             stray_files=sorted(path for path, _ in written),
+            **facts,
         )
         self._send(answer)
         if execution.channel is None:
@@ -284,7 +286,7 @@ class Lease:
         bystander = self._bystander(execution)
         self._processes.kill_all(but=bystander.process if bystander else None)
         self._virtualenv.read_needs(self._needs)  # The dead need nothing.
-        self._finish(execution, _KILLED, note, timed_out=timed_out)
+        self._finish(execution, _KILLED, note=note, timed_out=timed_out)
 
     def _abandon(self) -> None:
         if self._execution:

@@ -110,6 +110,14 @@ class Cell(TypedDict):
     stubs: dict[str, tuple[str, tuple[str, ...]]]  # identifier: (tool name, parameters)
 
 
+class Mistakes(TypedDict):
+    """What a cell did wrong without failing. It comes with FINISHED."""
+
+    unawaited: list[str]  # Tools, and async functions of its own, that it called but never ran.
+    crashes: list[str]  # A line for each thread or task whose exception nothing received.
+    loose_calls: list[str]  # Tools that it called with anything but one dict.
+
+
 class Frame(NamedTuple):
     """A head of JSON fields and a body of bytes. Both stay unparsed until someone needs them."""
 

@@ -25,6 +25,7 @@ class Stubs:
             if self._namespace.get(identifier) is stub:
                 del self._namespace[identifier]
         self._tools = {tool for tool, _ in stubs.values()}
+        self._switchboard.mistakes.tools = {name: tool for name, (tool, _) in stubs.items()}
         self._defined = {name: self._stub(name, *spec) for name, spec in stubs.items()}
         self._namespace.update(self._defined)
 
@@ -36,6 +37,7 @@ class Stubs:
                 raise NameError(f"name {identifier!r} is not defined")
             if len(args) == 1 and isinstance(args[0], dict) and not kwargs:
                 return await self._switchboard.call(tool, _to_json(args[0]))
+            self._switchboard.mistakes.loose_call(tool)
             arguments = _bind(identifier, parameters, args, kwargs)
             return _decoded(await self._switchboard.call(tool, _to_json(arguments)))
 

@@ -6,8 +6,6 @@ import traceback
 from contextlib import suppress
 from types import TracebackType
 
-from ptc_runtime.calls import as_tool_timeout
-
 _DEFAULT_HOOK = sys.excepthook
 
 
@@ -16,6 +14,21 @@ def register_source(filename: str, code: str) -> None:
     # Not `splitlines`, which also breaks at characters that the compiler does not count.
     lines = code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
+
+
+def tool_timeout(tool: str, seconds: float) -> TimeoutError:
+    # Marked rather than subclassed, since code may print the name of the type.
+    error = TimeoutError(f"Calling tool {[tool]} timed out (no response after {seconds:g}s).")
+    vars(error)["_from_tool"] = True
+    return error
+
+
+def as_tool_timeout(error: BaseException | None) -> TimeoutError | None:
+    """The timeout that `error` comes down to, if it is one or a group of nothing else."""
+    if isinstance(error, BaseExceptionGroup):
+        timeouts = [as_tool_timeout(member) for member in error.exceptions]
+        return timeouts[0] if all(timeouts) else None
+    return error if isinstance(error, TimeoutError) and "_from_tool" in vars(error) else None
 
 
 def report(error: BaseException) -> tuple[int, str]:

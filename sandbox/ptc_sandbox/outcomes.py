@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from ptc_runtime.protocol import Frame, ProtocolError, check_input
@@ -39,17 +39,24 @@ class OutputFile:
 
 @dataclass(frozen=True)
 class Finished:
-    """`timed_out` says that the execution was killed for running past `Limits.cell_seconds`.
-
-    `stray_files` are the paths of charts and documents that it wrote outside `$OUTPUT_DIR`.
-    """
+    """The end of a cell or a command."""
 
     stdout: str
     stderr: str
     return_code: int
     files: tuple[OutputFile, ...] = ()
     timed_out: bool = False
+    """It was killed for running past `Limits.cell_seconds`."""
     stray_files: tuple[str, ...] = ()
+    """The paths of charts and documents that it wrote outside `$OUTPUT_DIR`."""
+    awaited: bool = field(default=False, compare=False)
+    """The cell had a top-level `await`."""
+    unawaited: tuple[str, ...] = ()
+    """The tools, and the cell's own async functions, that were called but never ran."""
+    crashes: tuple[str, ...] = ()
+    """A line for each thread or task whose exception nothing received."""
+    loose_calls: tuple[str, ...] = ()
+    """The tools that were called with anything but one dict."""
 
 
 def parse_suspended(frame: Frame, tools: Container[str]) -> Suspended:
@@ -75,11 +82,10 @@ def _parse_call(entry: object, tools: Container[str]) -> Call:
 
 
 def parse_finished(frame: Frame) -> Finished:
-    match frame.fields():
+    match fields := frame.fields():
         case {
             "stdout_bytes": int(split),
             "return_code": int(return_code),
-            "timed_out": bool(timed_out),
             "output_folder": str(folder),
             "files": list(files),
             "stray_files": list(strays),
@@ -89,10 +95,20 @@ def parse_finished(frame: Frame) -> Finished:
                 stderr=frame.body[split:].decode(errors="replace"),
                 return_code=int(return_code),
                 files=tuple(_parse_file(entry, folder) for entry in files),
-                timed_out=timed_out,
+                timed_out=fields.get("timed_out") is True,
                 stray_files=tuple(_printable(str(path)) for path in strays),
+                awaited=fields.get("awaited") is True,
+                unawaited=_mistakes(fields, "unawaited"),
+                crashes=_mistakes(fields, "crashes"),
+                loose_calls=_mistakes(fields, "loose_calls"),
             )
     raise ProtocolError("a malformed result")
+
+
+def _mistakes(fields: dict[str, Any], kind: str) -> tuple[str, ...]:
+    mistakes = fields.get("mistakes")
+    entries = mistakes.get(kind) if isinstance(mistakes, dict) else None
+    return tuple(_printable(str(each)) for each in entries) if isinstance(entries, list) else ()
 
 
 def _parse_file(entry: object, folder: str) -> OutputFile:

@@ -59,6 +59,9 @@ class Execution:
                 files=[stored.describe(old_shape=True) for stored in saved],
                 stray_files=list(finished.stray_files),
                 in_new_container=self.in_new_container,
+                unawaited=list(finished.unawaited),
+                crashes=list(finished.crashes),
+                loose_calls=list(finished.loose_calls),
             )
         )
         return {
