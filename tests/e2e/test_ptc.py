@@ -281,11 +281,12 @@ def test_a_resume_needs_its_own_container(chat):
     assert text_in(chat.finish()) == "Got ok ok\n"
 
 
-def test_a_suspended_container_runs_no_other_code(chat):
+def test_new_code_ends_a_cell_that_was_left_suspended(chat):
     chat.send()
-    intruder = Chat(chat.emulator, tools=[tool()], container=chat.body["container"])
-    assert "is suspended until" in error_of(intruder.post(), 422)
-    assert text_in(chat.finish()) == "Got ok ok\n"
+    rolled_back = Chat(chat.emulator, tools=[tool()], container=chat.body["container"])
+    assert text_in(rolled_back.finish()) == "Got ok ok\n"
+    assert rolled_back.body["container"] == chat.body["container"]
+    assert "is not waiting for" in error_of(chat.post(chat.results()), 422)
 
 
 def test_a_step_that_fails_after_a_resume_does_not_lose_the_result(emulator):

@@ -10,7 +10,6 @@ from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, text_of
 from ptc_emulator.wire.seals import seal
 from ptc_emulator.wire.server_tools import SERVER_TOOLS, ToolFailure
-from ptc_emulator.workspace.containers import Container
 from ptc_sandbox import Call, Finished, SandboxLost, Stub, Suspended
 
 _SEARCH_LIMIT = "Server tool use limit exceeded during code execution."
@@ -32,6 +31,10 @@ class Cell:
     waiting: dict[str, int] = field(default_factory=dict)  # `tool_use` id: the sandbox's call id.
     searched: bool = False
 
+    @property
+    def id(self) -> str:
+        return str(self.execution.call["id"])
+
     def block_for(self, call: Call, context: ToolContext) -> Json:
         tool = self.tools[call.name]
         prefix = "srvtoolu" if tool.runs_on_server else "toolu"
@@ -40,7 +43,7 @@ class Cell:
             "id": context.conversation.tool_id(prefix, context.step, from_code=True),
             "name": tool.wire_name,
             "input": call.input,
-            "caller": {"type": self.callers[call.name], "tool_id": self.execution.call["id"]},
+            "caller": {"type": self.callers[call.name], "tool_id": self.id},
         }
 
     async def time_out(self, seconds: float) -> Json:
@@ -69,15 +72,11 @@ class Cell:
 
 
 async def run(call: Json, context: ToolContext) -> Done | Waiting:
-    container = await context.container.open()
-    cell = container.cell
-    is_its_cell = isinstance(cell, Cell) and cell.execution.call["id"] == call["id"]
-    if isinstance(cell, Cell) and is_its_cell and context.request.answers_to_code:
-        return await _resume(cell, container, context)
-    return await _begin(call, container, context)
+    cell = await context.container.answered_cell(call["id"])
+    return await (_resume(cell, context) if isinstance(cell, Cell) else _begin(call, context))
 
 
-async def _begin(call: Json, container: Container, context: ToolContext) -> Done | Waiting:
+async def _begin(call: Json, context: ToolContext) -> Done | Waiting:
     code = text_argument(call, "code")
     request, toolbox = context.request, context.request.toolbox
     offered = toolbox.stubs(request.transcript.found_tools)
@@ -96,10 +95,10 @@ async def _begin(call: Json, container: Container, context: ToolContext) -> Done
             keep_variables=server_tools.keeps_variables(toolbox.code_version, request.model),
             on_output=cell.execution.on_output,
         )
-        return await _drive(cell, outcome, container, context)
+        return await _drive(cell, outcome, context)
 
 
-async def _resume(cell: Cell, container: Container, context: ToolContext) -> Done | Waiting:
+async def _resume(cell: Cell, context: ToolContext) -> Done | Waiting:
     if late := await context.container.late_outcome():
         return Done(late)
     request = context.request
@@ -109,19 +108,17 @@ async def _resume(cell: Cell, container: Container, context: ToolContext) -> Don
         if server_tools.WEB_FETCH in request.toolbox.by_name:
             web_fetch.note_urls(context, text, "client_tool_results", call["name"])
     async with context.container.running(resuming=True) as sandbox:
-        return await _drive(cell, await sandbox.resume(results), container, context)
+        return await _drive(cell, await sandbox.resume(results), context)
 
 
-async def _drive(
-    cell: Cell, outcome: Suspended | Finished, container: Container, context: ToolContext
-) -> Done | Waiting:
+async def _drive(cell: Cell, outcome: Suspended | Finished, context: ToolContext) -> Done | Waiting:
     """Answer calls of server tools here and now, until the code ends or waits for the client."""
     while isinstance(outcome, Suspended):
         server_calls = [call for call in outcome.calls if cell.tools[call.name].runs_on_server]
         if not server_calls:
             blocks = {call.id: cell.block_for(call, context) for call in outcome.calls}
             cell.waiting = {block["id"]: call_id for call_id, block in blocks.items()}
-            container.cell = cell
+            context.container.suspend(cell)
             return Waiting(list(blocks.values()))
         results = {}
         for call in server_calls:

@@ -11,7 +11,7 @@ from ptc_emulator.journal.events import Emit, Notice, SkillLoaded
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import NotEmulated, UsageError
 from ptc_emulator.wire.server_tools import ToolFailure
-from ptc_emulator.workspace.containers import Container, Containers
+from ptc_emulator.workspace.containers import Container, Containers, SuspendedCode
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.lifecycle import Change, State
@@ -57,15 +57,12 @@ class ContainerUse:
 
     @asynccontextmanager
     async def running(self, *, resuming: bool = False) -> AsyncIterator[Sandbox]:
-        """The sandbox, for one execution. A container left with a cell is suspended."""
+        """The sandbox, for one execution. It ends with the block, unless `suspend` is called."""
         containers, container = self._containers, await self.open()
+        if container.state is State.SUSPENDED and not resuming:
+            self._abandon_cell(container)
         if container.late_outcome:
             await asyncio.wait([container.late_outcome])
-        elif container.cell and not resuming:
-            raise UsageError(
-                f"{container.id} is suspended until {', '.join(list(container.cell.waiting)[:3])} "
-                "is answered, so it can't run other code. Answer it, or leave `container` out."
-            )
         container.sandbox = container.sandbox or await containers.sandboxes.lease()
         container.used_by = self._conversation
         containers.change(container, Change.RUN)
@@ -80,14 +77,27 @@ class ContainerUse:
         except NotInstalled as error:
             raise UsageError(str(error)) from None
         except SandboxLost:
-            containers.lose(container, on_purpose=False)
+            containers.lose(container, "crash")
             raise ToolFailure("unavailable", "The container was lost.") from None
         except BaseException:
             containers.change(container, Change.LOSE)  # Stopped halfway, in an unknown state.
             raise
         finally:
             if container.state is State.RUNNING:
-                containers.change(container, Change.SUSPEND if container.cell else Change.FINISH)
+                containers.change(container, Change.FINISH)
+
+    def suspend(self, cell: SuspendedCode) -> None:
+        """Leave the running cell to wait for the client."""
+        assert self.current
+        self._containers.suspend(self.current, cell)
+
+    async def answered_cell(self, execution: str) -> SuspendedCode | None:
+        """The suspended cell of this execution, if the request brings the results for it."""
+        container, answers = await self.open(), self._request.answers_to_code
+        if not (answers and container.cell and container.cell.id == execution):
+            return None
+        self._containers.note_answer(container, execution, [each.call["name"] for each in answers])
+        return container.cell
 
     @property
     def is_new(self) -> bool:
@@ -117,6 +127,15 @@ class ContainerUse:
                 self.current.lock.release()
             self._containers.let_go(self.current)
         self.current, self._locked = None, False
+
+    def _abandon_cell(self, container: Container) -> None:
+        """End a suspended cell whose calls the client has left unanswered."""
+        message = (
+            f"new code ran in {container.id} while a cell there was waiting for results, so those "
+            "calls timed out. What the real service does is not known."
+        )
+        self._emit(Notice(self._conversation.id, message))
+        self._containers.fail_calls(container)
 
     async def _load_skills(self, container: Container, sandbox: Sandbox) -> None:
         for reference, skill in self._request.skills:

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
-from ptc_emulator.journal.events import ContainerChange, ContainerChanged, Emit, LimitHit
+from ptc_emulator.journal.events import (
+    CodeAnswered,
+    ContainerCause,
+    ContainerChange,
+    ContainerChanged,
+    Emit,
+    LimitHit,
+)
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.settings import REAL_WAIT_SECONDS, Settings
 from ptc_emulator.wire.blocks import Json
@@ -22,6 +29,10 @@ MAX_LATE_OUTCOMES = 1024
 
 
 class SuspendedCode(Protocol):
+    @property
+    def id(self) -> str:
+        """The id of the execution's `server_tool_use` block."""
+
     @property
     def waiting(self) -> Collection[str]:
         """The ids of the calls that it waits for."""
@@ -38,7 +49,8 @@ class Container:
     state: State = State.IDLE
     sandbox: Sandbox | None = None
     executions: int = 0
-    cell: SuspendedCode | None = None
+    cell: SuspendedCode | None = None  # Only `Containers` sets and clears it.
+    suspended_at: float = 0
     late_outcome: "asyncio.Task[Json] | None" = None
     uploads: dict[str, str] = field(default_factory=dict)  # Names in $INPUT_DIR, by file id.
     skills: dict[str, Json] = field(default_factory=dict)  # References, by the skill's folder.
@@ -101,9 +113,7 @@ class Containers:
         """Move a container to its next state, and free what it no longer needs."""
         container.state = after(container.state, change)
         self._answer_by.pop(container, None)
-        if container.state is State.SUSPENDED:
-            self._answer_by[container] = self._clock.now() + self._tool_timeout
-        elif container.state not in (State.TIMED_OUT, State.LATE):
+        if container.state not in (State.SUSPENDED, State.TIMED_OUT, State.LATE):
             container.cell = container.late_outcome = None
         if container.state in (State.DROPPED, State.GONE):
             self._release(container)
@@ -113,6 +123,24 @@ class Containers:
             self._dropped.pop(container.id, None)
             self._by_deadline.pop(container.id, None)
             self._late.pop(container.id, None)
+
+    def suspend(self, container: Container, cell: SuspendedCode) -> None:
+        """Keep a cell that waits for the client, and start its tool timeout."""
+        self.change(container, Change.SUSPEND)
+        container.cell, container.suspended_at = cell, self._clock.now()
+        self._answer_by[container] = container.suspended_at + self._tool_timeout
+
+    def note_answer(self, container: Container, execution: str, tools: list[str]) -> None:
+        """Report how long the cell waited for the results that have now come."""
+        waited, late = self._clock.now() - container.suspended_at, bool(container.late_outcome)
+        conversation = container.used_by.id
+        self._emit(CodeAnswered(conversation, execution, tools, waited, self._tool_timeout, late))
+
+    def fail_calls(self, container: Container) -> None:
+        """Have the waiting calls raise `TimeoutError`, and let the cell run to its end."""
+        self.change(container, Change.TIME_OUT)
+        if container.cell:
+            container.late_outcome = self._spawn(container.cell.time_out(self._tool_timeout))
 
     def hold(self, container: Container) -> None:
         container.holders += 1
@@ -139,25 +167,24 @@ class Containers:
             if self._answer_by.get(container, 0) <= now:  # A long --tool-timeout keeps it alive.
                 due.append(container)
         for container in due:
-            self.expire(container, on_purpose=self._test_hurried(self._ttl))
+            self.expire(container, self._deadline_cause(self._ttl))
         while self._answer_by:
             container, deadline = next(iter(self._answer_by.items()))
             if deadline > now or container.holders:
                 break
-            self.time_out(container, on_purpose=self._test_hurried(self._tool_timeout))
+            self.time_out(container, self._deadline_cause(self._tool_timeout))
 
-    def time_out(self, container: Container, *, on_purpose: bool) -> None:
-        """Fail the calls that its code waits for."""
-        self._note(container, "timed_out", on_purpose)
-        self._time_out(container)
+    def time_out(self, container: Container, cause: ContainerCause = "asked") -> None:
+        self._note(container, "timed_out", cause)
+        self.fail_calls(container)
 
-    def expire(self, container: Container, *, on_purpose: bool = True) -> None:
+    def expire(self, container: Container, cause: ContainerCause = "asked") -> None:
         if container.holders or container.state in (State.LATE, State.GONE):
             return
         if container.state is not State.DROPPED:
-            self._note(container, "expired", on_purpose)
+            self._note(container, "expired", cause)
         if container.state is State.SUSPENDED:
-            self._time_out(container)
+            self.fail_calls(container)
         self.change(container, Change.DEADLINE)
         if container.late_outcome:
             container.late_outcome.add_done_callback(lambda _: self._release(container))
@@ -169,25 +196,20 @@ class Containers:
         if outcomes := [each.late_outcome for each in self.all() if each.late_outcome]:
             await asyncio.wait(outcomes)
 
-    def lose(self, container: Container, *, on_purpose: bool) -> None:
-        self._note(container, "lost", on_purpose)
+    def lose(self, container: Container, cause: ContainerCause = "asked") -> None:
+        self._note(container, "lost", cause)
         self.change(container, Change.LOSE)
 
     def close(self) -> None:
         for container in self.all():
             self.change(container, Change.LOSE)
 
-    def _test_hurried(self, limit: float) -> bool:
-        """Whether the test has moved the clock, or made this limit shorter than the real one."""
-        return self._clock.skipped > 0 or limit < REAL_WAIT_SECONDS
-
-    def _time_out(self, container: Container) -> None:
-        self.change(container, Change.TIME_OUT)
-        if container.cell:
-            container.late_outcome = self._spawn(container.cell.time_out(self._tool_timeout))
+    def _deadline_cause(self, limit: float) -> ContainerCause:
+        """A deadline is the test's doing if it moved the clock, or shortened the limit."""
+        return "clock" if self._clock.skipped > 0 or limit < REAL_WAIT_SECONDS else "time"
 
     def _drop(self, container: Container) -> None:
-        self._note(container, "dropped", on_purpose=False)
+        self._note(container, "dropped", "room")
         self.change(container, Change.DROP)
 
     def _release(self, container: Container) -> None:
@@ -199,7 +221,10 @@ class Containers:
         self._emit(LimitHit(None, f"only {MAX_LATE_OUTCOMES} timed-out executions are kept"))
         self.change(container, Change.LOSE)
 
-    def _note(self, container: Container, change: ContainerChange, on_purpose: bool) -> None:
-        if on_purpose:
+    def _note(self, container: Container, change: ContainerChange, cause: ContainerCause) -> None:
+        if on_purpose := cause in ("asked", "clock"):
             self.ended_on_purpose.keep(container.id, None)
-        self._emit(ContainerChanged(container.used_by.id, container.id, change, on_purpose))
+        waiting = [*container.cell.waiting] if container.cell else []
+        self._emit(
+            ContainerChanged(container.used_by.id, container.id, change, on_purpose, cause, waiting)
+        )
