@@ -6,14 +6,13 @@ from ptc_sandbox.image import build_runtime_image
 from ptc_sandbox.installer import LIBRARIES, Installer
 from ptc_sandbox.launcher import Launcher, Limits
 from ptc_sandbox.live_output import OutputCallback
-from ptc_sandbox.outcomes import Call, Finished, OutputFile, Suspended
+from ptc_sandbox.outcomes import Finished, OutputFile, StubCall, Suspended
 from ptc_sandbox.pool import Pool
 from ptc_sandbox.sandbox import Sandbox
 from ptc_sandbox.stubs import Stub, python_name
 
 __all__ = [
     "LIBRARIES",
-    "Call",
     "Choice",
     "FileProblem",
     "Finished",
@@ -31,6 +30,7 @@ __all__ = [
     "SandboxLost",
     "SandboxUnavailable",
     "Stub",
+    "StubCall",
     "Suspended",
     "build_runtime_image",
     "choose_launcher",

@@ -31,6 +31,7 @@ class NoLauncher(Launcher):
     """Stands in where no sandbox can be had, so that only running code fails."""
 
     name = "none"
+    can_launch = False
 
     def __init__(self, reason: str) -> None:
         super().__init__(DEFAULT_LIMITS)

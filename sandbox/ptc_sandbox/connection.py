@@ -14,7 +14,7 @@ PATIENCE_SECONDS = 30.0
 """How long a supervisor may take over anything, beyond the time that it allows to code."""
 
 
-class Connection(asyncio.Protocol):
+class SandboxConnection(asyncio.Protocol):
     """Reads at all times, so the sandbox never blocks on a write and its death is noticed."""
 
     greeting: Frame

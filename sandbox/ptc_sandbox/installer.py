@@ -14,7 +14,7 @@ from ptc_runtime.libraries import PROGRAMS, with_dependencies
 from ptc_runtime.pins import PINS
 from ptc_runtime.protocol import CHUNK_BYTES, Op
 from ptc_sandbox import wheels
-from ptc_sandbox.connection import Connection
+from ptc_sandbox.connection import SandboxConnection
 from ptc_sandbox.errors import NotInstalled, SandboxLost, SandboxUnavailable
 from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
 from ptc_sandbox.launcher import Launcher, bootstrap_payload
@@ -92,7 +92,7 @@ class Installer:
         async with self._one_at_a_time:
             with ThreadPoolExecutor(1, thread_name_prefix="ptc-installer") as thread:
                 opening = asyncio.create_task(
-                    Connection.open(self.launcher, thread, installer=True)
+                    SandboxConnection.open(self.launcher, thread, installer=True)
                 )
                 try:
                     await self._fill_cache(await asyncio.shield(opening), names)
@@ -105,7 +105,7 @@ class Installer:
                         last_words = await (await opening).destroy()
         raise self._failure(names, last_words.rpartition("\n")[2] or cause)
 
-    async def _fill_cache(self, installer: Connection, names: list[str]) -> None:
+    async def _fill_cache(self, installer: SandboxConnection, names: list[str]) -> None:
         subject, wanted = _listed(names), with_dependencies(names)
         found = (await installer.ask(Op.MISSING, names=wanted, wait=False)).fields()
         if found["names"] and not found["locked"]:
@@ -118,7 +118,7 @@ class Installer:
             return
         started = time.monotonic()
         self._progress(f"Installing {subject}, once: downloading {', '.join(missing)}")
-        platform = found["platform"] if self.launcher.name == "docker" else None
+        platform = found["platform"] if self.launcher.image else None
         with tempfile.TemporaryDirectory(prefix="ptc-wheels-") as folder:
             downloaded = await wheels.download(missing, platform, Path(folder))
             megabytes = sum(wheel.stat().st_size for wheel in downloaded.values()) / 1e6
@@ -142,7 +142,7 @@ class Installer:
     def _how_to_get(self, name: str) -> str:
         """For a program, or a library that has no wheel."""
         lack = f"the real container has {name}, which this sandbox lacks."
-        if self.launcher.name != "docker" and name in PROGRAMS:
+        if not self.launcher.image and name in PROGRAMS:
             return (
                 f"{lack} Run `sudo apt-get install {PROGRAMS[name]}`, or the like for your system."
             )
@@ -151,7 +151,7 @@ class Installer:
             command += ["--base-image", f"{BASE_IMAGE}-bookworm"]
         elif self._custom_image:
             command += ["--base-image", self._custom_image]
-        then = " without --image" if self.launcher.name == "docker" else " with --sandbox docker"
+        then = " without --image" if self.launcher.image else " with --sandbox docker"
         return f"{lack} Run `{shlex.join(command)}`, then start the emulator again{then}."
 
     @property

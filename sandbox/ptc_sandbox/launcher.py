@@ -62,6 +62,7 @@ class Link(ABC):
 
 class Launcher(ABC):
     name: ClassVar[Literal["docker", "local", "unconfined", "none"]]
+    can_launch = True
     confined = True
     """Whether its sandboxes have processes and a root folder of their own."""
     image: str | None = None

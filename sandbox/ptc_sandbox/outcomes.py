@@ -13,7 +13,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Call:
+class StubCall:
     """A call of a stub. `name` is the tool's own, and `input` is strictly valid JSON."""
 
     id: int
@@ -25,7 +25,7 @@ class Call:
 class Suspended:
     """The code waits for these calls, given in the order it made them. Never empty."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[StubCall, ...]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def parse_suspended(frame: Frame, tools: Container[str]) -> Suspended:
     return Suspended(calls)
 
 
-def _parse_call(entry: object, tools: Container[str]) -> Call:
+def _parse_call(entry: object, tools: Container[str]) -> StubCall:
     match entry:
         case [int(call_id), str(name), dict(arguments)] if name in tools:
             try:
@@ -77,7 +77,7 @@ def _parse_call(entry: object, tools: Container[str]) -> Call:
                 check_input(arguments)
             except ValueError as error:
                 raise ProtocolError("a call whose input is not valid JSON") from error
-            return Call(call_id, name, arguments)
+            return StubCall(call_id, name, arguments)
     raise ProtocolError("a call of something that is not a stub")
 
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from ptc_runtime.protocol import Op
-from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
+from ptc_sandbox.connection import PATIENCE_SECONDS, SandboxConnection
 from ptc_sandbox.errors import PoolFull, SandboxLost, SandboxUnavailable
 from ptc_sandbox.installer import Installer
 from ptc_sandbox.launcher import Launcher
@@ -45,8 +45,8 @@ class Pool:
         self._max_live = max_live
         self._max_spares = max_spares
         self._leased: set[Sandbox] = set()
-        self._spares: deque[Connection] = deque()
-        self._returning: set[Connection] = set()  # Being scrubbed or pinged.
+        self._spares: deque[SandboxConnection] = deque()
+        self._returning: set[SandboxConnection] = set()  # Being scrubbed or pinged.
         self._starting = 0
         self._waiters: deque[asyncio.Future[Sandbox]] = deque()
         self._closed = False
@@ -139,10 +139,10 @@ class Pool:
         self._starting += 1
         self._spawn(start())
 
-    async def _open(self) -> Connection:
+    async def _open(self) -> SandboxConnection:
         launcher = self.launcher
         try:
-            connection = await Connection.open(launcher, self._threads)
+            connection = await SandboxConnection.open(launcher, self._threads)
         except SandboxUnavailable as error:
             async with self._changing_launcher:
                 if self.launcher is launcher:
@@ -161,7 +161,7 @@ class Pool:
         else:
             self._recall(spare, Op.PING, _PING_SECONDS)
 
-    def _recall(self, connection: Connection, op: Op, within: float) -> None:
+    def _recall(self, connection: SandboxConnection, op: Op, within: float) -> None:
         async def recall() -> None:
             try:
                 await connection.ask(op, within=within)
@@ -176,7 +176,7 @@ class Pool:
         self._returning.add(connection)
         self._spawn(recall())
 
-    def _offer(self, connection: Connection) -> None:
+    def _offer(self, connection: SandboxConnection) -> None:
         if waiter := self._next_waiter():
             self._leased.add(sandbox := Sandbox(connection, self._installer))
             waiter.set_result(sandbox)
@@ -191,7 +191,7 @@ class Pool:
                 return waiter
         return None
 
-    def _destroy(self, connection: Connection) -> None:
+    def _destroy(self, connection: SandboxConnection) -> None:
         async def destroy() -> None:
             if complaint := await connection.destroy():
                 _log.debug("A sandbox was destroyed. It last said: %r", complaint)

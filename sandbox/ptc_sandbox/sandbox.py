@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
-from ptc_sandbox.connection import PATIENCE_SECONDS, Connection
+from ptc_sandbox.connection import PATIENCE_SECONDS, SandboxConnection
 from ptc_sandbox.errors import FileProblem, NotInstalled, SandboxLost
 from ptc_sandbox.imports import libraries_in, modules_to_preload
 from ptc_sandbox.installer import Installer
@@ -33,8 +33,8 @@ class Sandbox:
     waits while a library that it imports is installed, or is killed and raises `NotInstalled`.
     """
 
-    def __init__(self, connection: Connection, installer: Installer) -> None:
-        self._leased: Connection | None = connection
+    def __init__(self, connection: SandboxConnection, installer: Installer) -> None:
+        self._leased: SandboxConnection | None = connection
         self._installer = installer
         self._failed_ahead: dict[str, NotInstalled] = {}  # By library. Trying again is slow.
         self._tools: frozenset[str] = frozenset()
@@ -115,7 +115,7 @@ class Sandbox:
         """Those of these libraries that would have to be installed first."""
         return [*(await self._connection.ask(Op.MISSING, names=[*names])).fields()["names"]]
 
-    def _end_lease(self) -> Connection | None:
+    def _end_lease(self) -> SandboxConnection | None:
         """For the pool. From here on this object can't reach the sandbox."""
         connection, self._leased = self._leased, None
         if connection:
@@ -124,7 +124,7 @@ class Sandbox:
         return connection
 
     @property
-    def _connection(self) -> Connection:
+    def _connection(self) -> SandboxConnection:
         if self._leased is None:
             raise SandboxLost(_RELEASED)
         return self._leased

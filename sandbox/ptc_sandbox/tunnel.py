@@ -38,12 +38,12 @@ class TunnelAdapter(HTTPAdapter):
     def __init__(self, address: str) -> None:
         super().__init__()
 
-        class Connection(HTTPConnection):
+        class Tunnelled(HTTPConnection):
             def _new_conn(self) -> socket.socket:
                 return _as_socket(_open(address))
 
         self._pool = HTTPConnectionPool("docker", maxsize=16)
-        self._pool.ConnectionCls = Connection
+        self._pool.ConnectionCls = Tunnelled
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         return self._pool

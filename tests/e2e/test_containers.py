@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptc_emulator.workspace.lifecycle import TRANSITIONS, Change, State, after
+from ptc_emulator.workspace.containers import TRANSITIONS, Move, State, after
 from tests.support.agents import (
     CODE,
     Chat,
@@ -126,16 +126,16 @@ def test_past_the_live_limit_a_request_is_refused_until_there_is_room(workspace,
     assert text_in(chat.finish()) == "ok\n"
 
 
-@given(st.lists(st.sampled_from(Change)))
+@given(st.lists(st.sampled_from(Move)))
 def test_lifecycle_invariants(events):
     state = State.IDLE
     for event in events:
-        if event is not Change.LOSE and event not in TRANSITIONS[state]:
+        if event is not Move.LOSE and event not in TRANSITIONS[state]:
             with pytest.raises(KeyError):
                 after(state, event)
             continue
         before, state = state, after(state, event)
         assert state is State.GONE or before is not State.GONE
         assert before is State.IDLE or state is not State.DROPPED
-        assert before is not State.RUNNING or event is not Change.DEADLINE
-        assert before is not State.SUSPENDED or state is not State.GONE or event is Change.LOSE
+        assert before is not State.RUNNING or event is not Move.DEADLINE
+        assert before is not State.SUSPENDED or state is not State.GONE or event is Move.LOSE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ptc_sandbox import Call, Finished, Stub, Suspended
+from ptc_sandbox import Finished, Stub, StubCall, Suspended
 from tests.sandbox.support import converse, printed, start
 
 pytestmark = pytest.mark.anyio
@@ -169,7 +169,7 @@ async def test_calls_left_unanswered_keep_waiting(sandbox):
 
     suspended = await sandbox.resume({second.id: ""})
 
-    third = Call(suspended.calls[-1].id, "echo", {"value": 3})
+    third = StubCall(suspended.calls[-1].id, "echo", {"value": 3})
     assert suspended == Suspended((first, third))
     assert await sandbox.resume({}) == suspended
     assert await sandbox.resume({third.id: "c", first.id: "a"}) == Finished("a c\n", "", 0)

@@ -1,4 +1,4 @@
-"""What Python and bash have in common: an execution, its live output, and how it ends."""
+"""`bash_code_execution`, and what it shares with Python: live output, files and the result."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,16 +10,16 @@ from ptc_emulator.journal.events import (
     Notice,
     OutputPrinted,
 )
-from ptc_emulator.tools.base import ToolContext
+from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.server_tools import SOLE_ARGUMENTS
-from ptc_emulator.workspace.files import Files
+from ptc_emulator.wire.server_tools import SOLE_ARGUMENTS, ToolFailure
+from ptc_emulator.workspace.files import MAX_FILE_BYTES, Files
 from ptc_sandbox import FileProblem, Finished, Sandbox
 
 
 @dataclass(slots=True)
-class Execution:
-    """It may outlive the request that began it, so it keeps little of the context."""
+class RunningCode:
+    """One run of Python or bash. It may outlive its request, so it keeps little of the context."""
 
     call: Json
     sandbox: Sandbox
@@ -29,7 +29,7 @@ class Execution:
     in_new_container: bool
 
     @classmethod
-    def start(cls, call: Json, sandbox: Sandbox, context: ToolContext) -> "Execution":
+    def start(cls, call: Json, sandbox: Sandbox, context: ToolContext) -> "RunningCode":
         conversation, is_new = context.conversation.id, context.container.is_new
         context.emit(ExecutionStarted(conversation, call["id"]))
         return cls(call, sandbox, conversation, context.files, context.emit, is_new)
@@ -71,3 +71,15 @@ class Execution:
             "return_code": finished.return_code,
             "content": [{"type": f"{name}_output", "file_id": stored.id} for stored in saved],
         }
+
+
+async def run_bash(call: Json, context: ToolContext) -> Done:
+    command = text_argument(call, "command")
+    async with context.container.running() as sandbox:
+        execution = RunningCode.start(call, sandbox, context)
+        finished = await sandbox.run_bash(command, on_output=execution.on_output)
+        if finished.timed_out:
+            raise ToolFailure("execution_time_exceeded")
+        if any(output.size > MAX_FILE_BYTES for output in finished.files):
+            raise ToolFailure("output_file_too_large")
+        return Done({"content": await execution.finish(finished)})

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.tools import web_fetch, web_search
 from ptc_emulator.tools.base import Done, ToolContext, Waiting, text_argument
-from ptc_emulator.tools.execution import Execution
+from ptc_emulator.tools.execution import RunningCode
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, text_of
 from ptc_emulator.wire.seals import seal
 from ptc_emulator.wire.server_tools import SERVER_TOOLS, ToolFailure
-from ptc_sandbox import Call, Finished, SandboxLost, Stub, Suspended
+from ptc_sandbox import Finished, SandboxLost, Stub, StubCall, Suspended
 
 _SEARCH_LIMIT = "Server tool use limit exceeded during code execution."
 # The server tools that code may call, each with the function that words its result for the code.
@@ -24,7 +24,7 @@ _RESULT_FOR_CODE = {
 class Cell:
     """An execution of Python, with the tools that it may call."""
 
-    execution: Execution
+    execution: RunningCode
     tools: dict[str, Tool]
     callers: dict[str, str]
     legacy: bool
@@ -35,7 +35,7 @@ class Cell:
     def id(self) -> str:
         return str(self.execution.call["id"])
 
-    def block_for(self, call: Call, context: ToolContext) -> Json:
+    def block_for(self, call: StubCall, context: ToolContext) -> Json:
         tool = self.tools[call.name]
         prefix = "srvtoolu" if tool.runs_on_server else "toolu"
         return {
@@ -83,7 +83,7 @@ async def _begin(call: Json, context: ToolContext) -> Done | Waiting:
     tools = [tool for tool in offered if tool.name in _RESULT_FOR_CODE or not tool.runs_on_server]
     async with context.container.running() as sandbox:
         cell = Cell(
-            Execution.start(call, sandbox, context),
+            RunningCode.start(call, sandbox, context),
             tools={tool.name: tool for tool in tools},
             callers={tool.name: toolbox.caller_type(tool) for tool in tools},
             legacy=toolbox.code_version == server_tools.LEGACY_CODE,
@@ -129,7 +129,7 @@ async def _drive(cell: Cell, outcome: Suspended | Finished, context: ToolContext
     return Done(await cell.result(outcome))
 
 
-async def _answer(cell: Cell, call: Call, context: ToolContext) -> str:
+async def _answer(cell: Cell, call: StubCall, context: ToolContext) -> str:
     result = await context.call_tool(cell.block_for(call, context))
     text = _RESULT_FOR_CODE[call.name](result, cell.tools[call.name].type)
     web_fetch.note_urls(context, text, "server_tool_results", call.name)

@@ -11,10 +11,9 @@ from ptc_emulator.journal.events import Emit, Notice, SkillLoaded
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import NotEmulated, UsageError
 from ptc_emulator.wire.server_tools import ToolFailure
-from ptc_emulator.workspace.containers import Container, Containers, SuspendedCode
+from ptc_emulator.workspace.containers import Container, Containers, Move, State, SuspendedCode
 from ptc_emulator.workspace.conversations import Conversation
 from ptc_emulator.workspace.files import Files
-from ptc_emulator.workspace.lifecycle import Change, State
 from ptc_sandbox import FileProblem, NotInstalled, Sandbox, SandboxLost
 
 
@@ -65,7 +64,7 @@ class ContainerUse:
             await asyncio.wait([container.late_outcome])
         container.sandbox = container.sandbox or await containers.sandboxes.lease()
         container.used_by = self._conversation
-        containers.change(container, Change.RUN)
+        containers.change(container, Move.RUN)
         try:
             if not resuming:
                 container.executions += 1
@@ -80,11 +79,11 @@ class ContainerUse:
             containers.lose(container, "crash")
             raise ToolFailure("unavailable", "The container was lost.") from None
         except BaseException:
-            containers.change(container, Change.LOSE)  # Stopped halfway, in an unknown state.
+            containers.change(container, Move.LOSE)  # Stopped halfway, in an unknown state.
             raise
         finally:
             if container.state is State.RUNNING:
-                containers.change(container, Change.FINISH)
+                containers.change(container, Move.FINISH)
 
     def suspend(self, cell: SuspendedCode) -> None:
         """Leave the running cell to wait for the client."""
@@ -113,7 +112,7 @@ class ContainerUse:
             outcome = await asyncio.shield(container.late_outcome)
         except NotInstalled as error:
             raise UsageError(str(error)) from None
-        self._containers.change(container, Change.COLLECT)
+        self._containers.change(container, Move.COLLECT)
         return outcome
 
     def describe(self) -> Json | None:

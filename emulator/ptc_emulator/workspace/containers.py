@@ -1,9 +1,18 @@
-"""The API's containers: an id and a deadline, around a sandbox that is leased when first needed."""
+"""The API's containers: an id and a deadline, around a sandbox that is leased when first needed.
+
+`TRANSITIONS` has every move between a container's states.
+
+- Running code never expires: RUNNING has no deadline.
+- Suspended code is never dropped to make room; it is kept until its deadline.
+- LATE holds a sandbox only until its cell ends. DROPPED and GONE hold none.
+- Anything can be lost, and GONE is final.
+"""
 
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,11 +30,55 @@ from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import Clock, timestamp
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.lifecycle import Change, State, after
 from ptc_emulator.workspace.sandboxes import SandboxBudget
 from ptc_sandbox import Sandbox
 
 MAX_LATE_OUTCOMES = 1024
+
+
+class State(StrEnum):
+    IDLE = auto()
+    RUNNING = auto()
+    SUSPENDED = auto()
+    TIMED_OUT = auto()  # Its calls timed out, and the cell's outcome waits for the late request.
+    LATE = auto()  # Likewise, but the container has expired too.
+    DROPPED = auto()  # Given up to make room. Remembered, so that using it says why.
+    GONE = auto()
+
+
+class Move(StrEnum):
+    RUN = auto()
+    SUSPEND = auto()
+    FINISH = auto()
+    TIME_OUT = auto()
+    DEADLINE = auto()
+    DROP = auto()
+    COLLECT = auto()
+    LOSE = auto()
+
+
+TRANSITIONS = {
+    State.IDLE: {
+        Move.RUN: State.RUNNING,
+        Move.DEADLINE: State.GONE,
+        Move.DROP: State.DROPPED,
+    },
+    State.RUNNING: {Move.SUSPEND: State.SUSPENDED, Move.FINISH: State.IDLE},
+    State.SUSPENDED: {Move.RUN: State.RUNNING, Move.TIME_OUT: State.TIMED_OUT},
+    State.TIMED_OUT: {
+        Move.COLLECT: State.IDLE,
+        Move.RUN: State.RUNNING,
+        Move.DEADLINE: State.LATE,
+    },
+    State.LATE: {Move.COLLECT: State.GONE},
+    State.DROPPED: {Move.DEADLINE: State.GONE},
+    State.GONE: {},
+}
+
+
+def after(state: State, move: Move) -> State:
+    """Raises `KeyError` for a move that must not happen."""
+    return State.GONE if move is Move.LOSE else TRANSITIONS[state][move]
 
 
 class SuspendedCode(Protocol):
@@ -87,7 +140,7 @@ class Containers:
         self._answer_by: dict[Container, float] = {}  # For those that are suspended, in order.
         self._late = LruMap[str, Container](MAX_LATE_OUTCOMES, self._forget_outcome)
         self._dropped = LruMap[str, Container](
-            dropped_quota, lambda _, container: self.change(container, Change.LOSE)
+            dropped_quota, lambda _, container: self.change(container, Move.LOSE)
         )
         self.ended_on_purpose = LruMap[str, None](MAX_LATE_OUTCOMES)
 
@@ -109,9 +162,9 @@ class Containers:
             )
         return container
 
-    def change(self, container: Container, change: Change) -> None:
+    def change(self, container: Container, move: Move) -> None:
         """Move a container to its next state, and free what it no longer needs."""
-        container.state = after(container.state, change)
+        container.state = after(container.state, move)
         self._answer_by.pop(container, None)
         if container.state not in (State.SUSPENDED, State.TIMED_OUT, State.LATE):
             container.cell = container.late_outcome = None
@@ -126,7 +179,7 @@ class Containers:
 
     def suspend(self, container: Container, cell: SuspendedCode) -> None:
         """Keep a cell that waits for the client, and start its tool timeout."""
-        self.change(container, Change.SUSPEND)
+        self.change(container, Move.SUSPEND)
         container.cell, container.suspended_at = cell, self._clock.now()
         self._answer_by[container] = container.suspended_at + self._tool_timeout
 
@@ -138,7 +191,7 @@ class Containers:
 
     def fail_calls(self, container: Container) -> None:
         """Have the waiting calls raise `TimeoutError`, and let the cell run to its end."""
-        self.change(container, Change.TIME_OUT)
+        self.change(container, Move.TIME_OUT)
         if container.cell:
             container.late_outcome = self._spawn(container.cell.time_out(self._tool_timeout))
 
@@ -185,7 +238,7 @@ class Containers:
             self._note(container, "expired", cause)
         if container.state is State.SUSPENDED:
             self.fail_calls(container)
-        self.change(container, Change.DEADLINE)
+        self.change(container, Move.DEADLINE)
         if container.late_outcome:
             container.late_outcome.add_done_callback(lambda _: self._release(container))
             self._late.keep(container.id, self._by_deadline.pop(container.id))
@@ -198,11 +251,11 @@ class Containers:
 
     def lose(self, container: Container, cause: ContainerCause = "asked") -> None:
         self._note(container, "lost", cause)
-        self.change(container, Change.LOSE)
+        self.change(container, Move.LOSE)
 
     def close(self) -> None:
         for container in self.all():
-            self.change(container, Change.LOSE)
+            self.change(container, Move.LOSE)
 
     def _deadline_cause(self, limit: float) -> ContainerCause:
         """A deadline is the test's doing if it moved the clock, or shortened the limit."""
@@ -210,7 +263,7 @@ class Containers:
 
     def _drop(self, container: Container) -> None:
         self._note(container, "dropped", "room")
-        self.change(container, Change.DROP)
+        self.change(container, Move.DROP)
 
     def _release(self, container: Container) -> None:
         if container.sandbox:
@@ -219,7 +272,7 @@ class Containers:
 
     def _forget_outcome(self, _: str, container: Container) -> None:
         self._emit(LimitHit(None, f"only {MAX_LATE_OUTCOMES} timed-out executions are kept"))
-        self.change(container, Change.LOSE)
+        self.change(container, Move.LOSE)
 
     def _note(self, container: Container, change: ContainerChange, cause: ContainerCause) -> None:
         if on_purpose := cause in ("asked", "clock"):

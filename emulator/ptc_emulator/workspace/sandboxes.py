@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ptc_emulator.lru import LruMap
 from ptc_emulator.wire.errors import UsageError
-from ptc_sandbox import Installer, NoLauncher, Pool, PoolFull, Sandbox, SandboxUnavailable
+from ptc_sandbox import Installer, Pool, PoolFull, Sandbox, SandboxUnavailable
 
 _FIRST_SPARE_SECONDS = 1
 
@@ -14,7 +14,6 @@ class SandboxBudget:
     def __init__(self, installer: Installer, idle_limit: int, live_limit: int) -> None:
         self.pool = Pool(installer.launcher, max_live=live_limit, installer=installer)
         self._has_leased = False
-        self._can_start = not isinstance(installer.launcher, NoLauncher)
         self.idle_limit = idle_limit
         # The sandboxes of idle containers, each with the function that drops its container.
         self.idle = LruMap[Sandbox, Callable[[], None]](idle_limit, lambda _, drop: drop())
@@ -30,7 +29,8 @@ class SandboxBudget:
                 529,
             ) from None
         except SandboxUnavailable as error:
-            status = 500 if self._can_start else 422  # SDKs retry a 500, and an engine may return.
+            # SDKs retry a 500, and an engine may return.
+            status = 500 if self.pool.launcher.can_launch else 422
             raise UsageError(f"no sandbox could be started: {error}", status) from None
         if self._has_leased:
             self.warm()
@@ -41,7 +41,7 @@ class SandboxBudget:
 
     def warm(self) -> None:
         """Have a sandbox ready for the next conversation."""
-        if self._can_start:
+        if self.pool.launcher.can_launch:
             self.pool.warm()
 
     def release(self, sandbox: Sandbox) -> None:

@@ -1,0 +1,100 @@
+"""`ptc-emulator doctor`, `image` and `libraries`."""
+
+import asyncio
+import time
+from typing import Any
+
+import click
+
+from ptc_emulator.cli.options import image_option, offline_option, sandbox_option
+from ptc_emulator.cli.sandboxes import choose, show_progress
+from ptc_emulator.settings import Settings
+from ptc_sandbox import (
+    LIBRARIES,
+    Finished,
+    Installer,
+    Launcher,
+    NotInstalled,
+    Pool,
+    SandboxLost,
+    SandboxUnavailable,
+    build_runtime_image,
+)
+
+_PROBE = "import platform; print('Python', platform.python_version(), end='')"
+
+
+@click.command("doctor")
+@sandbox_option
+@image_option
+@offline_option
+def doctor(**options: Any) -> None:
+    """Say which sandbox would be used, why, and how to get a better one."""
+    try:
+        choice = choose(Settings(**options), defer_trial=False)
+    except SandboxUnavailable as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"Sandbox: {choice.launcher.name}, because {choice.reason}.")
+    started = time.monotonic()
+    try:
+        found, missing = asyncio.run(_try_out(choice.launcher))
+    except (SandboxLost, SandboxUnavailable) as error:
+        raise click.ClickException(f"it could not run code: {error}") from None
+    click.echo(f"It ran code in {time.monotonic() - started:.2f} s: {found}.")
+    if missing:
+        click.echo(
+            f"{len(missing)} of {len(LIBRARIES)} libraries will be installed on first use, "
+            "or by `ptc-emulator libraries install`."
+        )
+    for advice in choice.advice:
+        click.echo(advice)
+
+
+async def _try_out(launcher: Launcher) -> tuple[str, list[str]]:
+    async with Pool(launcher) as pool:
+        sandbox = await pool.lease()
+        outcome = await sandbox.run_python(_PROBE, cell_id="doctor")
+        missing = await sandbox.missing_libraries(LIBRARIES)
+    if not isinstance(outcome, Finished) or outcome.return_code:
+        raise SandboxUnavailable(str(outcome))
+    return outcome.stdout, missing
+
+
+@click.group("image")
+def image() -> None:
+    """Manage the Docker image that code runs in."""
+
+
+@image.command()
+@click.option(
+    "--base-image",
+    metavar="NAME",
+    help="A Debian image with Python 3.11, in place of python:3.11-slim.",
+)
+@click.option("--network", metavar="NAME", help="The Docker network for the build, such as `host`.")
+def build(base_image: str | None, network: str | None) -> None:
+    """Build an image with the real container's libraries and programs."""
+    try:
+        tag = build_runtime_image(base_image=base_image, network=network, progress=show_progress)
+    except SandboxUnavailable as error:
+        raise click.ClickException(f"{error}. {error.remedy}".strip()) from None
+    click.echo(f"Built {tag}. The docker sandbox now uses it unless --image names another.")
+
+
+@click.group("libraries")
+def libraries() -> None:
+    """Manage the cache of libraries that code can import."""
+
+
+@libraries.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice(LIBRARIES))
+@sandbox_option
+@image_option
+def install(names: tuple[str, ...], **options: Any) -> None:
+    """Install the real container's libraries now, not on first use: all, or those named."""
+    try:
+        launcher = choose(Settings(**options), defer_trial=False).launcher
+        asyncio.run(Installer(launcher, progress=show_progress).install(names or LIBRARIES))
+    except (NotInstalled, SandboxUnavailable) as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"The `{launcher.name}` sandbox has {', '.join(names) or 'every library'}.")
