@@ -14,7 +14,7 @@ from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
 from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.scripts.library import ScriptFolder
 from ptc_emulator.settings import Settings
-from ptc_emulator.tools import bash, editor, python, web_fetch, web_search
+from ptc_emulator.tools import editor, execution, python, web_fetch, web_search
 from ptc_emulator.tools.base import ServerTool
 from ptc_emulator.tools.mcp import McpServers
 from ptc_emulator.tools.tool_search import ToolSearcher
@@ -120,7 +120,7 @@ def _server_tools(web: Web, mcp: McpServers) -> dict[str, ServerTool]:
     search = ToolSearcher()
     return {
         server_tools.PYTHON: python.run,
-        server_tools.BASH: bash.run,
+        server_tools.BASH: execution.run_bash,
         server_tools.EDITOR: editor.run,
         server_tools.REGEX_SEARCH: search.run,
         server_tools.BM25_SEARCH: search.run,

@@ -12,7 +12,7 @@ from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.headers import ApiHeaders
-from ptc_emulator.workspace.lifecycle import Change
+from ptc_emulator.workspace.containers import Move
 from ptc_emulator.workspace.replies import ReplyState
 from ptc_sandbox.choice import NoLauncher
 from tests.support.agents import MODEL, THREADS, user
@@ -89,7 +89,7 @@ async def test_only_the_newest_dropped_containers_are_remembered(loop):
     await delivered(delivery)
     containers = loop.workspace.containers
     for number in range(3000):
-        containers.change(containers.create(str(number), delivery.reply.conversation), Change.DROP)
+        containers.change(containers.create(str(number), delivery.reply.conversation), Move.DROP)
     kept = [int(container.id) for container in containers.all()]
     assert 2000 < len(kept) < 2200
     assert kept == list(range(3000 - len(kept), 3000))

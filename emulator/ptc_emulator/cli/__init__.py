@@ -11,10 +11,10 @@ _COMMANDS = {
     "audit": "audit:command",
     "check": "check:command",
     "demo": "demo:command",
-    "doctor": "doctor:command",
-    "image": "image:command",
+    "doctor": "sandbox:doctor",
+    "image": "sandbox:image",
     "import": "import_:command",
-    "libraries": "libraries:command",
+    "libraries": "sandbox:libraries",
     "run": "run:command",
     "serve": "serve:command",
 }

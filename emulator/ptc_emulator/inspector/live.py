@@ -12,8 +12,7 @@ from ptc_emulator.lru import LruMap
 from ptc_emulator.variations.faults import TYPES_BY_OPTION, VARIATIONS, Fault, FaultType
 from ptc_emulator.variations.plans import QueuedFaults
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.workspace.containers import Container
-from ptc_emulator.workspace.lifecycle import State
+from ptc_emulator.workspace.containers import Container, State
 from ptc_emulator.workspace.registry import Workspaces
 from ptc_emulator.workspace.workspace import Workspace
 

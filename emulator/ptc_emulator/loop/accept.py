@@ -22,9 +22,8 @@ from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.headers import OLD_SKILLS_BETA, ApiHeaders
 from ptc_emulator.wire.stream import MessageStream
 from ptc_emulator.workspace.container_use import uploads_of
-from ptc_emulator.workspace.containers import Container
+from ptc_emulator.workspace.containers import Container, State
 from ptc_emulator.workspace.conversations import Conversation
-from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.replies import Reply, ReplyState
 from ptc_emulator.workspace.threads import Thread
 from ptc_emulator.workspace.workspace import Workspace

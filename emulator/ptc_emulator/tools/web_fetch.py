@@ -59,7 +59,7 @@ def for_code(result: Json, tool_type: str) -> str:
     if tool_type >= _LISTING_VERSION:
         title = {"title": content["content"]["title"]} if "content" in content else {}
         content = [content | title]
-    return json.dumps(content, ensure_ascii=False)  # With the real API's spacing.
+    return json.dumps(content)  # With the real API's spacing and escapes.
 
 
 def note_urls(context: ToolContext, text: str, source: str, tool_name: str) -> None:

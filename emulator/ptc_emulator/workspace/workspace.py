@@ -22,11 +22,10 @@ from ptc_emulator.wire.ids import opaque_id
 from ptc_emulator.workspace.batches import Batches
 from ptc_emulator.workspace.cache_diagnostics import CacheDiagnostics
 from ptc_emulator.workspace.clock import Clock
-from ptc_emulator.workspace.containers import Container, Containers
+from ptc_emulator.workspace.containers import Container, Containers, State
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
 from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
-from ptc_emulator.workspace.lifecycle import State
 from ptc_emulator.workspace.prompt_cache import PromptCache
 from ptc_emulator.workspace.replies import Replies
 from ptc_emulator.workspace.sandboxes import SandboxBudget
@@ -140,9 +139,9 @@ class Workspace:
         """The decision point at which a container can be lost, or its code time out."""
         fault = self.decisions.at(PointKind.CODE_SUSPENDS, container.used_by, step)
         if fault and fault.type == "late_result":
-            self.containers.time_out(container, on_purpose=True)
+            self.containers.time_out(container)
         elif fault:
-            self.containers.lose(container, on_purpose=True)
+            self.containers.lose(container)
 
     def problems(self) -> list[Problem]:
         return self.verifier.problems(self.library.posted.values(), self.decisions.unfired())
