@@ -3,7 +3,6 @@
 from collections import defaultdict
 from statistics import median, quantiles
 
-from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.request import Request, system_blocks
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Transcript
@@ -26,7 +25,7 @@ HELD_OUT = {
 def request_of(body):
     """The request, past every rule: a retired model or a stripped beta has no bearing here."""
     transcript = Transcript()
-    read_messages(transcript, body["messages"])
+    transcript.read(body["messages"])
     toolbox = Toolbox(body.get("tools") or [])
     model = model_info(body["model"])
     return Request(body, ApiHeaders(), model, system_blocks(body), toolbox, transcript)

@@ -1,16 +1,13 @@
-"""The quick ways of reading a history give what the plain way does."""
+"""A history means the same however it is written, and however it is read."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptc_emulator.conversation.reading import read_messages
-from ptc_emulator.conversation.transcript import Transcript, entry_tokens
+from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.blocks import blocks_of
-from ptc_emulator.wire.tokenizers import NEWER, OLDER
 from tests.rules.cases import CALL, CODE_CALL, text
 from tests.support.agents import assistant, result, user
 
-TEXTS = st.text("ab Z9.é字\n", max_size=40) | st.sampled_from(["a" * 90, "Word. " * 500])
 INTERRUPTIONS = [
     assistant([CALL]),
     assistant([CODE_CALL]),
@@ -36,25 +33,21 @@ def histories(draw):
     return messages
 
 
-def read(messages, texts=None):
+def read(messages):
     transcript = Transcript()
-    read_messages(transcript, messages, texts)
-    return transcript
+    transcript.read(messages)
+    return vars(transcript)
 
 
 @given(histories())
 def test_strings_are_read_as_their_blocks_would_be(messages):
     as_blocks = [each | {"content": blocks_of(each["content"])} for each in messages]
-    assert vars(read(messages)) == vars(read(as_blocks))
+    assert read(messages) == read(as_blocks)
 
 
 @given(histories())
-def test_a_chat_is_read_as_its_messages_would_be_one_by_one(messages):
-    assert vars(read(messages)) == vars(read(messages, texts=[""] * len(messages)))
-
-
-@given(st.lists(TEXTS), st.sampled_from([OLDER, NEWER]))
-def test_blocks_counted_together_cost_what_each_does_alone(texts, tokenizer):
-    transcript = read([user([text(each) for each in texts]), assistant([CALL])])
-    alone = [entry_tokens(entry, tokenizer) for entry in transcript.seen]
-    assert transcript.sizes(tokenizer) == alone
+def test_reading_into_a_copy_leaves_the_original_as_it_was(messages):
+    original = Transcript()
+    original.read(messages)
+    original.copy().read(messages)
+    assert vars(original) == read(messages)

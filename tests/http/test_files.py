@@ -11,7 +11,7 @@ import pytest
 
 from ptc_emulator import Emulator
 from ptc_emulator.testkit.process import ServerProcess
-from ptc_emulator.workspace.spool import Content, Spool
+from ptc_emulator.workspace.files import FileContent, Spool
 from tests.support.agents import CODE, Chat, error_of, results_in, send
 from tests.support.commands import posix
 
@@ -145,12 +145,15 @@ def test_files_that_share_a_spool_keep_their_bytes_and_reuse_its_space():
     for _ in range(300):
         slot = chance.randrange(4)
         if slot not in kept or len(kept[slot][1]) > 200_000:
-            kept[slot] = Content(spool), bytearray()
+            kept[slot] = FileContent(spool), bytearray()
         data = chance.randbytes(chance.choice([0, 1, 65_535, 65_536, 100_000]))
         kept[slot][0].append(data)
         kept[slot][1].extend(data)
         assert all(b"".join(content.chunks()) == wanted for content, wanted in kept.values())
-    assert spool.file.seek(0, os.SEEK_END) < 2_000_000
+    [[size]] = spool.database.execute(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    )
+    assert size < 2_000_000
 
 
 def test_two_uploads_of_one_name_both_reach_the_container(on_each_sandbox):

@@ -1,5 +1,6 @@
 """Images, documents and search results."""
 
+from tests.conversation.pdfs import pdf_of
 from tests.rules.cases import CALL, IMAGE, OURS, case, encoded, png, said
 from tests.rules.history_cases import FOUND
 from tests.rules.request_cases import DOCUMENT
@@ -22,7 +23,7 @@ def pdf(data):
 
 
 def pages(count):
-    return pdf(b"%PDF-1.4\n" + b"<< /Type /Page >>\n" * count)
+    return pdf(pdf_of(*[""] * count))
 
 
 def screenshot(image):

@@ -10,10 +10,10 @@ from anthropic.types import beta, message_count_tokens_params, message_create_pa
 
 from ptc_emulator.rules.admission import WellFormed, admit_message
 from ptc_emulator.rules.catalog import ESSENTIAL_RULES, RuleError, RuleSet, rules_by_id
-from ptc_emulator.rules.history_cache import History
+from ptc_emulator.rules.history_cache import SentHistory
 from ptc_emulator.rules.shape import schema_violations
 from ptc_emulator.wire.headers import ApiHeaders, beta_may_exist
-from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY
+from ptc_emulator.wire.schema import COUNT_TOKENS_BODY, MESSAGES_BODY
 from tests.rules.sdk_samples import samples
 from tests.support.agents import MODEL, user
 
@@ -82,7 +82,7 @@ def test_no_body_trips_up_the_rules_or_the_estimate():
         with suppress(RuleError):  # A system message can't come first.
             admitted += (
                 admit_message(
-                    WellFormed(body, History(body["messages"], rules.histories)),
+                    WellFormed(body, SentHistory(body["messages"], rules.histories)),
                     ApiHeaders(),
                     rules,
                 ).input_tokens()

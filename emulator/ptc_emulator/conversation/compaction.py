@@ -4,11 +4,11 @@ from textwrap import shorten
 
 import orjson
 
+from ptc_emulator.conversation.bookmarks import Bookmark
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.tool_changes import ToolChanges
+from ptc_emulator.conversation.toolbox import ToolChanges
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
-from ptc_emulator.wire.summaries import Bookmark
 
 DEFAULT_TRIGGER = 150_000
 # How much of the latest turn a bookmark holds. The next step may quote the unread results.

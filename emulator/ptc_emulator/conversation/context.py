@@ -5,10 +5,10 @@ The transcript itself never changes, since the client goes on sending all of it.
 
 from bisect import bisect_left
 
-from ptc_emulator.conversation.transcript import ContextBlock, Transcript, entry_tokens
+from ptc_emulator.conversation.tokens import tokenizer_of
+from ptc_emulator.conversation.transcript import ContextBlock, Transcript
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.model_table import ModelInfo
-from ptc_emulator.wire.tokenizers import tokenizer_of
 
 CLEAR_THINKING = "clear_thinking_20251015"
 CLEAR_TOOL_USES = "clear_tool_uses_20250919"
@@ -37,7 +37,7 @@ class Context:
         self._drop(transcript.expired[bisect_left(transcript.expired, self._start) :])
         thoughts = transcript.thoughts[bisect_left(transcript.thoughts, self._start) :]
         keep = _thinking_to_keep(edits)
-        if thoughts and keep is None and not _keeps_thinking(model):
+        if thoughts and keep is None and not model.keeps_thinking:
             self._drop(thoughts[: bisect_left(thoughts, transcript.turn_from)])
         self.original_tokens = self.tokens
         if isinstance(keep, dict) and "value" in keep:
@@ -59,8 +59,7 @@ class Context:
         return list(filter(None, whole[self._start :]))
 
     def _clear_thinking(self, thoughts: list[int], keep: int) -> None:
-        starts = self._transcript.turn_starts
-        turns = [bisect_left(starts, index) for index in thoughts]
+        turns = list(map(self._transcript.turn_of, thoughts))
         if cleared := set(sorted(set(turns))[:-keep]):
             before = self.tokens
             self._drop(
@@ -105,8 +104,7 @@ class Context:
 
     def _sized(self, index: int, block: Json) -> tuple[Json, int]:
         """A stand-in for a block, which never costs more than the block did."""
-        role, _, message, position = self._transcript.seen[index]
-        size = entry_tokens(ContextBlock(role, block, message, position), self._tokenizer)
+        size = self._transcript.seen[index]._replace(block=block).tokens(self._tokenizer, {})
         return block, min(size, self._sizes[index])
 
     def _drop(self, indexes: list[int]) -> None:
@@ -130,9 +128,3 @@ def _thinking_to_keep(edits: list[Json]) -> object:
         if edit["type"] == CLEAR_THINKING:
             return edit.get("keep")
     return None
-
-
-def _keeps_thinking(model: ModelInfo) -> bool:
-    """Whether the model reads the thinking of earlier turns."""
-    first_to_keep = (4, 5) if model.line == "opus" else (4, 6)
-    return not model.version or model.version >= first_to_keep

@@ -1,17 +1,42 @@
-"""A request that has passed every rule."""
+"""A request that has passed every rule, and the skills that it puts in its container."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ptc_emulator.conversation import tokens
 from ptc_emulator.conversation.context import COMPACT, Context
-from ptc_emulator.conversation.skills import LoadedSkill, skills_prompt
+from ptc_emulator.conversation.tokens import tokenizer_of
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
-from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import ModelInfo
-from ptc_emulator.wire.tokenizers import tokenizer_of
+
+MANIFEST = "SKILL.md"
+
+
+class SkillContent(NamedTuple):
+    name: str
+    description: str
+    files: dict[str, bytes]  # By their paths inside the skill's folder.
+
+    @property
+    def folder(self) -> str:
+        return f"/skills/{self.name}"
+
+
+class LoadedSkill(NamedTuple):
+    reference: Json  # As `container.skills` reports it, with its version resolved.
+    content: SkillContent
+
+
+def skills_prompt(skills: Sequence[LoadedSkill]) -> str:
+    """What the model is told about the skills in its container."""
+    if not skills:
+        return ""
+    lines = (f"- {each.name}: {each.description} ({each.folder}/{MANIFEST})" for _, each in skills)
+    return "\n".join([f"These skills are in the container. Read a {MANIFEST} to use one.", *lines])
 
 
 @dataclass
@@ -53,7 +78,7 @@ class Request:
         return next((edit for edit in self.edits if edit["type"] == COMPACT), None)
 
     @property
-    def answers_to_code(self) -> list[Answer]:
+    def answers_to_code(self) -> Sequence[Answer]:
         return self.transcript.answers_to_code
 
     def copy(self) -> "Request":
@@ -71,7 +96,7 @@ class Request:
 
     def _read_context(self) -> Context:
         tokenizer = self.tokenizer
-        others = self.server_prompt_tokens() + tokens.prompts_of(self.model).answer
+        others = self.server_prompt_tokens() + self.model.prompts.answer
         for block in self.system:
             others += tokenizer.text(block["text"])
         if self.toolbox_before_changes:
@@ -87,7 +112,7 @@ class Request:
 
     def server_prompt_tokens(self) -> int:
         """The tokens of the tools, and of what the server tells the model about the options."""
-        tokenizer, prompts = self.tokenizer, tokens.prompts_of(self.model)
+        tokenizer, prompts = self.tokenizer, self.model.prompts
         toolbox = self.declared_toolbox
         total = tokenizer.text(skills_prompt(self.skills)) if self.skills else 0
         if toolbox.definitions or self.toolbox.by_name:

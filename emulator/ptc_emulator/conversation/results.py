@@ -1,15 +1,13 @@
 """What a model can read of a block, and of its calls' results."""
 
-import base64
-import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import orjson
 
+from ptc_emulator.conversation.attachments import Media
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_of
-from ptc_emulator.wire.media import pdf_text
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.seals import sealed_text
 
 _EXECUTION_RESULTS = ("code_execution_tool_result", "bash_code_execution_tool_result")
@@ -71,8 +69,12 @@ def is_error(result: Json) -> bool:
     return bool(result.get("is_error") or (isinstance(content, dict) and "error_code" in content))
 
 
-def block_text(block: Json, read_file: Callable[[str], bytes] = lambda _: b"") -> str:
-    """All the words in a block of any type, with those that are sealed, or in a PDF or a file."""
+def block_text(block: Json, read_file: Callable[[str], bytes] | None = None) -> str:
+    """The words in a block of any type, including those that are sealed or in a PDF.
+
+    With `read_file` it gives all of them, or raises `UsageError`. Without it, it is quick: it
+    leaves out files, and all but the first pages of a PDF.
+    """
     if block["type"] == "text":
         return str(block["text"])
     if block["type"] == "compaction":
@@ -82,7 +84,7 @@ def block_text(block: Json, read_file: Callable[[str], bytes] = lambda _: b"") -
     return "\n".join(filter(None, _words_in(block, read_file)))
 
 
-def _words_in(value: object, read_file: Callable[[str], bytes]) -> Iterator[str]:
+def _words_in(value: object, read_file: Callable[[str], bytes] | None) -> Iterator[str]:
     match value:
         case str():
             yield value
@@ -90,19 +92,27 @@ def _words_in(value: object, read_file: Callable[[str], bytes]) -> Iterator[str]
             for item in value:
                 yield from _words_in(item, read_file)
         case {"type": "base64", "media_type": "application/pdf", "data": str(data)}:
-            with suppress(ValueError):
-                yield pdf_text(base64.b64decode(data))
+            yield _pdf_text(Media.of_base64(data, "application/pdf"), whole=bool(read_file))
         case {"type": "image" | "base64" | "redacted_thinking"}:
             pass
         case {"type": "file", "file_id": str(file_id)}:
-            raw = read_file(file_id)
-            yield (
-                pdf_text(raw)
-                if raw.startswith(b"%PDF")
-                else raw.decode(json.detect_encoding(raw), "replace")
-            )
+            raw = read_file(file_id) if read_file else b""
+            media = Media(lambda _: raw, len(raw))
+            yield _pdf_text(media, whole=True) if raw.startswith(b"%PDF") else media.text()
         case dict():
             yield from _words_in([_opened(*field) for field in value.items()], read_file)
+
+
+def _pdf_text(media: Media, *, whole: bool) -> str:
+    pdf = media.whole_pdf if whole else media.pdf_start
+    if pdf.problem == "damaged" and b"stream" not in (data := media.read()):
+        return data.decode("latin-1")  # A test's placeholder, in which nothing can be hidden.
+    if whole and pdf.problem:
+        raise UsageError(
+            f"a PDF that the model was shown is {pdf.problem}, so its text is not known from "
+            f"page {len(pdf.pages) + 1} on."
+        )
+    return "\n".join(pdf.pages)
 
 
 def _opened(name: str, value: object) -> object:

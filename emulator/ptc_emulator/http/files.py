@@ -1,13 +1,14 @@
 """`/v1/files`, in today's shapes and, under the old beta header, the earlier ones."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 
 from fastapi import APIRouter, Request, Response
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from ptc_emulator.http.context import ApiWorkspace, api_headers_of
-from ptc_emulator.http.forms import read_form
 from ptc_emulator.http.paging import Limit, PageToken, page_by_id, page_by_serial
 from ptc_emulator.http.responses import api_headers, file_response, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation
@@ -113,3 +114,47 @@ def _wants_old_shapes(request: Request) -> bool:
 
 def _invalid(path: str, reason: str) -> RuleError:
     return RuleError(Violation("field-invalid", path=path, reason=reason))
+
+
+_ROOM_FOR_THE_FORM = 64 << 10
+
+
+class _UploadParser(MultiPartParser):
+    """Reads a `file` part with no filename, which is how the SDK sends bytes, as a file."""
+
+    def on_headers_finished(self) -> None:
+        part = self._current_part
+        disposition = part.content_disposition or b""
+        if re.fullmatch(rb'form-data; *name=("file"|file)', disposition):
+            part.content_disposition = disposition + b'; filename=""'
+        super().on_headers_finished()
+
+
+@asynccontextmanager
+async def read_form(
+    request: Request, max_bytes: int, too_large: Violation, max_files: int = 1
+) -> AsyncIterator[FormData]:
+    """Read a multipart form, but not much past `max_bytes`, whatever length it declares."""
+    limit = max_bytes + _ROOM_FOR_THE_FORM
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise RuleError(too_large)
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        received = 0
+        async for chunk in request.stream():
+            if (received := received + len(chunk)) > limit:
+                raise RuleError(too_large)
+            yield chunk
+
+    form = FormData()
+    try:
+        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            form = await _UploadParser(
+                request.headers, body(), max_files=max_files, max_fields=8
+            ).parse()
+    except (MultiPartException, ValueError) as error:
+        raise ApiError(400, f"Invalid multipart data: {error}") from None
+    try:
+        yield form
+    finally:
+        await form.close()

@@ -44,7 +44,6 @@ async def get_model(request: Request, _: ApiWorkspace, name: str) -> Response:
 
 def _describe(model: ModelInfo) -> Json:
     """A model as the API lists it. A date that the emulator does not know is the epoch."""
-    version = ".".join(map(str, model.version))
     yes, no = {"supported": True}, {"supported": False}
     compacts = {"supported": model.compaction}
     thinking = {kind: {"supported": kind in model.thinking_types} for kind in THINKING_TYPES}
@@ -52,7 +51,7 @@ def _describe(model: ModelInfo) -> Json:
     return {
         "type": "model",
         "id": model.id,
-        "display_name": f"Claude {model.line.title()} {version}" if model.line else model.id,
+        "display_name": f"Claude {model.name}" if model.name else model.id,
         "created_at": _EPOCH,
         "lifecycle": "deprecated" if model.retires_on else "active",
         "line": model.line,

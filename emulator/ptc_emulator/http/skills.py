@@ -6,9 +6,9 @@ import zipfile
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 
-from ptc_emulator.conversation.skills import SkillContent
+from ptc_emulator.conversation.request import SkillContent
 from ptc_emulator.http.context import ApiWorkspace, api_headers_of
-from ptc_emulator.http.forms import read_form
+from ptc_emulator.http.files import read_form
 from ptc_emulator.http.paging import Limit, PageToken, page_by_serial
 from ptc_emulator.http.responses import api_headers, json_response
 from ptc_emulator.rules.catalog import RuleError, Violation

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate, count
 from typing import NamedTuple
 
+from ptc_emulator.conversation.attachments import is_citable
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.scripts.format import Quote
 from ptc_emulator.wire.blocks import Json, blocks_of
@@ -47,7 +48,7 @@ class _Span(NamedTuple):
 
 def best_citation(text: str, transcript: Transcript) -> list[Json]:
     """The passage that shares most words with `text`, if any does. Old web results don't count."""
-    if not (transcript.has_web_results or transcript.asks_for_citations):
+    if not transcript.may_cite:
         return []
     wanted = _words(text)
     scored = (
@@ -103,18 +104,14 @@ def _sources(transcript: Transcript, web_from: int = 0) -> Iterator[Source]:
                     yield from map(_search_hit, pages if position >= web_from else ())
                 case {"type": "web_fetch_tool_result", "content": {"url": url, "content": page}}:
                     source = _document(page, next(documents))
-                    if _is_citable(page) and position >= web_from:
+                    if is_citable(page) and position >= web_from:
                         yield source._replace(names=(url, *source.names), is_web_page=True)
                 case {"type": "document"}:
                     source = _document(block, next(documents))
-                    yield from [source] if _is_citable(block) else ()
+                    yield from [source] if is_citable(block) else ()
                 case {"type": "search_result"}:
                     source = _search_result(block, next(search_results))
-                    yield from [source] if _is_citable(block) else ()
-
-
-def _is_citable(block: Json) -> bool:
-    return bool((block.get("citations") or {}).get("enabled"))
+                    yield from [source] if is_citable(block) else ()
 
 
 def _search_hit(page: Json) -> Source:

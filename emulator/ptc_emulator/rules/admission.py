@@ -1,31 +1,38 @@
 """Every rule, applied in order: from a raw request to an accepted one, or a refusal."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import orjson
 
-from ptc_emulator.conversation.reading import read_messages
 from ptc_emulator.conversation.request import Request, system_blocks
-from ptc_emulator.conversation.tool_changes import ToolChanges
-from ptc_emulator.conversation.toolbox import Toolbox
-from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.conversation.toolbox import Toolbox, ToolChanges
+from ptc_emulator.conversation.transcript import NO_LOOKUPS, Lookups, Transcript
 from ptc_emulator.rules import shape
 from ptc_emulator.rules.attachments import attachment_violations
-from ptc_emulator.rules.caching import cache_violations
 from ptc_emulator.rules.catalog import RuleSet, Violation
-from ptc_emulator.rules.context import context_violations, on_demand_violations, window_violations
-from ptc_emulator.rules.history import history_violations, transcript_violations
-from ptc_emulator.rules.history_cache import History
+from ptc_emulator.rules.context import (
+    cache_violations,
+    context_violations,
+    on_demand_violations,
+    window_violations,
+)
+from ptc_emulator.rules.history import (
+    generation_violations,
+    history_violations,
+    transcript_violations,
+)
+from ptc_emulator.rules.history_cache import SentHistory
 from ptc_emulator.rules.options import option_violations
-from ptc_emulator.rules.request import counting_violations, generation_violations
 from ptc_emulator.rules.skills import skill_violations
 from ptc_emulator.rules.system_messages import system_message_violations, tool_change_violations
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import NotEmulated
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_exists, model_info
-from ptc_emulator.wire.schema.bodies import COUNT_TOKENS_BODY, MESSAGES_BODY, BodySchema
+from ptc_emulator.wire.schema import COUNT_TOKENS_BODY, MESSAGES_BODY, BodySchema
 
 
 class ThreadState(NamedTuple):
@@ -38,7 +45,7 @@ class ThreadState(NamedTuple):
 
 class WellFormed(NamedTuple):
     body: Json
-    history: History
+    history: SentHistory
 
 
 def well_formed_message(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> WellFormed:
@@ -52,8 +59,11 @@ def admit_message(
     thread: ThreadState | None = None,
     *,
     in_batch: bool = False,
+    lookups: Lookups = NO_LOOKUPS,
 ) -> Request:
-    return _admit(message, headers, rules, thread, counting=False, in_batch=in_batch)
+    return _admit(
+        message, headers, rules, thread, counting=False, in_batch=in_batch, lookups=lookups
+    )
 
 
 def admit_count(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Request:
@@ -66,18 +76,18 @@ def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySc
     body = shape.parse_json(raw)
     if not isinstance(body, dict):
         rules.refuse("json-invalid/not-object", kind=type(body).__name__)
-    history = History(body.get("messages"), rules.histories)
+    history = SentHistory(body.get("messages"), rules.histories)
     validator = schema.lenient if "field-unknown" in rules.allowed else schema.strict
     violations_in = partial(shape.schema_violations, validator=validator)
     # An error's path counts from the first message, so it takes the whole body to word one.
     if not isinstance(body.get("messages"), list) or violations_in(
-        body | {"messages": history.unchecked}
+        body | {"messages": history.unread}
     ):
         rules.enforce(violations_in(body))
     rules.enforce(shape.beta_violations(body, headers))
     if not model_exists(name := body["model"]):
         meant = name.replace(".", "-")
-        cause = "/dotted" if model_info(meant).line else ""
+        cause = "/dotted" if model_exists(meant) and model_info(meant).name else ""
         rules.refuse(f"model-unknown{cause}", model=name, meant=meant)
     return WellFormed(body, history)
 
@@ -90,6 +100,7 @@ def _admit(
     *,
     counting: bool,
     in_batch: bool = False,
+    lookups: Lookups = NO_LOOKUPS,
 ) -> Request:
     body = message.body
     if thread:
@@ -98,17 +109,17 @@ def _admit(
             thread.toolbox,
             thread.transcript.continuation(),
         )
-        read_messages(transcript, body["messages"])
+        transcript.read(body["messages"], lookups)
     else:
         toolbox, violations = _checked_toolbox(body.get("tools", []), rules)
         rules.enforce(violations)
-        system, transcript = system_blocks(body), message.history.transcript()
+        system, transcript = system_blocks(body), message.history.transcript(lookups)
     found = list(transcript_violations(transcript))
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
     request.in_batch = in_batch
     if not found and not thread:
         message.history.remember(transcript, request.tokenizer)
-    if transcript.has_system_messages:
+    if transcript.notes.has_system_messages:
         rules.enforce(system_message_violations(request, thread.transcript if thread else None))
     rules.enforce(context_violations(request))
     if transcript.tool_changes:
@@ -120,11 +131,19 @@ def _admit(
         transcript.end_turn()  # It is to be summarised, not continued.
     rules.enforce(history_violations(request, found))
     rules.enforce(cache_violations(request))
-    rules.enforce(counting_violations(request) if counting else generation_violations(request))
+    rules.enforce(_counting_violations(request) if counting else generation_violations(request))
     rules.enforce(attachment_violations(request))
     if not counting:
         rules.enforce(window_violations(request))
     return request
+
+
+def _counting_violations(request: Request) -> Iterator[Violation]:
+    tools = request.toolbox.by_name.values()
+    if server_types := dict.fromkeys(tool.type for tool in tools if tool.runs_on_server):
+        yield Violation("count-server-tools", types=", ".join(server_types))
+    if request.transcript.file_ids:
+        yield Violation("count-file-source")
 
 
 def _change_tools(request: Request, rules: RuleSet) -> None:
@@ -146,3 +165,67 @@ def _checked_toolbox(definitions: list[Json], rules: RuleSet) -> tuple[Toolbox, 
         checked = toolbox, list(toolbox_violations(toolbox))
     rules.toolboxes.keep(key, checked)
     return checked
+
+
+_NOT_EMULATED = {"advisor": "the advisor tool", "wait": "asynchronous tool calling (the wait tool)"}
+
+
+def refuse_what_is_not_emulated(request: Request) -> None:
+    """Refuse what the real API accepts and the emulator can't honour."""
+    body, transcript = request.body, request.transcript
+    calls = (call.block for call in transcript.open_calls.values())
+    pending = {call["name"] for call in calls if call["type"] == "server_tool_use"}
+    for name, feature in _NOT_EMULATED.items():
+        if name in pending or ((tool := request.toolbox.by_name.get(name)) and tool.runs_on_server):
+            raise NotEmulated(feature)
+    if (body.get("resumption") or {}).get("type") == "enabled":
+        raise NotEmulated("`resumption`")
+
+
+# A body does not say which betas came with it.
+_NEED_BETAS = frozenset({"beta-required", "mcp-toolset", "thinking-budget"})
+# A continuation leaves out the tools and the earlier messages, which these rules look at.
+_NEED_THE_THREAD = frozenset(
+    {
+        "citation-orphaned",
+        "container-without-code",
+        "mcp-toolset",
+        "messages-empty",
+        "reference-unknown",
+        "result-orphaned",
+        "result-status",
+        "server-result-orphaned",
+        "system-misplaced",
+        "tool-change-unknown",
+        "tool-choice-unknown",
+        "tool-choice-without-tools",
+    }
+)
+
+
+def check_saved(
+    raw: bytes, headers: ApiHeaders, allowed: frozenset[str], *, counting: bool
+) -> list[str]:
+    """Check a saved body, with no server. Raises `RuleError`; returns what it could not check."""
+    unchecked = []
+    if not headers.betas:
+        allowed |= _NEED_BETAS
+        unchecked.append("which betas it needs, since no --beta was given")
+    rules = RuleSet(allowed)
+    if counting:
+        admit_count(raw, headers, rules)
+        return unchecked
+    message = well_formed_message(raw, headers, rules)
+    body = message.body
+    if (body.get("thread") or {}).get("type") == "continue":
+        for field in ("system", "tools"):
+            if field in body:
+                rules.refuse("thread-create-only", field=field)
+        rules = RuleSet(allowed | _NEED_THE_THREAD)
+        unchecked.append("how it fits its thread, which only the server holds")
+    request = admit_message(message, headers, rules)
+    if request.container_id:
+        unchecked.append("whether its container has expired")
+    if any(entry.block["type"] == "thinking" for entry in request.transcript.seen):
+        unchecked.append("whether thinking that the real API signed was changed")
+    return unchecked

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ptc_emulator.conversation.attachments import Attachment
+from ptc_emulator.conversation.attachments import Attachment, Media
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.wire.model_table import ModelInfo
@@ -12,16 +12,10 @@ _MAX_EDGE = 8000
 # Reports give 2,000 pixels, and later 3,000.
 _MANY_IMAGES, _MAX_EDGE_OF_MANY = 20, 3000
 _MIXED_CITATIONS = {"document": "citations-mixed", "search_result": "citations-mixed/search-result"}
-_SIGNATURES = {
-    "image/png": b"\x89PNG",
-    "image/jpeg": b"\xff\xd8",
-    "image/gif": b"GIF8",
-    "image/webp": b"RIFF",
-}
 
 
 def attachment_violations(request: Request) -> Iterator[Violation]:
-    attachments = request.transcript.attachments
+    attachments = request.transcript.notes.attachments
     if not attachments:
         return
     yield from _citation_violations(request)
@@ -31,56 +25,55 @@ def attachment_violations(request: Request) -> Iterator[Violation]:
         yield Violation("images-too-many", count=len(images), limit=limit)
     pages = 0
     for attachment in attachments:
-        source = attachment.source
+        source, media = attachment.source, attachment.media
         if source["type"] == "url" and not source["url"].lower().startswith("https://"):
             yield Violation("source-url")
-        elif source["type"] == "base64" and attachment.type == "image":
-            yield from _image_violations(attachment, len(images), request.model)
-            yield from _scaling_violations(attachment, request)
-        elif source["type"] == "base64":
-            pages += attachment.pages
-            if b"%PDF" not in (attachment.head or b""):
-                yield Violation("pdf-invalid", path=attachment.path)
-            elif pages > limit:
-                yield Violation("pdf-too-long", path=attachment.path, limit=limit)
+        elif media and attachment.type == "image":
+            yield from _image_violations(attachment, media, len(images), request.model)
+            yield from _scaling_violations(attachment, media, request)
+        elif media and not media.is_pdf:
+            yield Violation("pdf-invalid", path=attachment.path)
+        elif media and (pages := pages + media.pdf_start.page_count) > limit:
+            yield Violation("pdf-too-long", path=attachment.path, limit=limit)
 
 
-def _image_violations(image: Attachment, count: int, model: ModelInfo) -> Iterator[Violation]:
-    path, data, declared = image.path, image.source["data"], image.source["media_type"]
-    head = image.head or b""
-    actual = next((kind for kind, start in _SIGNATURES.items() if head.startswith(start)), None)
-    if not data:
+def _image_violations(
+    image: Attachment, media: Media, count: int, model: ModelInfo
+) -> Iterator[Violation]:
+    path, data = image.path, image.source.get("data")
+    characters = len(data) if data else (media.size + 2) // 3 * 4
+    declared, actual = image.source.get("media_type"), media.image_type
+    if not characters:
         yield Violation("image-invalid/empty", path=path)
-    elif image.head is None:
+    elif not media.head:
         yield Violation("image-invalid/base64", path=path)
-    elif len(data) > _MAX_IMAGE_CHARACTERS:
-        yield Violation("image-too-large", path=path, size=len(data))
+    elif characters > _MAX_IMAGE_CHARACTERS:
+        yield Violation("image-too-large", path=path, size=characters)
     elif actual is None:
         yield Violation("image-invalid")
-    elif actual != declared and model.version[:1] != (3,):  # That generation did not mind.
+    elif declared not in (actual, None) and model.checks_image_type:
         yield Violation("image-invalid/type", path=path, declared=declared, actual=actual)
-    elif max(image.size) > _MAX_EDGE:
+    elif (edge := max(media.image_size or [0])) > _MAX_EDGE:
         yield Violation("image-too-large/edge", path=path, limit=_MAX_EDGE)
-    elif count > _MANY_IMAGES and max(image.size) > _MAX_EDGE_OF_MANY:
+    elif count > _MANY_IMAGES and edge > _MAX_EDGE_OF_MANY:
         yield Violation("image-too-large/many", path=path, limit=_MAX_EDGE_OF_MANY)
 
 
-def _scaling_violations(image: Attachment, request: Request) -> Iterator[Violation]:
-    """The API scales an image down to fit the model, unless its coordinates matter."""
+def _scaling_violations(image: Attachment, media: Media, request: Request) -> Iterator[Violation]:
+    """Refuse an image that would be scaled down to fit the model, if its coordinates matter."""
     is_marked = (image.block.get("transformations") or {}).get("oversized_image") == "error"
-    if not (is_marked or image.from_toolset) or not all(image.size):
-        return
-    if (fitted := request.tokenizer.fitted(*image.size)) != image.size:
+    size = media.image_size if is_marked or image.from_toolset else None
+    if size and (fitted := request.tokenizer.fitted(*size)) != size:
         yield Violation(
             "image-too-large/would-shrink" if is_marked else "image-too-large/screenshot",
             path=image.path,
-            size="{}x{}".format(*image.size),
+            size="{}x{}".format(*size),
             fitted="{}x{}".format(*fitted),
         )
 
 
 def _citation_violations(request: Request) -> Iterator[Violation]:
-    attachments = request.transcript.attachments
+    attachments = request.transcript.notes.attachments
     for kind, rule_id in _MIXED_CITATIONS.items():
         alike = [each for each in attachments if each.type == kind]
         for each in alike[1:]:

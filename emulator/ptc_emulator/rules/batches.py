@@ -10,7 +10,7 @@ from pydantic_core import core_schema as core
 from ptc_emulator.rules.catalog import RuleError, RuleSet, Violation
 from ptc_emulator.rules.shape import parse_json, schema_violations
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.schema.parts import OBJECT, shape
+from ptc_emulator.wire.schema import OBJECT, shape
 
 MAX_BATCH_BYTES = 256 << 20
 _MAX_REQUESTS = 100_000

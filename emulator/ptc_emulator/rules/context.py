@@ -1,13 +1,14 @@
-"""Rules about the context window, `context_management` and compaction."""
+"""Rules about the context: its window, cache markers, `context_management` and compaction."""
 
 from collections.abc import Iterator
 
+from ptc_emulator.conversation import bookmarks
 from ptc_emulator.conversation.compaction import trigger_tokens
 from ptc_emulator.conversation.context import CLEAR_THINKING, COMPACT
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.rules.catalog import Violation
-from ptc_emulator.wire import summaries
+from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.headers import CLEARING_BETA, ON_DEMAND_BETA, THRESHOLD_BETA
 from ptc_emulator.wire.seals import BrokenSeal, unseal
 
@@ -72,9 +73,8 @@ def _edit_violations(request: Request) -> Iterator[Violation]:
 
 
 def _thinks(request: Request) -> bool:
-    """From version 5 on, and on a model that we don't know, thinking is on by default."""
-    kind, version = request.thinking["type"], request.model.version
-    return kind != "disabled" if kind else not version or version >= (5,)
+    kind = request.thinking["type"]
+    return kind != "disabled" if kind else request.model.thinks_by_default
 
 
 def _summary_violations(request: Request) -> Iterator[Violation]:
@@ -111,10 +111,47 @@ def _signed_violations(entry: ContextBlock) -> Iterator[Violation]:
             return  # It may be the real API's, which only the real API can judge.
     except BrokenSeal:
         pass
-    bookmark = summaries.unsealed_bookmark(block["signature"])
+    bookmark = bookmarks.unsealed_bookmark(block["signature"])
     if bookmark is None:
         yield Violation("compaction-altered", path=entry.path)
-    elif bookmark.content_digest != summaries.content_digest(block):
+    elif bookmark.content_digest != bookmarks.content_digest(block):
         yield Violation("compaction-altered/content", path=entry.path)
-    elif bookmark.changes_digest != summaries.changes_digest(block):
+    elif bookmark.changes_digest != bookmarks.changes_digest(block):
         yield Violation("compaction-altered/tool-changes", path=entry.path)
+
+
+_MAX_MARKERS = 4
+
+
+def cache_violations(request: Request) -> Iterator[Violation]:
+    markers = list(_markers(request))
+    if len(markers) > _MAX_MARKERS:
+        yield Violation("cache-markers", count=len(markers))
+    seen_short = False
+    for path, marker in markers:
+        if seen_short and _ttl(marker) == "1h":
+            yield Violation("cache-ttl-order", path=f"{path}cache_control")
+        seen_short |= _ttl(marker) == "5m"
+    automatic, messages = request.body.get("cache_control"), request.body["messages"]
+    if automatic and messages:
+        for block in blocks_of(messages[-1].get("content"))[-1:]:
+            if _ttl(block.get("cache_control") or automatic) != _ttl(automatic):
+                yield Violation("cache-ttl-order/automatic")
+
+
+def _markers(request: Request) -> Iterator[tuple[str, Json]]:
+    """Each marker, in the order in which the API reads them, with the start of its path."""
+    toolbox = request.declared_toolbox
+    tools = toolbox.definitions if toolbox.cache_markers else []
+    for field, parts in (("tools", tools), ("system", request.system)):
+        for index, part in enumerate(parts):
+            if part.get("cache_control"):
+                yield f"{field}.{index}.", part["cache_control"]
+    for path, marker in request.transcript.notes.cache_markers:
+        yield f"{path}.", marker
+    if request.body.get("cache_control"):
+        yield "", request.body["cache_control"]
+
+
+def _ttl(marker: Json) -> str:
+    return str(marker.get("ttl", "5m"))

@@ -1,15 +1,12 @@
 """Histories that broke no rule, kept so that only an agent's new messages need reading."""
 
-from itertools import compress
-from operator import not_
 from typing import Any, NamedTuple
 
 import orjson
 
-from ptc_emulator.conversation.reading import plain_texts, read_messages
-from ptc_emulator.conversation.transcript import Transcript
+from ptc_emulator.conversation.tokens import Tokenizer
+from ptc_emulator.conversation.transcript import Lookups, Transcript
 from ptc_emulator.lru import LruMap
-from ptc_emulator.wire.tokenizers import Tokenizer
 
 _MIN_MESSAGES = 8  # Fewer are read in the time that it takes to look them up.
 _MAX_BYTES = 2 << 20
@@ -32,7 +29,7 @@ class HistoryCache(LruMap[int, _ValidatedPrefix | None]):
         super().__init__(_MAX_HISTORIES)
 
 
-class History:
+class SentHistory:
     """A request's `messages`, split into a prefix that the cache knows and the unread rest."""
 
     def __init__(self, messages: Any, cache: HistoryCache) -> None:
@@ -47,28 +44,24 @@ class History:
                 self._text, self._key = text, hash(orjson.dumps(messages[:2]))
                 known = cache.get(self._key)
                 self._prefix = known if known and text.startswith(known.text) else None
-        self._unread = messages[self._prefix.length :] if self._prefix else messages
-        self._plain_texts = plain_texts(self._unread) if isinstance(messages, list) else []
+        self.unread = messages[self._prefix.length :] if self._prefix else messages
 
-    @property
-    def unchecked(self) -> list[Any]:
-        """The messages that are not yet known to be well formed."""
-        return list(compress(self._unread, map(not_, self._plain_texts)))
-
-    def transcript(self) -> Transcript:
+    def transcript(self, lookups: Lookups) -> Transcript:
         transcript = self._prefix.transcript.copy() if self._prefix else Transcript()
-        read_messages(transcript, self._unread, self._plain_texts)
+        transcript.read(self.unread, lookups)
         return transcript
 
     def remember(self, transcript: Transcript, tokenizer: Tokenizer) -> None:
         """Cache this history's transcript, in which no rule found anything wrong."""
-        if self._text and self._key not in self._cache:
+        if not self._text or transcript.notes.used_lookups:
+            return
+        if self._key not in self._cache:
             self._cache.keep(self._key, None)
         # An empty message is valid only as long as it is the last.
-        elif self._text and self._messages[-1].get("content"):
+        elif self._messages[-1].get("content"):
             transcript.sizes(tokenizer)
             kept = transcript.copy()
-            kept.findings = []
+            kept.notes.findings = []
             self._cache.keep(
                 self._key, _ValidatedPrefix(self._text[:-1], len(self._messages), kept)
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.rules.catalog import RuleSet, Violation
-from ptc_emulator.rules.json_schemas import subschemas
+from ptc_emulator.rules.structured import subschemas
 
 
 def notices_for(request: Request, rules: RuleSet) -> list[str]:
@@ -17,7 +17,9 @@ def notices_for(request: Request, rules: RuleSet) -> list[str]:
 
 def _suspicions(request: Request) -> Iterator[Violation]:
     transcript = request.transcript
-    lost = [call["id"] for call, _ in transcript.answers if call["id"] in transcript.lost_callers]
+    lost = [
+        call["id"] for call, _ in transcript.answers if call["id"] in transcript.notes.lost_callers
+    ]
     if lost:
         yield Violation("ptc-caller-dropped", id=lost[0])
     if not transcript.passes:  # Once in a conversation.

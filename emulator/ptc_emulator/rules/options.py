@@ -123,7 +123,7 @@ def _sampling_violations(request: Request) -> Iterator[Violation]:
         changed = temperature != 1, top_k != -1, top_p is not None and not 0.99 <= top_p < 1
         if any(changed):
             yield Violation("model-lacks-sampling", field=_SAMPLING_FIELDS[changed.index(True)])
-    elif request.model.line and "temperature" in sent and "top_p" in sent:
+    elif "temperature" in sent and "top_p" in sent and not request.model.temperature_with_top_p:
         yield Violation("sampling-both")
 
 

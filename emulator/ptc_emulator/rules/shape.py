@@ -10,11 +10,10 @@ from pydantic_core import ErrorDetails, SchemaValidator, ValidationError
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.headers import NEW_VERSION, OLD_VERSION, ApiHeaders, beta_may_exist
-from ptc_emulator.wire.schema.bodies import BODY_FIELDS
-from ptc_emulator.wire.schema.parts import HIDDEN_LABELS
+from ptc_emulator.wire.schema import BODY_FIELDS, HIDDEN_LABELS
 
-MAX_DEPTH = 200
-_ORJSON_WRITE_DEPTH = 255
+MAX_DEPTH = 200  # Below the depth at which orjson can no longer write a value.
+_CONTAINERS = (dict, list)
 
 _FIELD_RANKS = {name: rank for rank, name in enumerate(BODY_FIELDS)}
 _JSON_WORDING = {
@@ -52,18 +51,29 @@ def header_violations(headers: ApiHeaders) -> Iterator[Violation]:
 def parse_json(raw: bytes) -> Any:
     """Parse a body with orjson, whose errors the real API quotes, lone surrogates included."""
     try:
-        value = padded = orjson.loads(raw)
-        # orjson's own limit on writing is the quickest way to measure depth.
-        for _ in range(_ORJSON_WRITE_DEPTH - MAX_DEPTH):
-            padded = [padded]
-        orjson.dumps(padded)
+        value = orjson.loads(raw)
     except orjson.JSONDecodeError as error:
         cause = "/surrogate" if "surrogate" in error.msg else ""
         raise RuleError(Violation(f"json-invalid{cause}", reason=error)) from None
-    except orjson.JSONEncodeError:
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _is_too_deep(value):
         reason = f"nested deeper than ptc-emulator's limit of {MAX_DEPTH} levels"
-        raise RuleError(Violation("json-invalid/depth", reason=reason)) from None
+        raise RuleError(Violation("json-invalid/depth", reason=reason))
     return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    """Whether any array or object is left after going down `MAX_DEPTH` levels."""
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for each in level
+            for child in (each.values() if type(each) is dict else each)
+            if type(child) in _CONTAINERS
+        ]
+        if not level:
+            return False
+    return True
 
 
 def schema_violations(body: Json, validator: SchemaValidator) -> list[Violation]:

@@ -9,8 +9,7 @@ from pathlib import PurePosixPath
 
 import yaml
 
-from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.skills import MANIFEST, SkillContent
+from ptc_emulator.conversation.request import MANIFEST, Request, SkillContent
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.headers import OLD_SKILLS_BETA
 

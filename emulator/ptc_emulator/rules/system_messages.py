@@ -6,7 +6,7 @@ from itertools import groupby
 import orjson
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.tool_changes import ToolChanges
+from ptc_emulator.conversation.toolbox import ToolChanges
 from ptc_emulator.conversation.transcript import TOOL_CHANGE_TYPES, Transcript
 from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.wire.blocks import Json, blocks_of, is_server_result

@@ -1,7 +1,7 @@
 """Thinking signatures: what one holds, and the rules that check it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -46,8 +46,9 @@ def thinking_violations(request: Request) -> Iterator[Violation]:
     seen = request.transcript.seen
     signed = {
         index: _Signed(*signature.split(":"))
-        for index in request.transcript.notable
-        if seen[index].block["type"] == "thinking"
+        for index in request.transcript.thoughts
+        if index >= request.transcript.notes.first
+        and seen[index].block["type"] == "thinking"
         and (signature := sealed_text(seen[index].block["signature"]))
         and _SIGNED.fullmatch(signature)
     }
@@ -74,7 +75,7 @@ def thinking_violations(request: Request) -> Iterator[Violation]:
             prefix.add(entry)
 
 
-def _gap(seen: list[ContextBlock], index: int) -> int | None:
+def _gap(seen: Sequence[ContextBlock], index: int) -> int | None:
     """How many blocks lie between a thought and the one before it in its message, if any."""
     message = seen[min(index, len(seen) - 1)].message if seen else None
     for earlier in reversed(range(index)):
@@ -85,7 +86,7 @@ def _gap(seen: list[ContextBlock], index: int) -> int | None:
     return None
 
 
-def _redacted_before(seen: list[ContextBlock], index: int) -> int:
+def _redacted_before(seen: Sequence[ContextBlock], index: int) -> int:
     start = index
     while start and seen[start - 1].block["type"] == "redacted_thinking":
         start -= 1

@@ -5,8 +5,12 @@ from collections.abc import Iterator
 
 from ptc_emulator.conversation.toolbox import Tool, Toolbox, member_settings
 from ptc_emulator.rules.catalog import Violation
-from ptc_emulator.rules.json_schemas import is_valid_schema, reference_cycle
-from ptc_emulator.rules.structured import complexity_violations, grammar_violations
+from ptc_emulator.rules.structured import (
+    complexity_violations,
+    grammar_violations,
+    is_valid_schema,
+    reference_cycle,
+)
 from ptc_emulator.wire import client_tools, server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for

@@ -1,5 +1,7 @@
 """The Files API's store."""
 
+import sqlite3
+import weakref
 from collections.abc import AsyncIterable, Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,18 +10,54 @@ from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.media_types import media_type_of
 from ptc_emulator.workspace.clock import Clock, timestamp
-from ptc_emulator.workspace.spool import Content, Spool
 
 MAX_FILE_BYTES = 500 << 20
 MAX_FILES = 10_000
 MAX_TOTAL_BYTES = 10 << 30
+
+_CHUNK_BYTES = 256 << 10
+
+
+class Spool:
+    """A workspace's file contents, in a temporary SQLite database.
+
+    It stays in memory while it is small, and has no name on disk, so that no upload is left behind
+    even if the server is killed.
+    """
+
+    def __init__(self) -> None:
+        self.database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self.database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE chunks (data BLOB)")
+        weakref.finalize(self, self.database.close)
+
+
+class FileContent:
+    """One file's bytes. They are deleted once nothing holds them, not even a download."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._rows: list[tuple[int | None]] = []
+        self.size = 0
+        delete = "DELETE FROM chunks WHERE rowid = ?"
+        weakref.finalize(self, lambda rows: spool.database.executemany(delete, rows), self._rows)
+
+    def append(self, data: bytes) -> None:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            chunk = data[start : start + _CHUNK_BYTES]
+            added = self._spool.database.execute("INSERT INTO chunks VALUES (?)", [chunk])
+            self._rows.append((added.lastrowid,))
+        self.size += len(data)
+
+    def chunks(self) -> Iterator[bytes]:
+        select = "SELECT data FROM chunks WHERE rowid = ?"
+        return (self._spool.database.execute(select, row).fetchone()[0] for row in self._rows)
 
 
 @dataclass(frozen=True)
 class StoredFile:
     id: str
     serial: int
-    content: Content
+    content: FileContent
     filename: str
     mime_type: str
     size: int
@@ -73,7 +111,7 @@ class Files:
             )
         self._spool = self._spool or Spool()
         self._serial += 1
-        serial, file_id, content = self._serial, self._new_id("file"), Content(self._spool)
+        serial, file_id, content = self._serial, self._new_id("file"), FileContent(self._spool)
         async for chunk in chunks:
             if content.size + len(chunk) > MAX_FILE_BYTES:
                 raise RuleError(Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20))

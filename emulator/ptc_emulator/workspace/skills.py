@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
-from ptc_emulator.conversation.skills import MANIFEST, LoadedSkill, SkillContent
+from ptc_emulator.conversation.request import MANIFEST, LoadedSkill, SkillContent
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError

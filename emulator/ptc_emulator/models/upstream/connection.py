@@ -33,7 +33,7 @@ _OPTIONS_TO_CHECK = {
 }
 
 
-class Connection:
+class UpstreamConnection:
     def __init__(self, url: str, settings: Settings) -> None:
         _forget_sdk_variables()
         import anthropic  # Only now, and only for an upstream: it takes a second.

@@ -1,12 +1,12 @@
-"""What a `compaction` block carries beside its summary.
+"""A bookmark: what a script needs to go on after a client has dropped a summarised history.
 
-A client may drop everything that was summarised, and a script must still find its next step. So
-the block holds a bookmark, sealed in `signature` (on demand) or `encrypted_content` (at a
-threshold). The real API sends no `encrypted_content` today, so a client may well drop it: the
-emulator's own summaries therefore end with the bookmark's place too.
+A summary on demand has it sealed in `signature`. One at a threshold has no such field, so the
+workspace keeps the bookmark under the summary's text. In case that is forgotten, a summary that the
+emulator wrote also ends with the place in the script.
 """
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import orjson
@@ -43,9 +43,11 @@ def unsealed_bookmark(value: str | None) -> Bookmark | None:
     return Bookmark(*orjson.loads(text.removeprefix(_PREFIX))) if text.startswith(_PREFIX) else None
 
 
-def bookmark_in(block: Json) -> Bookmark | None:
+def bookmark_in(block: Json, look_up: Callable[[str], Bookmark | None]) -> Bookmark | None:
     """None for a block that the real API or the client wrote."""
-    if bookmark := unsealed_bookmark(block.get("signature") or block.get("encrypted_content")):
+    # Histories that were stored with release 0.2 have it in `encrypted_content`.
+    sealed = block.get("signature") or block.get("encrypted_content")
+    if bookmark := unsealed_bookmark(sealed) or look_up(block["content"]):
         return bookmark
     place = _PLACE.search(block["content"][-100:])
     return Bookmark(place[1], [], [], 0) if place else None

@@ -3,11 +3,14 @@
 import base64
 import io
 import random
-import zlib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from ptc_emulator.conversation.tokens import NEWER, OLDER
+from tests.conversation.pdfs import pdf_of
 from tests.support.agents import assistant, post, user
 
 OLD, NEW = "claude-sonnet-4-6", "claude-opus-5"
@@ -38,17 +41,8 @@ def image(size, kind="png", **options):
     return attached("image", f"image/{kind}", saved.getvalue())
 
 
-def pdf(pages, text, *, packed):
-    def stream(header, data):
-        return b"1 0 obj<<%s/Filter/FlateDecode>>stream\n%s\nendstream" % (
-            header,
-            zlib.compress(data),
-        )
-
-    tree = b"<</Type/Pages>>" + b"<</Type /Page>>" * pages
-    parts = [stream(b"/Type/ObjStm", tree) if packed else tree]
-    parts += [stream(b"", b"BT (%s) Tj ET" % text)] * pages
-    return attached("document", "application/pdf", b"%PDF-1.5\n" + b"\n".join(parts))
+def pdf(pages, text):
+    return attached("document", "application/pdf", pdf_of(*[text] * pages))
 
 
 @pytest.mark.parametrize(
@@ -72,11 +66,10 @@ def test_a_large_image_is_scaled_down_to_the_model_s_limit(emulator, model, patc
     assert cost(emulator, image((3000, 2000)), model=model) == pytest.approx(patches, rel=0.03)
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["plain", "object streams"])
 @pytest.mark.parametrize("pages", [1, 30])
-def test_a_pdf_costs_by_its_pages_and_their_text(emulator, pages, packed):
-    blank = cost(emulator, pdf(pages, b"", packed=packed))
-    full = cost(emulator, pdf(pages, b"tide " * 500, packed=packed))
+def test_a_pdf_costs_by_its_pages_and_their_text(emulator, pages):
+    blank = cost(emulator, pdf(pages, ""))
+    full = cost(emulator, pdf(pages, "tide " * 500))
     assert blank == pytest.approx(1570 * pages, rel=0.03)
     assert 500 * pages < full - blank < 1000 * pages
 
@@ -101,3 +94,11 @@ def test_a_long_text_costs_what_its_parts_do(emulator):
     assert whole == pytest.approx(
         cost(emulator, *({"type": "text", "text": part} for part in parts)), rel=0.03
     )
+
+
+TEXTS = st.text("ab Z9.é字\n", max_size=40) | st.sampled_from(["a" * 3000, "9. " * 3000])
+
+
+@given(st.lists(TEXTS, max_size=4).map("".join), TEXTS, st.sampled_from([OLDER, NEWER]))
+def test_a_text_never_costs_less_for_growing(text, more, tokenizer):
+    assert tokenizer.text(text + more) >= tokenizer.text(text)
