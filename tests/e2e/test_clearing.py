@@ -138,6 +138,12 @@ def test_thinking_is_cleared_by_whole_turns(emulator, keep, turns):
     assert all(edit["cleared_input_tokens"] > 3 * 100 for edit in applied)
 
 
+@pytest.fixture
+def small_window(workspace):
+    """Serves Opus 4.5 even once retired: no other model with a small window calls from code."""
+    return workspace(allow="model-unknown")
+
+
 def nearly_full(emulator, room, **body):
     """A request that leaves about so many tokens of a window of 200,000."""
     body = {"model": "claude-opus-4-5", **body}
@@ -147,7 +153,8 @@ def nearly_full(emulator, room, **body):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_answer_that_fills_the_window_is_cut(emulator, stream):
+def test_an_answer_that_fills_the_window_is_cut(small_window, stream):
+    emulator = small_window
     body = nearly_full(emulator, 500)
     emulator.script({"text": ROWS})
     message = message_of(post(emulator, **body, stream=stream))
@@ -157,7 +164,8 @@ def test_an_answer_that_fills_the_window_is_cut(emulator, stream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_output_that_overflows_the_window_ends_the_server_s_loop(emulator, stream):
+def test_output_that_overflows_the_window_ends_the_server_s_loop(small_window, stream):
+    emulator = small_window
     body = nearly_full(emulator, 500, tools=[CODE])
     steps = {"code": "print('row ' * 1000)"}, {"text": "Done."}
     emulator.script(*steps)
@@ -166,7 +174,9 @@ def test_output_that_overflows_the_window_ends_the_server_s_loop(emulator, strea
     assert message["stop_reason"] == "model_context_window_exceeded"
 
 
-def test_a_result_too_large_for_the_window_is_fine_if_only_code_reads_it(emulator):
+def test_a_result_too_large_for_the_window_is_fine_if_only_code_reads_it(small_window):
+    emulator = small_window
+
     def answered(step):
         emulator.script(step, {"text": "Done."}, name="only")
         tools = [CODE, tool(callers=["direct", CODE["type"]])]

@@ -1,10 +1,13 @@
 """Images, documents and search results."""
 
+import base64
+
 from tests.conversation.pdfs import pdf_of
 from tests.rules.cases import CALL, IMAGE, OURS, case, encoded, png, said
 from tests.rules.history_cases import FOUND
 from tests.rules.request_cases import DOCUMENT
-from tests.support.agents import result, user
+from tests.support.agents import post, result, user
+from tests.support.skills import zipped
 
 SOURCE = "messages.0.content.0.image.source.base64"
 TOO_WIDE = f"{SOURCE}.data: At least one of the image dimensions exceed max allowed size"
@@ -24,6 +27,14 @@ def pdf(data):
 
 def pages(count):
     return pdf(pdf_of(*[""] * count))
+
+
+def by_file_id(kind, name, data, **body):
+    def act(server):
+        source = {"type": "file", "file_id": server.client().files.upload(file=(name, data)).id}
+        return post(server, **showing({"type": kind, "source": source}), **body)
+
+    return act
 
 
 def screenshot(image):
@@ -82,6 +93,29 @@ CASES = [
         "pdf-invalid",
         "messages.0.content.0.pdf.source.base64.data: The PDF specified was not valid.",
         **showing(pdf(b"<html>")),
+    ),
+    case(
+        "pdf-invalid/password",
+        "messages.0.content.0.pdf.source.base64.data: The PDF specified is password protected.",
+        **showing(pdf(pdf_of("Tides", password="neap"))),
+    ),
+    case("pdf-invalid", "<more> was not valid.", by_file_id("document", "a.pdf", b"<html>")),
+    case("image-invalid", "Could not process image", by_file_id("image", "a.txt", b"Tides")),
+    case(
+        "image-too-large/edge",
+        f"{TOO_WIDE}: 8000 pixels",
+        by_file_id("image", "a.png", base64.b64decode(png(8001)["source"]["data"])),
+    ),
+    case(
+        "document-format",
+        "Unsupported document file format: application/zip. Only PDF and plaintext documents are "
+        "supported.",
+        by_file_id("document", "a.zip", zipped({"sheet.xml": b"<a/>"})),
+    ),
+    case(
+        "pdf-too-long",
+        "<more> A maximum of 100 PDF pages may be provided.",
+        by_file_id("document", "a.pdf", pdf_of(*[""] * 101), model="claude-haiku-4-5"),
     ),
     case(
         "pdf-too-long",

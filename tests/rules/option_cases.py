@@ -90,12 +90,6 @@ CASES = [
         **effort("xhigh"),
     ),
     case(
-        "model-lacks-effort/level",
-        "This model does not support effort level 'max'. Supported levels: high, low, medium.",
-        model="claude-opus-4-5",
-        **effort("max"),
-    ),
-    case(
         "model-lacks-effort/without-thinking",
         "output_config.effort 'max' is not supported when thinking is disabled <more>",
         model="claude-opus-5",

@@ -306,6 +306,9 @@ CASES = [
         headers=NEW_VERSION,
         messages=[user([CITED])],
     ),
+    case(
+        "model-unknown/retired", "model: claude-sonnet-4-5", status=404, model="claude-sonnet-4-5"
+    ),
     case("model-unknown", "model: gpt-5", status=404, model="gpt-5"),
     case(
         "model-lacks-ptc",
@@ -345,7 +348,7 @@ CASES = [
     case(
         "model-lacks-adaptive-thinking",
         "adaptive thinking is not supported on this model",
-        model="claude-sonnet-4-5",
+        model="claude-haiku-4-5",
         thinking={"type": "adaptive"},
     ),
     case(

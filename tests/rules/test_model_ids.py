@@ -4,22 +4,24 @@ from typing import get_args
 
 import pytest
 from anthropic import types
+from anthropic.resources.messages.messages import DEPRECATED_MODELS
 
 from tests.support.agents import error_of, message_of, post
 
-SDK_MODELS = get_args(get_args(types.Model)[0])
+SDK_MODELS = [name for name in get_args(get_args(types.Model)[0]) if name not in DEPRECATED_MODELS]
 NEWER_MODELS = [
     "claude-opus-9",
     "claude-opus-5-7",
     "claude-haiku-5-6-20270301",
     "claude-sonnet-6-preview",
-    "claude-mythos-preview",
+    "claude-ballad-preview",
     "claude-ballad-5",
     "claude-6",
 ]
 NO_SUCH_MODELS = {
     "misspelt": ["claude-sonet-4-5", "claude-opsu-9", "Claude-Opus-5", "claude-sonnet-4-6 "],
     "retired": ["claude-3-5-sonnet-latest", "claude-sonnet-4-20250514", "claude-opus-4-1"],
+    "lately retired": ["claude-sonnet-4-5", "claude-sonnet-4-5-20250929", "claude-mythos-preview"],
     "never released": ["claude-haiku-4-6", "claude-opus-4-6-20260205", "claude-opus-4-5-latest"],
     "invented": ["claude-does-not-exist", "claude-fake-1", "claude-invalid-20260101", "gpt-5"],
     "of a cloud": ["anthropic.claude-opus-5", "claude-haiku-4-5@20251001"],

@@ -145,7 +145,7 @@ def test_the_key_comes_before_the_version_and_the_version_before_the_body(emulat
 
 NEAR_MISSES = {
     "a model newer than the table": {"model": "claude-opus-9", "messages": said(text("{"))[:2]},
-    "prefill before 4.6": {"model": "claude-sonnet-4-5", "messages": said(text("{"))[:2]},
+    "prefill before 4.6": {"model": "claude-haiku-4-5", "messages": said(text("{"))[:2]},
     "an empty final assistant message": {"messages": [user("Go."), assistant([])]},
     "whitespace before a call": {"messages": said(text(" "), CALL, then=[result(CALL)])},
     "text after results": {"messages": said(CALL, then=[result(CALL), text("And?")])},

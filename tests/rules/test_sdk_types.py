@@ -82,7 +82,7 @@ def test_no_body_trips_up_the_rules_or_the_estimate():
         with suppress(RuleError):  # A system message can't come first.
             admitted += (
                 admit_message(
-                    WellFormed(body, SentHistory(body["messages"], rules.histories)),
+                    WellFormed(body, SentHistory(body["messages"], rules.histories), 0),
                     ApiHeaders(),
                     rules,
                 ).input_tokens()

@@ -1,6 +1,7 @@
 """The images, documents and search results in a conversation, and what their bytes hold."""
 
 import base64
+import codecs
 import io
 import logging
 import struct
@@ -86,6 +87,12 @@ class Media:
     @property
     def is_pdf(self) -> bool:
         return b"%PDF" in self.head and self.media_type != "text/plain"
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it starts like text. Office files, archives and images all have zero bytes."""
+        decoder = codecs.getincrementaldecoder(encoding_of(self.head))("replace")
+        return not self.image_type and "\0" not in decoder.decode(self.head)
 
     @property
     def image_type(self) -> str | None:

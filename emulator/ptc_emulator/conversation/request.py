@@ -51,6 +51,7 @@ class Request:
     toolbox_before_changes: Toolbox | None = None
     skills: Sequence[LoadedSkill] = ()  # Once the workspace has found `skill_references`.
     in_batch: bool = False
+    received_at: float = 0  # By its workspace's clock.
 
     def __post_init__(self) -> None:
         body = self.body

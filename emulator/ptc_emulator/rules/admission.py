@@ -1,5 +1,6 @@
 """Every rule, applied in order: from a raw request to an accepted one, or a refusal."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -46,10 +47,13 @@ class ThreadState(NamedTuple):
 class WellFormed(NamedTuple):
     body: Json
     history: SentHistory
+    now: float  # By its workspace's clock.
 
 
-def well_formed_message(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> WellFormed:
-    return _well_formed(raw, headers, rules, MESSAGES_BODY)
+def well_formed_message(
+    raw: bytes, headers: ApiHeaders, rules: RuleSet, now: float | None = None
+) -> WellFormed:
+    return _well_formed(raw, headers, rules, MESSAGES_BODY, now or time.time())
 
 
 def admit_message(
@@ -66,12 +70,16 @@ def admit_message(
     )
 
 
-def admit_count(raw: bytes, headers: ApiHeaders, rules: RuleSet) -> Request:
-    message = _well_formed(raw, headers, rules, COUNT_TOKENS_BODY)
+def admit_count(
+    raw: bytes, headers: ApiHeaders, rules: RuleSet, now: float | None = None
+) -> Request:
+    message = _well_formed(raw, headers, rules, COUNT_TOKENS_BODY, now or time.time())
     return _admit(message, headers, rules, None, counting=True)
 
 
-def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySchema) -> WellFormed:
+def _well_formed(
+    raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySchema, now: float
+) -> WellFormed:
     rules.enforce(shape.header_violations(headers))
     body = shape.parse_json(raw)
     if not isinstance(body, dict):
@@ -89,7 +97,9 @@ def _well_formed(raw: bytes, headers: ApiHeaders, rules: RuleSet, schema: BodySc
         meant = name.replace(".", "-")
         cause = "/dotted" if model_exists(meant) and model_info(meant).name else ""
         rules.refuse(f"model-unknown{cause}", model=name, meant=meant)
-    return WellFormed(body, history)
+    elif (model := model_info(name)).lifecycle(now) == "retired":
+        rules.refuse("model-unknown/retired", model=name, name=model.name)
+    return WellFormed(body, history, now)
 
 
 def _admit(
@@ -116,7 +126,7 @@ def _admit(
         system, transcript = system_blocks(body), message.history.transcript(lookups)
     found = list(transcript_violations(transcript))
     request = Request(body, headers, model_info(body["model"]), system, toolbox, transcript)
-    request.in_batch = in_batch
+    request.in_batch, request.received_at = in_batch, message.now
     if not found and not thread:
         message.history.remember(transcript, request.tokenizer)
     if transcript.notes.has_system_messages:

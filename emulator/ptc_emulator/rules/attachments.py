@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from ptc_emulator.conversation.attachments import Attachment, Media
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.rules.catalog import Violation
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.model_table import ModelInfo
 
 _MAX_IMAGE_CHARACTERS = 10 << 20
+_MAX_DOCUMENT_BYTES = 128 << 20  # As much as a request could hold inline.
 _MAX_EDGE = 8000
 # Reports give 2,000 pixels, and later 3,000.
 _MANY_IMAGES, _MAX_EDGE_OF_MANY = 20, 3000
@@ -31,10 +33,24 @@ def attachment_violations(request: Request) -> Iterator[Violation]:
         elif media and attachment.type == "image":
             yield from _image_violations(attachment, media, len(images), request.model)
             yield from _scaling_violations(attachment, media, request)
-        elif media and not media.is_pdf:
-            yield Violation("pdf-invalid", path=attachment.path)
-        elif media and (pages := pages + media.pdf_start.page_count) > limit:
-            yield Violation("pdf-too-long", path=attachment.path, limit=limit)
+        elif media:
+            yield from _document_violations(attachment, media)
+            pages += media.pdf_start.page_count if media.is_pdf else 0
+            if pages > limit:
+                yield Violation("pdf-too-long", path=attachment.path, limit=limit)
+
+
+def _document_violations(document: Attachment, media: Media) -> Iterator[Violation]:
+    if media.size > _MAX_DOCUMENT_BYTES:
+        limit = _MAX_DOCUMENT_BYTES >> 20
+        raise UsageError(f"{document.path}: a document's file may have at most {limit} MB.", 413)
+    if media.is_pdf:
+        if media.pdf_start.problem == "protected by a password":
+            yield Violation("pdf-invalid/password", path=document.path)
+    elif media.media_type == "application/pdf":
+        yield Violation("pdf-invalid", path=document.path)
+    elif media.media_type != "text/plain" and not media.is_text:
+        yield Violation("document-format", type=media.media_type)
 
 
 def _image_violations(

@@ -4,7 +4,9 @@ import sqlite3
 import weakref
 from collections.abc import AsyncIterable, Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+from ptc_emulator.conversation.attachments import Media
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, UsageError
@@ -16,6 +18,7 @@ MAX_FILES = 10_000
 MAX_TOTAL_BYTES = 10 << 30
 
 _CHUNK_BYTES = 256 << 10
+_MADE_UP_NAME, _MADE_UP_TEXT = "made-up.csv", b"name,value\nfirst,1\nsecond,2\n"
 
 
 class Spool:
@@ -52,11 +55,20 @@ class FileContent:
         select = "SELECT data FROM chunks WHERE rowid = ?"
         return (self._spool.database.execute(select, row).fetchone()[0] for row in self._rows)
 
+    def start(self, size: int) -> bytes:
+        """At least its first `size` bytes."""
+        data = bytearray()
+        for chunk in self.chunks():
+            if len(data) >= size:
+                break
+            data += chunk
+        return bytes(data)
+
 
 @dataclass(frozen=True)
 class StoredFile:
     id: str
-    serial: int
+    serial: int  # 0 if it is made up.
     content: FileContent
     filename: str
     mime_type: str
@@ -84,6 +96,10 @@ class StoredFile:
     def read(self) -> bytes:
         return b"".join(self.chunks())
 
+    @cached_property
+    def media(self) -> Media:
+        return Media(self.content.start, self.size, self.mime_type.partition(";")[0].strip())
+
 
 class Files:
     def __init__(self, clock: Clock, new_id: Callable[[str], str]) -> None:
@@ -92,6 +108,8 @@ class Files:
         self._spool: Spool | None = None
         self._serial = 0
         self._total_bytes = 0
+        self._deleted: set[str] = set()
+        self.makes_up_missing = False  # An audit's agent may have uploaded files before it.
         self.by_id: dict[str, StoredFile] = {}
         self.shown: dict[str, StoredFile] = {}  # To the model. They outlive their deletion.
 
@@ -104,14 +122,9 @@ class Files:
         mime_type: str | None = None,
         lifetime: float | None = None,
     ) -> StoredFile:
-        if len(self.by_id) >= MAX_FILES or self._total_bytes >= MAX_TOTAL_BYTES:
-            raise UsageError(
-                f"a workspace holds at most {MAX_FILES} files and {MAX_TOTAL_BYTES >> 30} GB. "
-                "Delete some, or reset."
-            )
-        self._spool = self._spool or Spool()
+        content = self._new_content()
         self._serial += 1
-        serial, file_id, content = self._serial, self._new_id("file"), FileContent(self._spool)
+        serial, file_id = self._serial, self._new_id("file")
         async for chunk in chunks:
             if content.size + len(chunk) > MAX_FILE_BYTES:
                 raise RuleError(Violation("body-too-large", megabytes=MAX_FILE_BYTES >> 20))
@@ -133,12 +146,24 @@ class Files:
 
     def get(self, file_id: str) -> StoredFile:
         if file_id not in self.by_id:
+            if (
+                self.makes_up_missing
+                and file_id.startswith("file_")
+                and file_id not in self._deleted
+            ):
+                return self._make_up(file_id)
             raise RuleError(Violation("file-not-found", id=file_id))
         return self.by_id[file_id]
 
+    def media(self, file_id: str) -> Media | None:
+        """What an image or a document with this id holds. A made-up file suits either."""
+        stored = self.by_id.get(file_id)
+        is_real = stored and stored.serial and not self._has_expired(stored)
+        return stored.media if stored and is_real else None
+
     def readable(self, file_id: str) -> StoredFile:
         stored = self.get(file_id)
-        if stored.expires_at and stored.expires_at <= self._clock.now():
+        if self._has_expired(stored):
             raise ApiError(
                 404, f"File has expired: {file_id}", details={"error_code": "file_expired"}
             )
@@ -146,6 +171,7 @@ class Files:
 
     def delete(self, file_id: str) -> None:
         stored = self.by_id.pop(self.get(file_id).id)
+        self._deleted.add(file_id)
         self._total_bytes -= 0 if file_id in self.shown else stored.size
 
     def show(self, file_id: str) -> None:
@@ -157,3 +183,24 @@ class Files:
         self.by_id.clear()
         self.shown.clear()
         self._spool = None
+
+    def _new_content(self) -> FileContent:
+        if len(self.by_id) >= MAX_FILES or self._total_bytes >= MAX_TOTAL_BYTES:
+            raise UsageError(
+                f"a workspace holds at most {MAX_FILES} files and {MAX_TOTAL_BYTES >> 30} GB. "
+                "Delete some, or reset."
+            )
+        self._spool = self._spool or Spool()
+        return FileContent(self._spool)
+
+    def _make_up(self, file_id: str) -> StoredFile:
+        content, now = self._new_content(), self._clock.now()
+        content.append(_MADE_UP_TEXT)
+        self._total_bytes += content.size
+        self.by_id[file_id] = StoredFile(
+            file_id, 0, content, _MADE_UP_NAME, "text/csv", content.size, True, now, None
+        )
+        return self.by_id[file_id]
+
+    def _has_expired(self, stored: StoredFile) -> bool:
+        return stored.expires_at is not None and stored.expires_at <= self._clock.now()

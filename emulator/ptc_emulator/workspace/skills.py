@@ -9,7 +9,7 @@ from ptc_emulator.conversation.request import MANIFEST, LoadedSkill, SkillConten
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
-from ptc_emulator.wire.ids import opaque_id
+from ptc_emulator.wire.ids import digest, opaque_id
 from ptc_emulator.workspace.clock import Clock
 
 MAX_TOTAL_BYTES = 256 << 20
@@ -61,13 +61,19 @@ class Skills:
         self._new_id = new_id
         self._custom: dict[str, Skill] = {}
         self._serial = 0
+        self._deleted: set[str] = set()
+        self.makes_up_missing = False  # An audit's agent may have uploaded skills before it.
 
     def all(self) -> list[Skill]:
         """Newest first."""
         return [*reversed(self._custom.values()), *_built_in().values()]
 
     def get(self, skill_id: str) -> Skill:
-        if skill := self._custom.get(skill_id) or _built_in().get(skill_id):
+        if (
+            skill := self._custom.get(skill_id)
+            or _built_in().get(skill_id)
+            or self._made_up(skill_id)
+        ):
             return skill
         raise RuleError(Violation("skill-not-found", id=skill_id))
 
@@ -107,7 +113,8 @@ class Skills:
         return skill.versions[-1]
 
     def delete(self, skill: Skill) -> None:
-        del self._custom[skill.id]
+        self._custom.pop(skill.id, None)
+        self._deleted.add(skill.id)
 
     def resolve(self, reference: Json, *, old_dialect: bool) -> LoadedSkill:
         """A skill that a message request names."""
@@ -115,10 +122,26 @@ class Skills:
         skill = (self._custom if is_custom else _built_in()).get(reference["skill_id"])
         if skill and not is_custom and wanted.isdecimal():  # Any date may be a real version.
             return LoadedSkill(reference, skill.versions[-1].content)
+        if is_custom and not skill and (skill := self._made_up(reference["skill_id"])):
+            return LoadedSkill({**reference, "version": wanted}, skill.versions[-1].content)
         if not (version := skill and skill.version(wanted)):
             raise RuleError(Violation("skill-not-found/in-message", id=reference["skill_id"]))
         resolved = version.id if is_custom and not old_dialect else version.label
         return LoadedSkill({**reference, "version": resolved}, version.content)
+
+    def _made_up(self, skill_id: str) -> Skill | None:
+        if (
+            not self.makes_up_missing
+            or not skill_id.startswith("skill_")
+            or skill_id in self._deleted
+        ):
+            return None
+        name, now = f"made-up-{digest(skill_id, 16):x}", self._clock.now()
+        description = "A stand-in from ptc-emulator for a skill that was uploaded earlier."
+        manifest = f"---\nname: {name}\ndescription: {description}\n---\n".encode()
+        content = SkillContent(name, description, {MANIFEST: manifest})
+        version = SkillVersion(opaque_id("skver", skill_id), "1", 0, content, now)
+        return Skill(skill_id, 0, "custom", name, name, now, now, [version])
 
 
 def _weight(content: SkillContent) -> int:

@@ -81,6 +81,10 @@ class Threads:
         error.on_purpose = True
         return error
 
+    def expire_all_of(self, conversation: Conversation) -> None:
+        for thread in [each for each in self._open.values() if each.conversation is conversation]:
+            del self._open[thread.message_id]
+
     def close(self) -> None:
         self._open.clear()
         self._continued.clear()
