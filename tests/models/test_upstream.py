@@ -141,7 +141,7 @@ def test_a_thread_is_sent_as_its_whole_history(live, upstream):
 def test_files_are_inlined_or_named(live, upstream):
     upstream.will(calls("bash_code_execution", {"command": "cat $INPUT_DIR/*; exit 3"}), says("Ok"))
     files = live.client().beta.files
-    picture = files.upload(file=("a.png", b"pixels", "image/png")).id
+    picture = files.upload(file=("a.png", b"\x89PNG pixels", "image/png")).id
     table = files.upload(file=("b.csv", b"1,2", "text/csv")).id
     content = [
         {"type": "image", "source": {"type": "file", "file_id": picture}},
@@ -149,7 +149,7 @@ def test_files_are_inlined_or_named(live, upstream):
     ]
     Chat(live, content, tools=[CODE]).send()
     (image, upload), _, [result] = (each["content"] for each in upstream.bodies[1]["messages"])
-    assert base64.b64decode(image["source"]["data"]) == b"pixels"
+    assert base64.b64decode(image["source"]["data"]) == b"\x89PNG pixels"
     assert "$INPUT_DIR/b.csv" in upload["text"]
     assert result["content"] == "1,2\n[exit code 3]"
 

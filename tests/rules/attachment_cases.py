@@ -110,7 +110,7 @@ CASES = [
         "document-format",
         "Unsupported document file format: application/zip. Only PDF and plaintext documents are "
         "supported.",
-        by_file_id("document", "a.zip", zipped({"sheet.xml": b"<a/>"})),
+        by_file_id("document", "a.zip", zipped([("sheet.xml", b"<a/>")])[0][1]),
     ),
     case(
         "pdf-too-long",

@@ -102,7 +102,7 @@ class Media:
 
     @cached_property
     def image_size(self) -> tuple[int, int] | None:
-        import imagesize
+        import imagesize  # type: ignore[import-untyped]
 
         for size in (_IMAGE_HEADER_BYTES, None) if self.image_type else ():
             with suppress(ValueError, struct.error):

@@ -4,6 +4,7 @@ The transcript itself never changes, since the client goes on sending all of it.
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 
 from ptc_emulator.conversation.tokens import tokenizer_of
 from ptc_emulator.conversation.transcript import ContextBlock, Transcript
@@ -58,7 +59,7 @@ class Context:
             whole[index] = (entry._replace(block=block), size) if block else None
         return list(filter(None, whole[self._start :]))
 
-    def _clear_thinking(self, thoughts: list[int], keep: int) -> None:
+    def _clear_thinking(self, thoughts: Sequence[int], keep: int) -> None:
         turns = list(map(self._transcript.turn_of, thoughts))
         if cleared := set(sorted(set(turns))[:-keep]):
             before = self.tokens
@@ -107,7 +108,7 @@ class Context:
         size = self._transcript.seen[index]._replace(block=block).tokens(self._tokenizer, {})
         return block, min(size, self._sizes[index])
 
-    def _drop(self, indexes: list[int]) -> None:
+    def _drop(self, indexes: Sequence[int]) -> None:
         if indexes:
             self._change(dict.fromkeys(indexes, (None, 0)))
 
