@@ -9,7 +9,7 @@ from ptc_emulator.journal.lines import Log
 from ptc_emulator.loop.accept import MessageService
 from ptc_emulator.loop.generate import LoopParts
 from ptc_emulator.models.providers import FallbackProvider, ModelProvider, ScriptProvider
-from ptc_emulator.models.upstream.connection import Connection
+from ptc_emulator.models.upstream.connection import UpstreamConnection
 from ptc_emulator.models.upstream.model import WAIVED_RULES, LiveModel
 from ptc_emulator.rules.catalog import RuleSet
 from ptc_emulator.scripts.library import ScriptFolder
@@ -39,7 +39,7 @@ class Emulation:
         self.settings = settings
         self.log = Log(settings.log)
         url = settings.upstream
-        self._upstream = Connection(url, settings) if url else None
+        self._upstream = UpstreamConnection(url, settings) if url else None
         self.rules = RuleSet(settings.allowed_rules.union(WAIVED_RULES if url else ()))
 
         installer = Installer(launcher, offline=settings.offline, progress=progress)

@@ -12,11 +12,11 @@ The first of these kinds of evidence that is there gives the step:
 
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from typing import NamedTuple
 
+from ptc_emulator.conversation.bookmarks import Bookmark
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import ContextBlock, Transcript, newest_origin
+from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.journal.events import Event
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
@@ -24,7 +24,7 @@ from ptc_emulator.scripts.library import Library, Subject
 from ptc_emulator.scripts.templates import TemplateProblem, holds
 from ptc_emulator.scripts.variables import latest_prompt, template_variables
 from ptc_emulator.verdict.events import ReplyDelivered, StepStarted
-from ptc_emulator.wire.blocks import Json, is_server_result
+from ptc_emulator.wire.blocks import Json
 
 # How much of what led to a reply is still in the history, the surest first.
 _WHOLE_HISTORY, _WITH_PROMPT, _WORDS_ALONE = range(3)
@@ -52,7 +52,8 @@ class _Recognition(NamedTuple):
 class KnownReplies:
     """Remembers what scripts have said in a workspace, to recognise it in later histories."""
 
-    def __init__(self, quota: Quota) -> None:
+    def __init__(self, quota: Quota, bookmark_quota: Quota) -> None:
+        self.bookmarks = LruMap[str, Bookmark](bookmark_quota)  # By their summaries.
         self._replies = LruMap[int, _KnownReply](quota)
         self._attempts = LruMap[int, int](quota)
         self._steps = LruMap[str | None, StepStarted](quota)  # The latest, by conversation.
@@ -78,7 +79,7 @@ class KnownReplies:
 
     def _recognise(self, transcript: Transcript) -> _Recognition | None:
         """The last reply in the history, if it ended in text that a script wrote here."""
-        passes = transcript.passes[:-1] if transcript.is_prefilled else transcript.passes
+        passes = transcript.finished_passes
         if not passes and transcript.summary_at is not None:
             reply = self._replies.get(hash(("summary", transcript.opening)))
             return _Recognition(reply, is_sure=True, is_trimmed=True) if reply else None
@@ -94,13 +95,17 @@ class KnownReplies:
                     return _Recognition(reply, is_sure, reply.opening != opening)
         return None
 
-    def remember_summary(self, summary: str, script: Script, step: int) -> None:
+    def remember_summary(
+        self, summary: str, bookmark: Bookmark, script: Script | None, step: int
+    ) -> None:
         """Note that a summary followed `step`, as an agent may keep nothing but its words."""
-        known = _KnownReply(script, step, hash(summary), after_history=False)
-        self._replies.keep(hash(("summary", summary)), known)
+        self.bookmarks.keep(summary, bookmark)
+        if script:
+            known = _KnownReply(script, step, hash(summary), after_history=False)
+            self._replies.keep(hash(("summary", summary)), known)
 
     def close(self) -> None:
-        for each in (self._replies, self._attempts, self._steps):
+        for each in (self.bookmarks, self._replies, self._attempts, self._steps):
             each.clear()
 
     def _remember(self, script: Script, step: int, reply: ReplyDelivered) -> None:
@@ -113,7 +118,7 @@ class KnownReplies:
         if earlier := self._recognise(transcript):
             after_history = earlier.reply.after_history
         else:
-            origin, later_passes = newest_origin(transcript)
+            origin, later_passes = transcript.newest_origin()
             # Whether the history has more passes than the script has written.
             after_history = (
                 len(transcript.passes) > passes_so_far(transcript) if origin else bool(later_passes)
@@ -126,13 +131,13 @@ class KnownReplies:
 
 def passes_so_far(transcript: Transcript) -> int:
     """The next step of a model that has no script."""
-    origin, later_passes = newest_origin(transcript)
+    origin, later_passes = transcript.newest_origin()
     return (origin.step + 1 if origin else 0) + len(later_passes)
 
 
 def counted_step(script: Script, transcript: Transcript) -> int:
     """The next step, from 0, where the last reply's words do not tell it."""
-    origin, later_passes = newest_origin(transcript)
+    origin, later_passes = transcript.newest_origin()
     if script.skip_history and not (origin and origin.script == script.identity):
         return 0
     step = origin.step + 1 if origin else 0
@@ -145,7 +150,7 @@ def counted_step(script: Script, transcript: Transcript) -> int:
         while (call_id is None and step in droppable) or (
             step in script.conditional_steps
             and -back <= len(starts)
-            and _was_skipped(script, step, _before(transcript, starts[back]))
+            and _was_skipped(script, step, transcript.before(starts[back]))
         ):
             step += 1
         step += 1
@@ -160,27 +165,14 @@ def _was_skipped(script: Script, step: int, transcript: Transcript) -> bool:
 
 def _pass_starts(transcript: Transcript) -> list[int]:
     """Where in `seen` each finished pass begins."""
-    wrote = [False, *map(_is_written, transcript.seen)]
+    wrote = [False, *(entry.is_written for entry in transcript.seen)]
     starts = [index for index in range(len(wrote) - 1) if wrote[index + 1] and not wrote[index]]
     return starts[:-1] if transcript.is_prefilled else starts
 
 
-def _before(transcript: Transcript, start: int) -> Transcript:
-    """The transcript as far as templates read it, when the pass at `start` began."""
-    earlier = copy(transcript)
-    earlier.seen = seen = transcript.seen[:start]
-    earlier.unread_from = next((n for n in range(start, 0, -1) if _is_written(seen[n - 1])), 0)
-    return earlier
-
-
-def _is_written(entry: ContextBlock) -> bool:
-    is_given = is_server_result(entry.block) or entry.block["type"] == "compaction"
-    return entry.role == "assistant" and not is_given
-
-
 def _issuer(transcript: Transcript, library: Library, begun: Script | None) -> Script | None:
     """The script that issued the newest tool id."""
-    origin, _ = newest_origin(transcript)
+    origin, _ = transcript.newest_origin()
     if origin and begun and begun.identity == origin.script and not begun.is_function:
         return begun
     return library.with_identity(origin.script) if origin else None
@@ -227,7 +219,7 @@ def _last_reply(transcript: Transcript) -> tuple[int, list[Json]]:
 
 
 def _opens_turn(transcript: Transcript) -> bool:
-    return transcript.unread_from <= transcript.turn_from or transcript.is_prefilled
+    return transcript.opens_turn or transcript.is_prefilled
 
 
 def _turn_key(script: Script, transcript: Transcript) -> int:

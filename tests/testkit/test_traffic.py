@@ -1,10 +1,10 @@
 """`model_saw` and `requests`."""
 
 import base64
-import zlib
 
 import pytest
 
+from tests.conversation.pdfs import pdf_of
 from tests.support.agents import (
     CODE,
     THREADS,
@@ -48,18 +48,10 @@ def test_the_model_saw_whatever_a_request_shows_it(emulator, messages):
     assert emulator.model_saw.count(SECRET) == 1
 
 
-@pytest.mark.parametrize(
-    ("filters", "encode"),
-    [
-        (b"/FlateDecode", bytes),
-        (b"[ /ASCII85Decode /FlateDecode ]", lambda data: base64.a85encode(data) + b"~>"),
-    ],
-)
-def test_the_model_saw_a_file_and_a_pdf(emulator, filters, encode):
+def test_the_model_saw_a_file_and_a_pdf(emulator):
     emulator.script(*STEPS)
     uploaded = emulator.client().files.upload(file=("a.txt", b"from a file", "text/plain"))
-    drawing = encode(zlib.compress(b"BT [(from a) -2 ( pdf)] TJ ET"))
-    pdf = b"%%PDF-1.4\n1 0 obj <</Filter %b>> stream\n%bendstream\n%%%%EOF" % (filters, drawing)
+    pdf = pdf_of("from a pdf")
     sources = [
         {"type": "file", "file_id": uploaded.id},
         {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(pdf).decode()},

@@ -28,16 +28,12 @@ def trigger_tokens(edit: Json) -> int:
     return int((edit.get("trigger") or {}).get("value", DEFAULT_TRIGGER))
 
 
-def compaction_block(request: Request, summary: str | None, call_id: str) -> Json:
-    """The block for a summary, or for a synthetic one if the model has none to give.
-
-    `call_id` says which conversation, script and step it follows.
-    """
+def compaction_block(request: Request, summary: str | None, bookmark: Bookmark) -> Json:
+    """The block for a summary, or for a synthetic one if the model has none to give."""
     transcript = request.transcript
-    bookmark = _bookmark(transcript, call_id)
     block: Json = {"type": "compaction", "content": summary or _synthetic(transcript, bookmark)}
     if not request.body.get("compaction"):
-        return block | {"encrypted_content": bookmark.sealed_for(block)}
+        return block
     changes = ToolChanges(request.declared_toolbox, transcript.tool_changes).net()
     if changes:
         block["tool_changes"] = changes
@@ -52,7 +48,8 @@ def _synthetic(transcript: Transcript, bookmark: Bookmark) -> str:
     )
 
 
-def _bookmark(transcript: Transcript, call_id: str) -> Bookmark:
+def bookmark_of(transcript: Transcript, call_id: str) -> Bookmark:
+    """`call_id` says which conversation, script and step the summary follows."""
     turn, read = [], 0
     room = {True: _MAX_UNREAD_RESULT_BYTES, False: _MAX_OTHER_BYTES}
     for index in reversed(range(transcript.turn_from, len(transcript.seen))):

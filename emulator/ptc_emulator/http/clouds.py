@@ -15,13 +15,13 @@ from ptc_emulator.http.responses import json_response, reported
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.wire.clouds import MANTLE_PATH, VERTEX_PATH
 from ptc_emulator.wire.errors import ApiError, UsageError
+from ptc_emulator.wire.model_table import model_info
 
 # What the real base URLs of Foundry and Google Cloud end in.
 _PREFIX = re.compile(r"(/anthropic|/v1/projects/[^/]+/locations/[^/]+/workspaces/[^/]+/invoke)/")
 _AWS_SIGNATURE = re.compile(rb"AWS4-\S+ Credential=([^/]+)")
 
-# Bedrock words its refusal one way up to the 4.6 models, and another way since.
-_OLDER_MODEL = re.compile(r"claude-(3|[a-z]+-4(-[0-6])?(?!-?\d\b))")
+_BEDROCK_AFFIXES = re.compile(r".*anthropic\.|(-v\d|[@:]).*")  # Around the model's own id.
 _BEDROCK_TOOLS = (
     "bash_20250124", "custom", "memory_20250818", "text_editor_20250124", "text_editor_20250429",
     "text_editor_20250728", "tool_search_tool_bm25", "tool_search_tool_bm25_20251119",
@@ -53,8 +53,12 @@ class CloudRequests:
 
 async def bedrock(request: Request) -> Response:
     index, kind = await _code_tool(request, "Bedrock")
-    is_older = _OLDER_MODEL.search(request.path_params["model"])
-    error = _unknown_tag(index, kind, _BEDROCK_TOOLS) if is_older else _unsupported(kind)
+    model = model_info(_BEDROCK_AFFIXES.sub("", request.path_params["model"]))
+    error = (
+        _unknown_tag(index, kind, _BEDROCK_TOOLS)
+        if model.bedrock_lists_tool_types
+        else _unsupported(kind)
+    )
     reported(request, error)
     return json_response(request, {"message": error.message}, error.status)
 

@@ -47,9 +47,9 @@ async def create_message(request: Request) -> Response:
 
 
 async def count_tokens(request: Request) -> Response:
-    await api_workspace(request, with_body=True)
+    workspace = await api_workspace(request, with_body=True)
     headers, rules = api_headers_of(request), emulation_of(request).rules
-    counted = admit_count(request.scope["body"], headers, rules)
+    counted = admit_count(request.scope["body"], headers, rules, workspace.clock.now())
     context = counted.context()
     original = {"context_management": {"original_input_tokens": context.original_tokens}}
     counts = {"input_tokens": context.tokens, **(original if counted.edits else {})}

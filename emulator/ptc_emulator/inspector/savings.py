@@ -6,10 +6,11 @@ context from then on. In return it lacks the code tool's prompt, the calling cod
 
 from dataclasses import dataclass, field
 
-from ptc_emulator.wire import server_tools, tokens
+from ptc_emulator.conversation import tokens
+from ptc_emulator.conversation.tokens import OLDER, Tokenizer, tokenizer_of
+from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.model_table import model_info
-from ptc_emulator.wire.tokenizers import OLDER, Tokenizer, tokenizer_of
 
 _CODE_PROMPT = tokens.PTC_PROMPT + server_tools.SERVER_TOOLS[server_tools.PYTHON].tokens
 _INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.transcript import Lookups
 from ptc_emulator.journal.events import Notice, RequestAccepted
 from ptc_emulator.loop.deliver import Delivery
 from ptc_emulator.loop.events import tool_answered
 from ptc_emulator.loop.generate import Generation, LoopParts
-from ptc_emulator.rules.admission import admit_message, well_formed_message
+from ptc_emulator.rules.admission import (
+    admit_message,
+    refuse_what_is_not_emulated,
+    well_formed_message,
+)
 from ptc_emulator.rules.catalog import RuleError, RuleSet, Violation
 from ptc_emulator.rules.notices import notices_for
-from ptc_emulator.rules.request import referenced_files
-from ptc_emulator.rules.unsupported import refuse_what_is_not_emulated
 from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
 from ptc_emulator.verdict.events import HistoryRead
 from ptc_emulator.wire.errors import UsageError
@@ -45,10 +48,17 @@ class MessageService:
     ) -> Delivery:
         """Raises the `ApiError` that refuses the request. The caller must read the delivery."""
         workspace.replies.notice_departures()
-        message = well_formed_message(raw, headers, self.rules)
+        message = well_formed_message(raw, headers, self.rules, workspace.clock.now())
         thread = workspace.threads.continued_by(message.body, headers, self.rules)
         held = thread.earlier if thread else None
-        request = admit_message(message, headers, self.rules, held, in_batch=in_batch)
+        request = admit_message(
+            message,
+            headers,
+            self.rules,
+            held,
+            in_batch=in_batch,
+            lookups=Lookups(workspace.files.media, workspace.known_replies.bookmarks.get),
+        )
         refuse_what_is_not_emulated(request)
         old_dialect = OLD_SKILLS_BETA in headers.betas
         request.skills = [
@@ -111,7 +121,7 @@ class MessageService:
         return waiting
 
     def _check_files(self, workspace: Workspace, request: Request) -> None:
-        shown = referenced_files(request)
+        shown = request.transcript.file_ids
         if "file-not-found" not in self.rules.allowed:
             for file_id in (*uploads_of(request.transcript), *shown):
                 workspace.files.readable(file_id)

@@ -1,6 +1,11 @@
 """Compaction: the model sums the conversation up, and from then on reads only the summary."""
 
-from ptc_emulator.conversation.compaction import can_compact, compaction_block, trigger_tokens
+from ptc_emulator.conversation.compaction import (
+    bookmark_of,
+    can_compact,
+    compaction_block,
+    trigger_tokens,
+)
 from ptc_emulator.journal.events import Compacted, CompactionCause
 from ptc_emulator.loop.events import context_events, unread_blocks
 from ptc_emulator.loop.writer import ReplyWriter
@@ -57,9 +62,11 @@ class Compactor:
         if summary.failure:
             return None, usage, summary.failure
         last_step = self._model.next_step(request) - 1
-        block = compaction_block(request, summary.text, conversation.tool_id("toolu", last_step))
-        if script := conversation.script:
-            self._workspace.known_replies.remember_summary(block["content"], script, last_step)
+        bookmark = bookmark_of(request.transcript, conversation.tool_id("toolu", last_step))
+        block = compaction_block(request, summary.text, bookmark)
+        self._workspace.known_replies.remember_summary(
+            block["content"], bookmark, conversation.script, last_step
+        )
         if summary.usage is None:
             usage.output = request.tokenizer.text(block["content"])
         return block, usage, "end_turn"

@@ -1,10 +1,9 @@
 """The events for a pass of the model, a call and a result, whoever makes them."""
 
-from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.request import Request, skills_prompt
 from ptc_emulator.conversation.results import block_text, is_error, result_text
-from ptc_emulator.conversation.skills import skills_prompt
-from ptc_emulator.conversation.tool_changes import changed_name
-from ptc_emulator.conversation.transcript import TOOL_CHANGE_TYPES, ContextBlock, Transcript
+from ptc_emulator.conversation.toolbox import changed_name
+from ptc_emulator.conversation.transcript import TOOL_CHANGE_TYPES
 from ptc_emulator.journal.events import (
     ContextCleared,
     Event,
@@ -18,9 +17,9 @@ from ptc_emulator.wire.blocks import Json, blocks_of, calling_code, text_block
 def unread_blocks(request: Request) -> list[Json]:
     """What the model is about to read for the first time, as plain text."""
     transcript = request.transcript
-    unread = [(entry.role, entry.block) for entry in _unread(transcript)]
+    unread = [(entry.role, entry.block) for entry in transcript.unread]
     system = [] if transcript.passes else [("system", block) for block in request.system]
-    if request.skills and (not transcript.passes or transcript.unread_from <= transcript.turn_from):
+    if request.skills and (not transcript.passes or transcript.opens_turn):
         system.append(("system", text_block(skills_prompt(request.skills))))
     return [
         {"role": role, "type": block["type"], "text": block_text(block)}
@@ -32,7 +31,7 @@ def context_events(conversation: str, request: Request) -> list[Event]:
     """How the tools and the context of the coming pass differ from what the client declared."""
     events: list[Event] = []
     if request.transcript.tool_changes:
-        blocks = (entry.block for entry in _unread(request.transcript))
+        blocks = (entry.block for entry in request.transcript.unread)
         changes = [
             {"added" if block["type"] == "tool_addition" else "removed": changed_name(block)}
             for block in blocks
@@ -42,10 +41,6 @@ def context_events(conversation: str, request: Request) -> list[Event]:
     if request.edits and (applied := request.context().applied_edits):
         events.append(ContextCleared(conversation, applied))
     return events
-
-
-def _unread(transcript: Transcript) -> list[ContextBlock]:
-    return transcript.seen[max(transcript.unread_from, transcript.summary_at or 0) :]
 
 
 def tool_called(conversation: str, call: Json) -> ToolCalled:

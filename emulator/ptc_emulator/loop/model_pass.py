@@ -1,5 +1,6 @@
 """One pass of the model, turned into blocks and held to `max_tokens` and `stop_sequences`."""
 
+from ptc_emulator.conversation import tokens
 from ptc_emulator.conversation.toolbox import MCP
 from ptc_emulator.journal.events import PassStarted, PassWritten, TextWritten
 from ptc_emulator.loop.events import context_events, tool_called, unread_blocks
@@ -9,7 +10,6 @@ from ptc_emulator.rules.thinking import sign
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.variations.streams import SPLITTERS
 from ptc_emulator.verdict.events import InputWritten, StepStarted
-from ptc_emulator.wire import tokens
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block
 from ptc_emulator.wire.stream import in_pieces
 from ptc_emulator.wire.usage import Usage
@@ -125,7 +125,7 @@ class ModelPass:
             text = self._fit(text)
         transcript = self._request.transcript
         # The client could never send a blank block back, apart from between cited passages.
-        if text.strip() or (text and (transcript.has_web_results or transcript.asks_for_citations)):
+        if text.strip() or (text and transcript.may_cite):
             self._write(
                 text_block(text) | ({"citations": part.citations} if part.citations else {})
             )

@@ -63,7 +63,7 @@ def _may_think(request: Request) -> bool:
     if must_call(request) or transcript.is_prefilled:
         return False
     if mode == "enabled":  # Then it thinks only as a turn begins, unless a beta interleaves.
-        return transcript.unread_from <= transcript.turn_from
+        return transcript.opens_turn
     return mode == "adaptive" or "disabled" not in request.model.thinking_types
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import newest_origin
 from ptc_emulator.models.base import Model
 from ptc_emulator.models.function import FunctionModel, FunctionScript
 from ptc_emulator.models.scripted import ScriptedModel
@@ -60,7 +59,7 @@ class ScriptProvider:
     def model_for(
         self, request: Request, conversation: Conversation, workspace: Workspace
     ) -> Model | None:
-        origin, _ = newest_origin(request.transcript)
+        origin, _ = request.transcript.newest_origin()
         # It stays with the fallback even if a script, such as its own recording, has come to match.
         went_unscripted = not origin.script if origin else conversation.is_unscripted
         if self.has_fallback and went_unscripted and request.transcript.passes:

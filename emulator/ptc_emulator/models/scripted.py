@@ -22,7 +22,7 @@ from ptc_emulator.models.base import (
     WrittenSummary,
 )
 from ptc_emulator.next_step import counted_step
-from ptc_emulator.rules.json_schemas import subschemas
+from ptc_emulator.rules.structured import subschemas
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
 from ptc_emulator.scripts.library import ScriptMiss, offered
 from ptc_emulator.scripts.templates import TemplateProblem, holds, render_input, render_text

@@ -9,12 +9,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ptc_emulator.conversation.bookmarks import is_synthetic
 from ptc_emulator.scripts.format import EXECUTIONS
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
 from ptc_emulator.wire.ids import digest
-from ptc_emulator.wire.summaries import is_synthetic
 
 CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
 

@@ -35,7 +35,7 @@ class OpenTurns:
         turn.if_dropped = []
         # In a thread the server holds the history, so nothing can go missing.
         in_thread = (request.body.get("thread") or {}).get("previous_message_id")
-        absent = set() if in_thread else turn.issued.keys() - transcript.call_ids
+        absent = set() if in_thread else turn.issued.keys() - transcript.server_call_ids
         if absent:
             absent -= {_signature(entry.block) for entry in transcript.seen}
         if absent:

@@ -184,5 +184,5 @@ class ContainerUse:
 
 def uploads_of(transcript: Transcript) -> list[str]:
     """The files to put in a container. As on the real service, only the current turn's count."""
-    turn = transcript.seen[transcript.turn_from :]
+    turn = transcript.current_turn
     return [entry.block["file_id"] for entry in turn if entry.block["type"] == "container_upload"]

@@ -5,11 +5,12 @@ is recognised by its last reply together with what the user had said before it. 
 followed up once, and a history that could be either of two users' is joined to neither.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptc_emulator.conversation.request import Request
-from ptc_emulator.conversation.transcript import ContextBlock, newest_origin
+from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.journal.events import HistoryKind
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
@@ -95,7 +96,7 @@ class Conversations:
 
     def claim(self, request: Request) -> Conversation:
         """The conversation that a request goes on with, or a new one."""
-        origin, passes = newest_origin(request.transcript)
+        origin, passes = request.transcript.newest_origin()
         if origin and (conversation := self.by_key.get(origin.conversation)):
             conversation.history = "known"
         elif origin:
@@ -120,7 +121,7 @@ class Conversations:
 
     def failed(self, conversation: Conversation, request: Request) -> None:
         """Expect the request's history to be sent again."""
-        origin, passes = newest_origin(request.transcript)
+        origin, passes = request.transcript.newest_origin()
         if not (origin or passes):
             self._unanswered.keep(_opening_of(request), conversation)
         elif not origin:
@@ -177,7 +178,7 @@ class Conversations:
                 return key
 
 
-def _turns(seen: list[ContextBlock]) -> list[_Turn]:
+def _turns(seen: Sequence[ContextBlock]) -> list[_Turn]:
     """The history's text. Text beside a tool's result belongs to the call, and begins no turn."""
     turns: list[tuple[list[str], list[str]]] = [([], [])]
     is_answered, results_in = False, -2

@@ -13,9 +13,8 @@ from contextlib import suppress
 
 import orjson
 
-from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.request import Request, skills_prompt
 from ptc_emulator.conversation.results import block_text
-from ptc_emulator.conversation.skills import skills_prompt
 from ptc_emulator.conversation.transcript import ContextBlock
 from ptc_emulator.journal.store import Journal
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block

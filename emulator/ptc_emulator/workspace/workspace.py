@@ -20,13 +20,12 @@ from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
 from ptc_emulator.workspace.batches import Batches
-from ptc_emulator.workspace.cache_diagnostics import CacheDiagnostics
 from ptc_emulator.workspace.clock import Clock
 from ptc_emulator.workspace.containers import Container, Containers, State
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
 from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
-from ptc_emulator.workspace.prompt_cache import PromptCache
+from ptc_emulator.workspace.prompt_cache import CacheDiagnostics, PromptCache
 from ptc_emulator.workspace.replies import Replies
 from ptc_emulator.workspace.sandboxes import SandboxBudget
 from ptc_emulator.workspace.skills import Skills
@@ -35,6 +34,7 @@ from ptc_emulator.workspace.threads import MAX_THREADS, Threads
 T = TypeVar("T")
 
 _MAX_KEPT_REPLIES = 2048
+_MAX_BOOKMARKS = 256  # Each may hold megabytes of results.
 _MAX_DROPPED_CONTAINERS = 2048
 
 
@@ -53,6 +53,7 @@ class SharedParts:
     open_threads: Quota = field(default_factory=lambda: Quota(MAX_THREADS))
     continued_threads: Quota = field(default_factory=lambda: Quota(4 * MAX_THREADS))
     known_replies: Quota = field(default_factory=lambda: Quota(16 * MAX_CONVERSATIONS))
+    bookmarks: Quota = field(default_factory=lambda: Quota(_MAX_BOOKMARKS))
     replies: Quota = field(default_factory=lambda: Quota(_MAX_KEPT_REPLIES))
     dropped: Quota = field(default_factory=lambda: Quota(_MAX_DROPPED_CONTAINERS))
     verified: Quota = field(default_factory=lambda: Quota(MAX_CONVERSATIONS))
@@ -68,7 +69,7 @@ class Workspace:
         self.decisions = Decisions(self.emit)
         self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
         self.threads = Threads(self.clock, self.emit, shared.open_threads, shared.continued_threads)
-        self.known_replies = KnownReplies(shared.known_replies)
+        self.known_replies = KnownReplies(shared.known_replies, shared.bookmarks)
         self.replies = Replies(shared.replies)
         self.files = Files(self.clock, self.new_id)
         self.skills = Skills(self.clock, self.new_id)

@@ -35,8 +35,8 @@ def command(
     FILE holds the JSON body of one request; `-` is standard input. No server is needed. The exit
     status is 1 if the request breaks a rule.
     """
+    from ptc_emulator.rules.admission import check_saved
     from ptc_emulator.rules.catalog import RuleError
-    from ptc_emulator.rules.offline import check_saved
 
     try:
         raw = decode(file.read(), getattr(file, "name", "-")).encode()

@@ -73,7 +73,7 @@ class Turn:
         self._admitted = admitted
         self._toolbox, transcript = request.toolbox, request.transcript
         self._found = transcript.found_tools
-        entries = transcript.seen[transcript.turn_from :]
+        entries = transcript.current_turn
         self._blocks = [entry.block for entry in entries]
         self._prompt = "\n".join(
             block["text"] for role, block, *_ in entries if role == "user" and "text" in block
@@ -225,7 +225,7 @@ class Turn:
     def _calls_were_flattened(self) -> bool:
         """Whether the agent kept only the words of the last pass, and gave results as prose."""
         transcript = self._request.transcript
-        last = transcript.seen[transcript.unread_from - 1].block if transcript.unread_from else {}
+        last = transcript.last_written or {}
         text: str = last.get("text", "")
         return text.startswith(LABEL) and not (_SUMMARY in text or is_whole_answer(text))
 
