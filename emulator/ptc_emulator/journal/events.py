@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from ptc_emulator.journal.records import NoticeKind
 from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError
 
 ContainerChange = Literal["timed_out", "expired", "dropped", "lost"]
 # A fault or the inspector; a deadline that the test brought nearer; a deadline in real time;
@@ -17,8 +18,6 @@ ContainerCause = Literal["asked", "clock", "time", "room", "crash"]
 HistoryKind = Literal["none", "brought", "known", "text"]
 # Past the edit's trigger; the request's `compaction` field; the `compaction` fault.
 CompactionCause = Literal["threshold", "request", "fault"]
-# The request was wrong; the test asked for the error; a retry may succeed; no script answers.
-ErrorCause = Literal["request", "test", "passing", "script"]
 
 
 @dataclass
@@ -193,15 +192,16 @@ class ResponseSent(Event):
 @dataclass
 class ErrorSent(Event):
     kind = "error"
-    unstored = ("raw", "cause")
+    unstored = ("raw", "error", "request")
 
     path: str
     status: int
     message: str
     rule: str | None
     hint: str | None
-    cause: ErrorCause
-    raw: bytes | None
+    error: ApiError
+    request: bytes  # Its body.
+    raw: bytes | None  # The same, unless the journal has it already.
 
 
 @dataclass
@@ -231,6 +231,10 @@ class ContainerChanged(Event):
     on_purpose: bool = False  # Whether the test caused it.
     cause: ContainerCause = "time"
     waiting: list[str] = field(default_factory=list)  # The calls that its code was waiting for.
+
+    @property
+    def is_by_the_test(self) -> bool:
+        return self.cause in ("asked", "clock")
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ from ptc_emulator.models.scripted import ScriptedModel
 from ptc_emulator.scripts.format import Script, Step
 from ptc_emulator.scripts.library import ScriptMiss
 from ptc_emulator.scripts.loading import ScriptError, parse_literal_step
-from ptc_emulator.scripts.variables import template_variables
+from ptc_emulator.scripts.variables import FailureReads, template_variables
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.ids import STEP_BITS
@@ -85,7 +85,6 @@ class FunctionScript(Script):
 @dataclass
 class FunctionModel(ScriptedModel):
     script: FunctionScript
-    on_failure_read: Callable[[], None]
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
         index, steps = self._take_step(request), self.script.steps
@@ -93,12 +92,12 @@ class FunctionModel(ScriptedModel):
             raise ScriptMiss(f"{NAME} has been asked for {index} steps. It may never stop calling.")
         variables = template_variables(request.transcript, self.attempt)
         answer = await self.script.questions.ask({"step": index + 1, **variables})
-        if "error" in answer:
+        if answer["error"] is not None:
             raise ScriptMiss(
                 f"the function of {NAME} failed at step {index + 1}: {answer['error']}"
             )
         try:
-            step = parse_literal_step(answer.get("step"), f"{NAME}, step {index + 1}")
+            step = parse_literal_step(answer["step"], f"{NAME}, step {index + 1}")
         except ScriptError as error:
             raise ScriptMiss(str(error)) from None
         if step.fault and step.fault.variation.at is PointKind.MAY_COMPACT:
@@ -106,8 +105,9 @@ class FunctionModel(ScriptedModel):
                 f"{NAME}, step {index + 1}: a compaction comes before the function is asked. "
                 "Queue it with `ptc.fault`."
             )
-        if answer.get("read_failure"):
-            self.on_failure_read()
+        reads = FailureReads(request.transcript)
+        reads.latest_execution, reads.results = answer["read_failure"], set(answer["read_results"])
+        self._report(reads)
         steps += [Step.model_construct()] * (index + 1 - len(steps))
         steps[index] = step
         for part in self._parts(index, request, lambda: variables):

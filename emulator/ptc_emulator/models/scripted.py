@@ -25,8 +25,14 @@ from ptc_emulator.next_step import counted_step
 from ptc_emulator.rules.structured import subschemas
 from ptc_emulator.scripts.format import Passage, Quote, Script, Step, ToolSearch
 from ptc_emulator.scripts.library import ScriptMiss, offered
-from ptc_emulator.scripts.templates import TemplateProblem, holds, render_input, render_text
-from ptc_emulator.scripts.variables import ASSIGNMENTS, template_variables
+from ptc_emulator.scripts.templates import (
+    TemplateProblem,
+    Variables,
+    holds,
+    render_input,
+    render_text,
+)
+from ptc_emulator.scripts.variables import ASSIGNMENTS, FailureReads, template_variables
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
@@ -44,18 +50,19 @@ class ScriptedModel(Model):
     script: Script
     known_step: int | None  # Of the first pass, where the last reply's words have told it.
     attempt: int
+    on_failure_read: Callable[[set[str]], None]  # Given the ids of the calls that failed.
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        variables = self._variables(request)
-        index = self._unskipped(self._take_step(request), variables)
-        if index >= len(self.script.steps):
-            raise ScriptMiss(self._past_the_end(index))
-        for part in self._parts(index, request, variables):
+        with self._variables(request) as variables:
+            index = self._unskipped(self._take_step(request), variables)
+            if index >= len(self.script.steps):
+                raise ScriptMiss(self._past_the_end(index))
+            parts = self._parts(index, request, variables)
+        for part in parts:
             yield part
 
     async def summarize(self, request: Request, instructions: str) -> WrittenSummary:
-        variables = self._variables(request)
-        with self._blaming("summary"):
+        with self._variables(request) as variables, self._blaming("summary"):
             text = render_text(self.script.summary or "", variables)
         return WrittenSummary(text if text.strip() else None)
 
@@ -64,25 +71,31 @@ class ScriptedModel(Model):
         return counted_step(self.script, request.transcript) if known is None else known
 
     def coming_step(self, request: Request) -> int:
-        variables = self._variables(request)
-        return self._unskipped(self.next_step(request), variables)
+        with self._variables(request) as variables:
+            return self._unskipped(self.next_step(request), variables)
 
-    def _variables(self, request: Request) -> Callable[[], Json]:
-        """Worked out when a template first needs them."""
-        values: Json = {}
+    @contextmanager
+    def _variables(self, request: Request) -> Iterator[Variables]:
+        """What templates see, worked out on first use. Afterwards, report the failures read."""
+        reads, values = FailureReads(request.transcript), Json()
 
         def variables() -> Json:
             if not values:
-                values.update(template_variables(request.transcript, self.attempt))
+                values.update(reads.watch(template_variables(request.transcript, self.attempt)))
             return values
 
-        return variables
+        yield variables
+        self._report(reads)
+
+    def _report(self, reads: FailureReads) -> None:
+        if call_ids := reads.call_ids():
+            self.on_failure_read(call_ids)
 
     def _take_step(self, request: Request) -> int:
         index, self.known_step = self.next_step(request), None  # Later passes follow a tool id.
         return index
 
-    def _unskipped(self, index: int, variables: Callable[[], Json]) -> int:
+    def _unskipped(self, index: int, variables: Variables) -> int:
         while index in self.script.conditional_steps:
             with self._blaming(f"step {index + 1}"):
                 if holds(self.script.steps[index].when, variables):
@@ -90,7 +103,7 @@ class ScriptedModel(Model):
             index += 1
         return index
 
-    def _parts(self, index: int, request: Request, variables: Callable[[], Json]) -> list[Part]:
+    def _parts(self, index: int, request: Request, variables: Variables) -> list[Part]:
         step = self.script.steps[index]
         counts = step.usage.model_dump(exclude_none=True) if step.usage else {}
         with self._blaming(f"step {index + 1}"):
@@ -123,7 +136,7 @@ class _StepProblem(Exception):
 class _Reading:
     """One step, read against one request."""
 
-    def __init__(self, step: Step, request: Request, variables: Callable[[], Json]) -> None:
+    def __init__(self, step: Step, request: Request, variables: Variables) -> None:
         self._step = step
         self._request = request
         self._variables = variables
@@ -179,7 +192,7 @@ class _Reading:
             raise _StepProblem(
                 f"`{tool.name}` is strict, so the real API could not send this input: {reason}."
             )
-        return call
+        return ToolCallPart(tool, _sendable(call.input))
 
     def _calls(self, action: str) -> list[ToolCallPart]:
         step = self._step
@@ -228,6 +241,16 @@ class _Reading:
             case several:
                 groups = " and ".join(str(tool.group) for tool in several)
                 raise _StepProblem(f"{groups} each have a `{name}`. Add `server` or `toolset`.")
+
+
+def _sendable(value: Any) -> Any:
+    """The value with each integer beyond 64 bits as raw JSON, since orjson writes no such `int`."""
+    if isinstance(value, dict):
+        return {key: _sendable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_sendable(each) for each in value]
+    is_long = isinstance(value, int) and not -(2**63) <= value < 2**64
+    return orjson.Fragment(str(value)) if is_long else value
 
 
 def _text_mismatch(text: str, schema: Json) -> str | None:

@@ -41,4 +41,6 @@ class ReplyDelivered(Event):
 
 @dataclass
 class FailureRead(Event):
-    """A model function has looked at how the latest execution ended."""
+    """A template or a model function has looked at how these server calls failed."""
+
+    call_ids: set[str]

@@ -1,4 +1,7 @@
-"""Responses that the client has to follow up, and whether it did so with its history whole."""
+"""Responses that the client has to follow up, and whether it did so with its history whole.
+
+A call that `max_tokens` cut short is followed up too: by an error, or by leaving it out.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,10 +9,12 @@ from dataclasses import dataclass, field
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.lru import LruMap
-from ptc_emulator.verdict.events import ReplyDelivered
+from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
+from ptc_emulator.verdict.report import Report
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json
 
 _MAX_OPEN_TURNS = 10_000
+_CUTTING_STOPS = ("max_tokens", "model_context_window_exceeded")
 
 
 @dataclass
@@ -23,13 +28,19 @@ class _OpenTurn:
 class OpenTurns:
     """A turn stays open until its follow-up is delivered, so a failed attempt hides nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._cut_calls = LruMap[str, str](_MAX_OPEN_TURNS)  # The stop reason, by the call's id.
         self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits, or by a summary.
         # For each conversation, the length of the history that its latest open turn replies to.
         self._latest = LruMap[str | None, tuple[int, _OpenTurn]](_MAX_OPEN_TURNS)
 
-    def followed_up(self, request: Request) -> None:
-        transcript = request.transcript
+    def followed_up(self, event: HistoryRead) -> None:
+        request, transcript = event.request, event.request.transcript
+        for call, result in transcript.answers if self._cut_calls else ():
+            if call["id"] in self._cut_calls and not result.get("is_error"):
+                reason = self._cut_calls[call["id"]]
+                self._report.add_problem(_cut_call_answered(call, reason, event.conversation))
         if not (turn := self._open.get(self._key_followed_by(request))):
             return
         turn.if_dropped = []
@@ -46,12 +57,13 @@ class OpenTurns:
             )
             turn.missing.append(Problem("missing_blocks", message, turn.conversation))
 
-    def delivered(self, reply: ReplyDelivered, *, needs_answer: bool) -> list[Problem]:
-        """Close the turn that the reply followed, and open its own. Gives what is now certain."""
+    def delivered(self, reply: ReplyDelivered, *, needs_answer: bool) -> None:
+        """Close the turn that the reply followed, and open its own."""
         earlier = self._open.pop(self._key_followed_by(reply.request), None)
-        found, issued = (earlier.missing, earlier.issued) if earlier else ([], {})
+        issued = earlier.issued if earlier else {}
+        self._report.add_problems(earlier.missing if earlier else ())
         if reply.request.body.get("compaction"):
-            return found
+            return
         length = len(reply.request.transcript.seen)
         self._excuse_if_asked_again(reply.conversation, length)
         if reply.stop_reason == "tool_use":
@@ -66,7 +78,8 @@ class OpenTurns:
         elif reply.stop_reason == "compaction":
             key, if_dropped = reply.content[-1]["content"], [_unresumed_summary(reply.conversation)]
         else:
-            return found
+            self._note_cut_call(reply)
+            return
         for block in reply.content:
             if block["type"] in SERVER_CALL_TYPES:
                 issued[block["id"]] = _describe(block)
@@ -78,8 +91,7 @@ class OpenTurns:
         self._latest.keep(reply.conversation, (length, self._open[key]))
         if len(self._open) > _MAX_OPEN_TURNS:
             oldest = self._open.pop(next(iter(self._open)))
-            found += oldest.missing + oldest.if_dropped
-        return found
+            self._report.add_problems(oldest.missing + oldest.if_dropped)
 
     def problems(self, stopped: Collection[str | None]) -> Iterator[Problem]:
         """`stopped` holds the conversations that something else has ended."""
@@ -87,6 +99,13 @@ class OpenTurns:
             yield from turn.missing
             if turn.conversation not in stopped:
                 yield from turn.if_dropped
+
+    def _note_cut_call(self, reply: ReplyDelivered) -> None:
+        last = reply.content[-1] if reply.content else {"type": None}
+        if reply.stop_reason in _CUTTING_STOPS and last["type"] == "tool_use":
+            tool = reply.request.toolbox.by_name.get(last["name"])
+            if not (tool and tool.type == "custom" and not tool.properties):  # Nothing to cut.
+                self._cut_calls.keep(last["id"], reply.stop_reason)
 
     def _excuse_if_asked_again(self, conversation: str | None, length: int) -> None:
         """A second reply to the same history takes the place of the first."""
@@ -112,6 +131,15 @@ def _unanswered(calls: list[Json], conversation: str | None) -> Iterator[Problem
             "whole in `message_start`."
         )
         yield Problem("unanswered_call", message, conversation, tool=tool)
+
+
+def _cut_call_answered(call: Json, stop_reason: str, conversation: str | None) -> Problem:
+    message = (
+        f"`{stop_reason}` cut {_describe(call)} short, and the agent gave it an ordinary result. "
+        "Its input was unfinished, so run tools only while `stop_reason` is `tool_use`. Ask again "
+        "with more room, or answer the call with `is_error`."
+    )
+    return Problem("cut_call_answered", message, conversation, tool=call["name"])
 
 
 def _unresumed(call: Json, conversation: str | None) -> Problem:

@@ -1,247 +1,218 @@
-"""The observer that finds a workspace's problems. It keeps its own state, as journals forget."""
+"""The observer that reaches a workspace's verdict. It keeps its own state, as journals forget.
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+It judges errors itself, and decides which of them the test caused. `steps` judges scripts, `turns`
+what the client sends back, and `notices` what is only worth a look.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import NamedTuple
+
+import orjson
 
 from ptc_emulator.journal import events
-from ptc_emulator.journal.records import Problem
+from ptc_emulator.journal.records import Problem, TokenUsage, VerdictNotice
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
+from ptc_emulator.scripts.library import ScriptMiss
 from ptc_emulator.variations.faults import VARIATIONS, Fault
-from ptc_emulator.verdict.drift import output_drift
-from ptc_emulator.verdict.events import (
-    FailureRead,
-    HistoryRead,
-    InputWritten,
-    ReplyDelivered,
-    StepStarted,
-)
-from ptc_emulator.verdict.inputs import input_mismatch
-from ptc_emulator.verdict.steps import ReachedSteps, code_failure, goes_on_after, is_typo
+from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
+from ptc_emulator.verdict.notices import CacheWatch, ChangedBlocks, RestartedTurns, ToolWatch
+from ptc_emulator.verdict.report import MAX_LISTED, Report
+from ptc_emulator.verdict.steps import StepChecks
 from ptc_emulator.verdict.turns import OpenTurns
-from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, calling_code
-from ptc_emulator.wire.client_tools import ANSWER_TOOLS
-from ptc_emulator.wire.server_tools import BASH, PYTHON
+from ptc_emulator.wire.blocks import Json, blocks_of, text_of
 
-MAX_PROBLEMS = 1000
-_MAX_CONVERSATIONS = 4096
+_MAX_REMEMBERED = 4096
+_TOKEN_COUNTS = [each.name for each in fields(TokenUsage)]
 
 
-@dataclass(slots=True)
-class _Progress:
-    """Where a conversation stands."""
+class _Prompt(NamedTuple):
+    """The user's message that began a request's turn."""
 
-    script: Script | None = None
-    step: int = 0
-    lost_state: bool = False  # The test has taken away something that later code may need.
-    executed: set[int] = field(default_factory=set)  # Which of the step's executions have ended.
-    failures: list[Problem] = field(default_factory=list)  # Of the latest step that ran code.
+    position: int
+    text: str
 
 
 class Verifier:
-    def __init__(self, quota: Quota) -> None:
-        self.requests = 0
-        self._found: dict[Hashable, Problem] = {}
-        self._turns = OpenTurns()
-        self._steps = ReachedSteps()
-        self._progress = LruMap[str | None, _Progress](quota)
-        # Conversations that a fault or a refusal has stopped. What they leave undone follows
-        # from that, and is no problem of its own. None stands for a request outside of any.
-        self._stopped = LruMap[str | None, _Progress](_MAX_CONVERSATIONS)
+    def __init__(
+        self, emit: events.Emit, clock_was_moved: Callable[[], bool], quota: Quota
+    ) -> None:
+        self.found = Report()  # What is certain so far.
+        self.latest_arrival = -math.inf  # Of a request, on the monotonic clock.
+        self._emit = emit
+        self._clock_was_moved = clock_was_moved
+        self._steps = StepChecks(self.found, quota)
+        self._turns = OpenTurns(self.found)
+        self._watches = (
+            ToolWatch(self._notify),
+            ChangedBlocks(self._notify),
+            RestartedTurns(quota),
+            CacheWatch(quota),
+        )
+        # Conversations that a fault or a refusal has stopped, each with its script's name. What
+        # they leave undone follows from that. None stands for a request outside of any.
+        self._stopped = LruMap[str | None, str | None](_MAX_REMEMBERED)
         # Errors that are a problem only if their conversation never gets another reply.
-        self._passing = LruMap[str | None, Problem](MAX_PROBLEMS)
+        self._transient = LruMap[str | None, Problem](MAX_LISTED)
+        self._injected = Counter[tuple[str | None, int]]()  # Errors that faults are about to send.
+        self._ended_by_the_test = LruMap[str, None](_MAX_REMEMBERED)  # Containers.
+        self._not_found = LruMap[str, _Prompt](_MAX_REMEMBERED)  # Containers that have had a 404.
         self._failed_path: str | None = None  # Of the latest error outside a conversation.
         self._missed_the_model = False  # A request has ended for good before any script saw it.
-        self._waiting_batches: set[str] = set()
+        self._batch_has_ended: dict[str, bool] = {}
 
     def observe(self, _: str, event: events.Event) -> None:
-        if handler := self._HANDLERS.get(type(event)):
-            handler(self, event)
+        self._steps.observe(event)
+        for watch in self._watches:
+            watch.observe(event)
+        match event:
+            case events.RequestArrived():
+                self.found.requests += 1
+                self.latest_arrival = time.monotonic()
+                if event.path == self._failed_path:  # The agent has not given up.
+                    self._stopped.pop(None, None)
+            case HistoryRead():
+                self._stopped.pop(event.conversation, None)
+                self._stopped.pop(None, None)
+                self._turns.followed_up(event)
+            case ReplyDelivered():
+                self._transient.pop(event.conversation, None)
+                self._transient.pop(None, None)
+                needs_answer = event.stop_reason == "tool_use" and self._steps.needs_answer(event)
+                self._turns.delivered(event, needs_answer=needs_answer)
+            case events.ResponseSent():
+                # The top level of `usage` leaves a compaction out, and `iterations` has it all.
+                for usage in event.usage.get("iterations") or [event.usage]:
+                    self.found.usage.update({name: usage.get(name) or 0 for name in _TOKEN_COUNTS})
+            case events.Notice():
+                notice = VerdictNotice(event.topic, event.message, event.conversation, event.tool)
+                self.found.add_notice(notice)
+            case events.ErrorSent():
+                self._check_error(event)
+            case _:
+                self._note_disturbance(event)
 
-    def problems(
-        self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]
-    ) -> list[Problem]:
-        """What is wrong so far, given the posted scripts and the faults that never fired."""
-        excused = {each.script.name if each.script else None for each in self._stopped.values()}
-        excused |= {None} if self._missed_the_model else set()
-        return [
-            *self._found.values(),
-            *self._passing.values(),
-            *self._turns.problems(self._stopped),
-            *self._steps.problems(posted, excused, self._why_unused()),
-            *(_not_fired(*each) for each in unfired),
-        ][:MAX_PROBLEMS]
+    def report(self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]) -> Report:
+        """How things stand, given the posted scripts and the faults that never fired."""
+        report = Report()
+        report.add(self.found)
+        excused = {*self._stopped.values(), *([None] if self._missed_the_model else [])}
+        report.add_problems(self._transient.values())
+        report.add_problems(self._turns.problems(self._stopped))
+        report.add_problems(self._steps.unreached(posted, excused, self._why_unused()))
+        report.add_problems(_not_fired(*each) for each in unfired)
+        for watch in self._watches:
+            for notice in watch.standing():
+                report.add_notice(notice)
+        return report
 
     def close(self) -> None:
-        self._progress.clear()
+        self._steps.close()
+        for watch in self._watches:
+            watch.close()
+
+    def _notify(self, notice: VerdictNotice) -> None:
+        """Keep a notice, and put it in the journal the first time."""
+        if self.found.add_notice(notice):
+            self._emit(events.Notice(notice.conversation, notice.message, notice.kind, notice.tool))
 
     def _why_unused(self) -> str:
-        if self._waiting_batches:
-            return f"Batch {min(self._waiting_batches)} has not ended: poll it, or move the clock."
-        if any(problem.kind == "script_miss" for problem in self._found.values()):
+        if waiting := [
+            batch for batch, has_ended in self._batch_has_ended.items() if not has_ended
+        ]:
+            return f"Batch {waiting[0]} has not ended: poll it, or move the clock."
+        if any(problem.kind == "script_miss" for problem in self.found.problems.values()):
             return "See the `script_miss`."
         return "Check its `match`, and that the agent uses the emulator's URL and the same API key."
 
-    def _note_arrival(self, event: events.RequestArrived) -> None:
-        self.requests += 1
-        if event.path == self._failed_path:  # The agent has not given up.
-            self._stopped.pop(None, None)
-
-    def _check_history(self, event: HistoryRead) -> None:
-        self._stopped.pop(event.conversation, None)
-        self._stopped.pop(None, None)
-        self._turns.followed_up(event.request)
-
-    def _note_step(self, event: StepStarted) -> None:
-        progress = self._of(event)
-        progress.script, progress.step, progress.executed = event.script, event.step, set()
-
-    def _note_pass(self, event: events.PassWritten) -> None:
-        progress = self._of(event)
-        if progress.script:
-            self._steps.add(progress.script, progress.step, event.conversation)
-
-    def _note_delivery(self, reply: ReplyDelivered) -> None:
-        self._passing.pop(reply.conversation, None)
-        self._passing.pop(None, None)
-        needs_answer = reply.stop_reason == "tool_use" and self._needs_answer(reply)
-        self._report(*self._turns.delivered(reply, needs_answer=needs_answer))
-
-    def _check_input(self, event: InputWritten) -> None:
-        progress = self._of(event)
-        if not (script := progress.script):
-            return  # What a live model gets wrong is not the test's mistake.
-        if problem := input_mismatch(event, script.step_name(progress.step)):
-            # Once for each tool and step, though a loop may make thousands of such calls.
-            self._report(problem, key=(script.identity, progress.step, event.tool.name))
-
-    def _check_result(self, event: events.ToolAnswered) -> None:
-        if event.is_error and event.name in (PYTHON, BASH):
-            self._check_execution(_as_failed_execution(event))
-
-    def _excuse_failures(self, event: FailureRead) -> None:
-        for failure in self._of(event).failures:
-            self._found.pop(failure, None)
-
-    def _check_execution(self, run: events.ExecutionFinished) -> None:
-        progress = self._of(run)
-        if not (script := progress.script):
-            return
-        if progress.lost_state and not is_typo(run, script.steps[: progress.step]):
-            return
-        if not progress.executed:
-            progress.failures = []
-        step = script.steps[progress.step]
-        # By its source, which `vars` may precede: one that a fault struck is never heard of.
-        fitting = (n for n, source in enumerate(step.executions) if run.code.endswith(source))
-        index = next((n for n in fitting if n not in progress.executed), -1)
-        progress.executed.add(index)
-        if step.expect and index >= 0:
-            if drift := output_drift(run, script, progress.step, index):
-                self._report(drift)
-            if step.expect[index].return_code == run.return_code:
-                return
-        if failure := code_failure(run, script, progress.step):
-            progress.failures.append(failure)
-            self._report(failure)
-
     def _note_disturbance(self, event: events.Event) -> None:
-        """Remember what the test did to a conversation, which excuses what follows from it."""
+        """Remember what the test did, which excuses what follows from it."""
         match event:
             case events.FaultFired():
                 variation = VARIATIONS[event.type]
-                self._of(event).lost_state |= variation.loses_state
+                if variation.status:
+                    self._injected[event.conversation, variation.status] += 1
                 if not variation.must_recover:
                     self._stop(event)
             case events.ClientLeft(during_fault=True):
                 self._stop(event)
-            case events.ContainerChanged(on_purpose=True):
-                self._of(event).lost_state = True
-            case events.BatchChanged(change="created"):
-                self._waiting_batches.add(event.id)
-            case events.BatchChanged(change="ended"):
-                self._waiting_batches.discard(event.id)
+            case events.ContainerChanged() if event.is_by_the_test:
+                self._ended_by_the_test.keep(event.id, None)
+            case events.BatchChanged(change="created" | "ended"):
+                self._batch_has_ended[event.id] = event.change == "ended"
                 self._missed_the_model |= "expired" in event.detail or "canceled" in event.detail
 
-    def _note_error(self, error: events.ErrorSent) -> None:
-        if error.cause == "script":
-            self._report(Problem("script_miss", error.message, error.conversation))
+    def _check_error(self, sent: events.ErrorSent) -> None:
+        if isinstance(sent.error, ScriptMiss):
+            self.found.add_problem(Problem("script_miss", sent.message, sent.conversation))
             return
-        self._stop(error)
-        if error.conversation is None:
-            self._failed_path = error.path
-            self._missed_the_model |= error.cause == "request"
-        if error.cause == "test":
+        self._stop(sent)
+        if sent.conversation is None:
+            self._failed_path = sent.path
+        if sent.rule == "container-not-found":
+            body = orjson.loads(sent.request)
+            self._check_dead_container(body, sent.conversation)
+            if _container_in(body) in self._ended_by_the_test:
+                return
+        if self._is_by_the_test(sent):
             return
-        message = f"{error.path} answered {error.status}: {error.message[:1000]}"
-        if error.rule:
-            message += f" [{error.rule}] Fix: {error.hint}"
-        problem = Problem("refused_request", message, error.conversation, rule=error.rule)
-        if error.cause == "passing":
-            self._passing.keep(error.conversation, problem)
+        message = f"{sent.path} answered {sent.status}: {sent.message[:1000]}"
+        if sent.rule:
+            message += f" [{sent.rule}] Fix: {sent.hint}"
+        problem = Problem("refused_request", message, sent.conversation, rule=sent.rule)
+        if sent.error.invites_retry or _error_code(sent).startswith("thread_"):
+            self._transient.keep(sent.conversation, problem)
         else:
-            self._report(problem)
+            self._missed_the_model |= sent.conversation is None
+            self.found.add_problem(problem)
 
-    def _needs_answer(self, reply: ReplyDelivered) -> bool:
-        """False for a call that is itself the outcome, as in structured output through a tool."""
-        if any(map(calling_code, reply.content)):
-            return True
-        progress = self._of(reply)
-        is_forced = reply.request.forces_tool
-        if progress.script is None or progress.script.is_function:
-            names = (block["name"] for block in reply.content if block["type"] == "tool_use")
-            return not (is_forced or all(map(ANSWER_TOOLS.fullmatch, names)))
-        answered = {block.get("tool_use_id") for block in reply.content}
-        return goes_on_after(progress.script, progress.step, is_forced=is_forced) or any(
-            block["type"] in SERVER_CALL_TYPES and block["id"] not in answered
-            for block in reply.content
-        )
+    def _is_by_the_test(self, sent: events.ErrorSent) -> bool:
+        """Whether a fault, a key that starts with `invalid` or a moved clock caused the error."""
+        for injected in ((sent.conversation, sent.status), (None, sent.status)):
+            if self._injected[injected]:
+                self._injected -= Counter([injected])
+                return True
+        batch = sent.path.removesuffix("/results").rpartition("/")[2]
+        is_archived = sent.path.endswith("/results") and self._batch_has_ended.get(batch, False)
+        has_expired = is_archived or _error_code(sent) in ("thread_not_found", "file_expired")
+        return sent.rule == "key-invalid" or (has_expired and self._clock_was_moved())
 
-    def _of(self, event: events.Event) -> _Progress:
-        progress = self._progress.get(event.conversation) or _Progress()
-        self._progress.keep(event.conversation, progress)
-        return progress
+    def _check_dead_container(self, body: Json, conversation: str | None) -> None:
+        """A container that is not found must be gone from the next turn. A retry may repeat it."""
+        container, prompt = _container_in(body), _prompt_in(body)
+        first = self._not_found.get(container, prompt)
+        self._not_found.keep(container, first)
+        if prompt.position > first.position or (prompt.position >= 0 and prompt.text != first.text):
+            message = (
+                f"{container} got a 404, and was sent again in a later turn. It will never come "
+                "back, so forget a container's id as soon as it is not found."
+            )
+            self.found.add_problem(Problem("dead_container", message, conversation), container)
 
     def _stop(self, event: events.Event) -> None:
-        self._stopped.keep(event.conversation, self._of(event))
-
-    def _report(self, *problems: Problem, key: Hashable = None) -> None:
-        for problem in problems[: MAX_PROBLEMS - len(self._found)]:
-            self._found.setdefault(key or problem, problem)
-
-    _HANDLERS: ClassVar[dict[type[events.Event], Callable[["Verifier", Any], None]]] = {
-        events.RequestArrived: _note_arrival,
-        HistoryRead: _check_history,
-        StepStarted: _note_step,
-        events.PassWritten: _note_pass,
-        InputWritten: _check_input,
-        events.ToolAnswered: _check_result,
-        events.ExecutionFinished: _check_execution,
-        FailureRead: _excuse_failures,
-        ReplyDelivered: _note_delivery,
-        events.ErrorSent: _note_error,
-        events.FaultFired: _note_disturbance,
-        events.ClientLeft: _note_disturbance,
-        events.ContainerChanged: _note_disturbance,
-        events.BatchChanged: _note_disturbance,
-    }
+        self._stopped.keep(event.conversation, self._steps.script_name(event.conversation))
 
 
-def _as_failed_execution(error: events.ToolAnswered) -> events.ExecutionFinished:
-    """Code that ran out of time, or lost its sandbox, as templates see it."""
-    return events.ExecutionFinished(
-        error.conversation,
-        id=error.id,
-        tool=error.name,
-        code="",
-        stdout="",
-        stderr=error.content,
-        return_code=1,
-        files=[],
-        stray_files=[],
-        in_new_container=False,
-    )
+def _error_code(sent: events.ErrorSent) -> str:
+    return str((sent.error.details or {}).get("error_code", ""))
+
+
+def _container_in(body: Json) -> str:
+    named = body["container"]
+    return str(named["id"] if isinstance(named, dict) else named)
+
+
+def _prompt_in(body: Json) -> _Prompt:
+    """Its position is -1 if there is none, as when a thread is sent only results."""
+    for position, message in reversed(list(enumerate(body["messages"]))):
+        blocks = blocks_of(message.get("content"))
+        if message["role"] == "user" and blocks and blocks[-1]["type"] != "tool_result":
+            return _Prompt(position, text_of(blocks))
+    return _Prompt(-1, "")
 
 
 def _not_fired(fault: Fault, origin: str) -> Problem:

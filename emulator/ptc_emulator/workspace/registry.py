@@ -4,8 +4,9 @@ import secrets
 from collections import OrderedDict
 from hashlib import blake2b
 
-from ptc_emulator.journal.records import Problem
 from ptc_emulator.lru import LruMap
+from ptc_emulator.verdict.report import Report
+from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.workspace import SharedParts, Workspace
 
@@ -19,8 +20,7 @@ class Workspaces:
         self._secret = secrets.token_bytes(16)
         self.by_label: OrderedDict[str, Workspace] = OrderedDict()
         self._evicted = LruMap[str, None](_MAX_REMEMBERED)
-        self._evicted_problems: list[Problem] = []
-        self._forgotten_requests = 0
+        self._retired = Report()  # What workspaces that were reset or evicted came to.
 
     def get(self, key: str) -> Workspace:
         label = self._label(key)
@@ -36,19 +36,36 @@ class Workspaces:
         self.by_label.move_to_end(label)
         return self.by_label[label]
 
-    def reset(self, key: str) -> None:
+    def reset(self, key: str, *, is_final: bool = False) -> None:
+        """Forget a workspace. One that an audit watches keeps its record, until `is_final`."""
         label = self._label(key)
         self._evicted.pop(label, None)
-        if workspace := self.by_label.pop(label, None):
+        workspace = self.by_label.get(label)
+        if workspace and workspace.decisions.replay and not is_final:
+            self.by_label[label] = Workspace(label, self._shared, audited=workspace)
+            workspace.close(keep_journal=True)
+        elif workspace:
             self._retire(workspace)
 
-    def problems(self) -> list[Problem]:
-        current = [problem for each in self.by_label.values() for problem in each.problems()]
-        return self._evicted_problems + current
+    def findings(self) -> Report:
+        """Those of every workspace, past and present."""
+        report = Report()
+        report.add(self._retired)
+        for workspace in self.by_label.values():
+            report.add(workspace.findings())
+        return report
 
-    def requests(self) -> int:
-        current = sum(each.verifier.requests for each in self.by_label.values())
-        return self._forgotten_requests + current
+    def accept(self, drifts: list[Json]) -> None:
+        self._retired.accept(drifts)
+        for workspace in self.by_label.values():
+            workspace.verifier.found.accept(drifts)
+
+    def count_stray_keys(self, since: float) -> int:
+        """How many keys that no test controls have had a request since this monotonic time."""
+        return sum(
+            each.controlled_since is None and each.verifier.latest_arrival >= since
+            for each in self.by_label.values()
+        )
 
     def close(self) -> None:
         while self.by_label:
@@ -64,13 +81,13 @@ class Workspaces:
         oldest = next((each for each in self.by_label.values() if not each.is_busy), None)
         if oldest is None:
             raise UsageError(f"all {MAX_WORKSPACES} workspaces are busy.", 529)
-        self._evicted_problems += oldest.problems()[: MAX_WORKSPACES - len(self._evicted_problems)]
         self._evicted.keep(oldest.label, None)
         oldest.journal.limit_hit(f"only {MAX_WORKSPACES} workspaces are kept")
-        self._retire(self.by_label.pop(oldest.label))
+        self._retire(oldest)
 
     def _retire(self, workspace: Workspace) -> None:
         for hook in self._shared.before_close:
             hook(workspace)
-        self._forgotten_requests += workspace.verifier.requests
+        del self.by_label[workspace.label]
+        self._retired.add(workspace.unread_findings())
         workspace.close()

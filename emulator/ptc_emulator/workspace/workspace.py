@@ -4,18 +4,20 @@ import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
-from ptc_emulator.journal.events import ErrorCause, ErrorSent, Event, Observer
-from ptc_emulator.journal.records import Problem
-from ptc_emulator.journal.store import JournalStore
+from ptc_emulator.journal.events import ErrorSent, Event, Observer
+from ptc_emulator.journal.records import Problem, Verdict, VerdictNotice
+from ptc_emulator.journal.store import Journal, JournalStore
 from ptc_emulator.lru import Quota
 from ptc_emulator.next_step import KnownReplies
 from ptc_emulator.rules.catalog import RuleError
-from ptc_emulator.scripts.library import Library, ScriptFolder, ScriptMiss
+from ptc_emulator.scripts.library import Library, ScriptFolder
 from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
 from ptc_emulator.variations.points import NO_STEP, PointKind
+from ptc_emulator.verdict.report import Report
 from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
@@ -60,12 +62,19 @@ class SharedParts:
 
 
 class Workspace:
-    def __init__(self, label: str, shared: SharedParts) -> None:
+    def __init__(self, label: str, shared: SharedParts, audited: "Workspace | None" = None) -> None:
+        """`audited` is one that was reset during an audit, whose plan and record go on here."""
         self.label = label
-        self.clock = Clock()
-        self.journal = shared.journals.open(label, self.clock.now)
-        self.verifier = Verifier(shared.verified)
+        self.clock: Clock = audited.clock if audited else Clock()
+        self.clock.skipped = 0
+        self.journal: Journal = (
+            audited.journal if audited else shared.journals.open(label, self.clock.now)
+        )
+        self.verifier = Verifier(self.emit, lambda: self.clock.skipped > 0, shared.verified)
+        self.read_problems: set[Problem] = set()  # Those that its own test has been shown.
+        self.controlled_since: float | None = None  # When a test first used the control API.
         self.library = Library(shared.folder)
+        self.script_files: dict[str, Path] = {}  # The posted file that has each script's name.
         self.decisions = Decisions(self.emit)
         self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
         self.threads = Threads(self.clock, self.emit, shared.open_threads, shared.continued_threads)
@@ -89,6 +98,10 @@ class Workspace:
         self._serials: dict[str, int] = {}
         if shared.settings.seed is not None:
             self.seed(shared.settings.seed)
+        if audited:
+            self.decisions.replay = audited.decisions.replay
+            self.controlled_since = audited.controlled_since
+            self.verifier.found.add(audited.unread_findings())
 
     @property
     def is_busy(self) -> bool:
@@ -110,7 +123,8 @@ class Workspace:
                 message=error.message,
                 rule=rule.id if rule else None,
                 hint=rule.hint if rule else None,
-                cause=self._cause_of(error),
+                error=error,
+                request=request_body,
                 raw=None if error.conversation else request_body,
             )
         )
@@ -144,14 +158,30 @@ class Workspace:
         elif fault:
             self.containers.lose(container)
 
+    def findings(self) -> Report:
+        report = self.verifier.report(self.library.posted.values(), self.decisions.unfired())
+        for limit in self.journal.limits_hit:
+            report.add_notice(VerdictNotice("limit", f"A limit was hit: {limit}."))
+        return report
+
+    def unread_findings(self) -> Report:
+        """What must outlast a reset: all but the problems that its own test has been shown."""
+        report = self.findings()
+        unread = (each for each in report.problems.values() if each not in self.read_problems)
+        report.problems = {each: each for each in unread}
+        return report
+
+    def verdict(self) -> Verdict:
+        return self.findings().verdict()
+
     def problems(self) -> list[Problem]:
-        return self.verifier.problems(self.library.posted.values(), self.decisions.unfired())
+        return self.verdict().problems
 
     def expire_due(self) -> None:
         self.containers.expire_due()
         self.threads.expire_due()
 
-    def close(self) -> None:
+    def close(self, *, keep_journal: bool = False) -> None:
         self._observers = []  # Cancelled work may still emit, and the label is about to be reused.
         for task in self._tasks:
             task.cancel()
@@ -162,14 +192,5 @@ class Workspace:
         self.known_replies.close()
         self.verifier.close()
         self.files.close()
-        self.journal.close()
-
-    def _cause_of(self, error: ApiError) -> ErrorCause:
-        code = (error.details or {}).get("error_code", "")
-        if isinstance(error, ScriptMiss):
-            return "script"
-        if error.on_purpose or (
-            self.clock.skipped and code in ("thread_not_found", "file_expired")
-        ):
-            return "test"
-        return "passing" if error.invites_retry or code.startswith("thread_") else "request"
+        if not keep_journal:
+            self.journal.close()
