@@ -73,9 +73,7 @@ async def api_workspace(
         emulation.rules.refuse("key-required")
     if key.startswith(INVALID_KEYS) and "key-invalid" not in emulation.rules.allowed:
         cause = "/well-formed" if key.startswith("sk-") else ""
-        error = RuleError(Violation(f"key-invalid{cause}"))
-        error.on_purpose = True
-        raise error
+        raise RuleError(Violation(f"key-invalid{cause}"))
     return workspace
 
 

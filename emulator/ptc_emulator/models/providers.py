@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from ptc_emulator.conversation.request import Request
@@ -72,7 +71,10 @@ class ScriptProvider:
         if isinstance(script, FunctionScript):
             script = script.for_conversation(conversation.script)
         conversation.script, conversation.is_unscripted = script, False
+
+        def on_read(call_ids: set[str]) -> None:
+            workspace.emit(FailureRead(conversation.id, call_ids))
+
         if isinstance(script, FunctionScript):
-            on_read = partial(workspace.emit, FailureRead(conversation.id))
             return FunctionModel(script, step, attempt, on_read)
-        return ScriptedModel(script, step, attempt)
+        return ScriptedModel(script, step, attempt, on_read)
