@@ -249,6 +249,11 @@ async def verify(request: Request) -> Response:
     return json_response(request, {"ok": verdict.ok, **asdict(verdict)})
 
 
+async def usage(request: Request) -> Response:
+    report = _findings(request, await _workspace(request))
+    return json_response(request, asdict(report.verdict().usage))
+
+
 async def outputs(request: Request) -> Response:
     report = _findings(request, await _workspace(request))
     return json_response(request, {"outputs": list(report.outputs.values())})
@@ -297,6 +302,7 @@ ROUTES = [
     Route("/_emulator/verify", verify, methods=["GET"]),
     Route("/_emulator/calls", calls, methods=["GET"]),
     Route("/_emulator/executions", executions, methods=["GET"]),
+    Route("/_emulator/usage", usage, methods=["GET"]),
     Route("/_emulator/outputs", outputs, methods=["GET"]),
     Route("/_emulator/accepted", post_accepted, methods=["POST"]),
     Route("/_emulator/escaped", post_escaped, methods=["POST"]),

@@ -12,15 +12,16 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, MappingView
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, wraps
+from itertools import islice, permutations
 from typing import Any, NoReturn, TypeVar, cast
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes, pass_eval_context
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import generate_lorem_ipsum
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
+from jinja2.utils import Namespace, generate_lorem_ipsum
 
 from ptc_emulator.wire.blocks import Json
 
@@ -36,6 +37,7 @@ _BY_CHARACTER = {
     *("groupby", "list", "map", "max", "min", "pprint", "reject", "rejectattr", "select"),
     *("selectattr", "slice", "sort", "title", "unique", "urlencode", "wordcount"),
 }
+_PERCENT_SPEC = re.compile(r"%(?:\([^)]*\))?([-+ #\d.*]*)")
 _SYNTAX = re.compile(r"\{[{%]")
 _LONE_EXPRESSION = re.compile(r"\{\{(?!-)((?:(?!\{\{|\}\}).)*)(?<!-)\}\}", re.DOTALL)
 
@@ -132,8 +134,7 @@ def _compile(source: str, *, is_expression: bool = False) -> Callable[[Json], An
 def _run(template: Callable[[Json], Any], variables: Json) -> Any:
     """The template's result, as plain JSON values."""
     variables = as_data(variables)
-    budget = _Budget(time.thread_time() + _MAX_SECONDS, _MAX_SIZE + 4 * _size(variables))
-    token = _BUDGET.set(budget)
+    token = _BUDGET.set(_Budget(_MAX_SIZE + 4 * _size(variables)))
     try:
         return json.loads(_as_json(as_data(template(variables))).encode())
     except RecursionError:
@@ -177,9 +178,9 @@ def as_data(value: Any) -> Any:
         for item in value:
             items.append(as_data(item))
             items._size += _size(items[-1]) + _ITEM_SIZE
-            _check_size(items._size)
+            _check_limits(items._size)
         value = items
-    _check_size(_size(value))
+    _check_limits(_size(value))
     return value
 
 
@@ -201,18 +202,21 @@ def _as_json(value: Any) -> str:
 def _refuse(value: Any) -> NoReturn:
     if isinstance(value, Undefined):
         str(value)  # Using it raises the error that says what is missing.
-    raise TypeError(f"a {type(value).__name__} is not data")
+    what = value if isinstance(value, float) else f"a {type(value).__name__}"
+    raise TypeError(f"{what} is not data")
 
 
 def _printed(value: Any) -> str:
-    return str(value) if isinstance(value, str | int | float | None) else _as_json(as_data(value))
+    if isinstance(value, str):
+        return value
+    return str(value) if isinstance(value, int | float | None) else _as_json(as_data(value))
 
 
 def _from_json(text: str) -> Any:
     """Unlike orjson, the standard library keeps an integer of any length."""
     if isinstance(text, Undefined):
         _refuse(text)
-    return json.loads(text)
+    return json.loads(text, parse_constant=lambda name: _refuse(float(name)))
 
 
 # Limits
@@ -220,24 +224,26 @@ def _from_json(text: str) -> Any:
 
 @dataclass(slots=True)
 class _Budget:
-    deadline: float
     max_size: int
     printed: int = 0
+    started: float = field(default_factory=time.monotonic)
+    started_working: float = field(default_factory=time.thread_time)
 
 
 _BUDGET = ContextVar[_Budget | None]("template_budget", default=None)
 
 
-def _check_time() -> None:
-    if (budget := _BUDGET.get()) and time.thread_time() > budget.deadline:
-        raise TemplateProblem(f"it ran for more than {_MAX_SECONDS} s, which is the limit")
-
-
-def _check_size(size: float) -> None:
-    if (budget := _BUDGET.get()) and size > budget.max_size:
+def _check_limits(size: float = 0) -> None:
+    """Stop a template that is out of time, or that has or is about to make a value of this size."""
+    if not (budget := _BUDGET.get()):
+        return
+    if size > budget.max_size:
         raise TemplateProblem(
             f"a value is too large. The limit is {_MAX_SIZE:,} characters, and less for a list"
         )
+    may_be_late = time.monotonic() - budget.started > _MAX_SECONDS  # This clock is the cheap one.
+    if may_be_late and time.thread_time() - budget.started_working > _MAX_SECONDS:
+        raise TemplateProblem(f"it ran for more than {_MAX_SECONDS} s, which is the limit")
 
 
 def _check_bits(bits: int) -> None:
@@ -245,19 +251,34 @@ def _check_bits(bits: int) -> None:
         raise TemplateProblem("a number is too large. The limit is about 4,000 digits")
 
 
-def _formatted_size(pattern: str, values: Iterable[Any]) -> int:
-    """The most that `%` or `format` could give. A width may be among the values."""
-    values = list(values)
-    specs = re.findall(r"%(?:\([^)]*\))?[-+ #\d.*]*|:[^{}]{0,40}[{}]", pattern)
-    widths = sum(int(digits[:20]) for spec in specs for digits in re.findall(r"\d+", spec))
-    largest = max(map(_size, values), default=0)
-    if any(spec.endswith("{") or "*" in spec for spec in specs):
-        largest += max((abs(int(each)) for each in values if _is_width(each)), default=0)
-    return widths + largest * (pattern.count("%") + pattern.count("{"))
+def _width_in(spec: str) -> int:
+    return sum(int(digits) for digits in re.findall(r"\d{1,20}", spec))
 
 
-def _is_width(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, str) and value.isdecimal())
+def _percent_size(pattern: str, values: list[Any]) -> int:
+    """The most that `pattern % values` could give."""
+    size, remaining = 0, iter(values)
+    for spec in _PERCENT_SPEC.findall(pattern.replace("%%", "")):
+        given_widths = islice(remaining, spec.count("*"))
+        size += _width_in(spec) + sum(abs(each) for each in given_widths if isinstance(each, int))
+        size += _size(next(remaining, values[-1] if values else ""))  # A dict serves them all.
+    return size
+
+
+class _Formatter(SandboxedFormatter):
+    """`str.format`, which measures each field before it writes it."""
+
+    _written = 0
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        self._written += _size(as_data(value)) + _width_in(format_spec)
+        _check_limits(self._written)
+        return super().format_field(value, format_spec)
+
+
+class _Namespace(Namespace):
+    def __repr__(self) -> NoReturn:  # Nothing has measured what it holds.
+        raise TypeError("a namespace is not data")
 
 
 def _size_after(name: str, subject: Any, arguments: list[Any]) -> int:  # noqa: C901 - a table
@@ -275,17 +296,17 @@ def _size_after(name: str, subject: Any, arguments: list[Any]) -> int:  # noqa: 
             return size + (number * (_ITEM_SIZE + longest) if len(arguments) > 1 else 0)
         case "round":
             return number * _MAX_SIZE // _MAX_NUMBER_BITS
-        case "format" | "format_map":
-            nested = (each.values() if isinstance(each, dict) else [each] for each in arguments)
-            return _formatted_size(str(subject), (each for some in nested for each in some))
+        case "format":
+            return _percent_size(text or str(subject), arguments)
         case "expandtabs":
             return text.count("\t") * number
         case "indent":
             return (len(str(subject).splitlines()) + 1) * (number + longest)
         case "tojson":
             return size * max(number, longest) // 4
-        case "replace" if arguments and isinstance(arguments[0], str):
-            return (str(subject).count(arguments[0]) + 1) * longest
+        case "replace" if not isinstance(subject, bytes):
+            pairs = permutations(arguments[:3], 2)  # Keywords may come in any order.
+            return max((str(subject).count(str(a)) * _size(b) for a, b in pairs), default=0)
         case "replace" | "translate":
             return size * longest
         case "join":  # The filter's subject is the list, and the method's is the separator.
@@ -295,7 +316,7 @@ def _size_after(name: str, subject: Any, arguments: list[Any]) -> int:  # noqa: 
         case "wordwrap" | "urlize" | "striptags":  # These take quadratic time.
             return size * (100 + longest)
         case "sum" if any(isinstance(each, list) for each in arguments):
-            return size * _count(subject) // 100
+            return size * _count(subject) // 1000
         case _ if name in _BY_CHARACTER:
             return len(text) * _ITEM_SIZE
         case _:
@@ -312,17 +333,16 @@ def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def limited(*args: Any, **kwargs: Any) -> Any:
-        _check_time()
         values = list(map(as_data, args))
         named = {key: as_data(value) for key, value in kwargs.items()}
-        _check_size(_size_after(name, values[start], [*values[start + 1 :], *named.values()]))
+        _check_limits(_size_after(name, values[start], [*values[start + 1 :], *named.values()]))
         return as_data(function(*values, **named))
 
     return limited
 
 
 def _lipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:  # noqa: A002
-    _check_size(n * (abs(max) + 1) * 100)  # It is slow.
+    _check_limits(n * (abs(max) + 1) * 100)  # It is slow.
     return generate_lorem_ipsum(n, html, min, max)
 
 
@@ -372,7 +392,7 @@ class _Environment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def loaded(self, value: Any) -> Any:
-        _check_time()
+        _check_limits()
         if isinstance(value, WatchedValue):
             value.on_read()
             return value.value
@@ -388,7 +408,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         kept, size = [], 0
         for piece in pieces:
             size += len(piece)
-            _check_size(size)
+            _check_limits(size)
             kept.append(piece)
         return "".join(kept)
 
@@ -400,11 +420,18 @@ class _Environment(ImmutableSandboxedEnvironment):
             return self.undefined(obj=obj, name=argument)
         return self.undefined(f"`{argument}` is a method; call it as `{argument}()`")
 
+    def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        if super().wrap_str_format(value) is None:
+            return None
+        if value.__name__ == "format_map":
+            return lambda fields: _Formatter(self).vformat(value.__self__, (), fields)
+        return lambda *args, **kwargs: _Formatter(self).vformat(value.__self__, args, kwargs)
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _check_time()
-        method = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
-        if isinstance(subject := getattr(method, "__self__", None), str | bytes | int):
-            _check_size(_size_after(method.__name__, subject, as_data([*args, *kwargs.values()])))
+        if isinstance(subject := getattr(function, "__self__", None), str | bytes | int):
+            _check_limits(
+                _size_after(function.__name__, subject, as_data([*args, *kwargs.values()]))
+            )
         return as_data(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -414,16 +441,16 @@ class _Environment(ImmutableSandboxedEnvironment):
             case "*", int(), int():
                 _check_bits(left.bit_length() + right.bit_length())
             case ("*", int() as times, repeated) | ("*", repeated, int() as times):
-                _check_size(times * _size(as_data(repeated)))
+                _check_limits(times * _size(as_data(repeated)))
             case "%", str() | bytes(), _:
                 values = as_data(right if isinstance(right, tuple) else [right])
-                _check_size(_size_after("format", left, values))
+                _check_limits(_size_after("format", left, values))
             case "+", _Array(), _Array():  # A loop may add to a list, so don't measure it again.
                 total = _Array([*left, *right])
                 total._size = left._size + right._size
                 return as_data(total)
         result = super().call_binop(context, operator, left, right)
-        _check_size(_size(result))
+        _check_limits(_size(result))
         return self.loaded(result)
 
 
@@ -432,7 +459,7 @@ def _finalize(_: object, value: Any) -> str:
     text = _printed(value)
     if budget := _BUDGET.get():  # A macro keeps all of its pieces until it ends.
         budget.printed += len(text)
-        _check_size(budget.printed / 4)
+        _check_limits(budget.printed / 4)
     return text
 
 
@@ -446,4 +473,4 @@ _ENVIRONMENT = _Environment(
 )
 _ENVIRONMENT.filters |= {"fromjson": _from_json, "string": _printed}
 _ENVIRONMENT.filters = {name: _limited(name, each) for name, each in _ENVIRONMENT.filters.items()}
-_ENVIRONMENT.globals["lipsum"] = _lipsum
+_ENVIRONMENT.globals |= {"lipsum": _lipsum, "namespace": _Namespace}
