@@ -28,8 +28,9 @@ from ptc_emulator.wire.blocks import Json
 T = TypeVar("T")
 Variables = Callable[[], Json]  # Called only if there is a template to render.
 
+# Both limits grow with what the conversation has brought, so that a large result can be read.
 _MAX_SECONDS = 1  # Of processor time, which a busy machine does not use up.
-_MAX_SIZE = 10_000_000  # In characters, on top of what the conversation has brought.
+_MAX_SIZE = 10_000_000  # In characters.
 _ITEM_SIZE = 16  # What an item of a list or an object adds to its size.
 _MAX_NUMBER_BITS = 14_000  # Python prints no more than 4,300 digits.
 # Filters that go through a text in Python, a character or a word at a time.
@@ -134,7 +135,8 @@ def _compile(source: str, *, is_expression: bool = False) -> Callable[[Json], An
 def _run(template: Callable[[Json], Any], variables: Json) -> Any:
     """The template's result, as plain JSON values."""
     variables = as_data(variables)
-    token = _BUDGET.set(_Budget(_MAX_SIZE + 4 * _size(variables)))
+    given = _size(variables)
+    token = _BUDGET.set(_Budget(_MAX_SECONDS + given // 1_000_000, _MAX_SIZE + 10 * given))
     try:
         return json.loads(_as_json(as_data(template(variables))).encode())
     except RecursionError:
@@ -224,6 +226,7 @@ def _from_json(text: str) -> Any:
 
 @dataclass(slots=True)
 class _Budget:
+    max_seconds: int
     max_size: int
     printed: int = 0
     started: float = field(default_factory=time.monotonic)
@@ -241,9 +244,10 @@ def _check_limits(size: float = 0) -> None:
         raise TemplateProblem(
             f"a value is too large. The limit is {_MAX_SIZE:,} characters, and less for a list"
         )
-    may_be_late = time.monotonic() - budget.started > _MAX_SECONDS  # This clock is the cheap one.
-    if may_be_late and time.thread_time() - budget.started_working > _MAX_SECONDS:
-        raise TemplateProblem(f"it ran for more than {_MAX_SECONDS} s, which is the limit")
+    seconds = budget.max_seconds
+    may_be_late = time.monotonic() - budget.started > seconds  # This clock is the cheap one.
+    if may_be_late and time.thread_time() - budget.started_working > seconds:
+        raise TemplateProblem(f"it ran for more than {seconds} s, which is the limit")
 
 
 def _check_bits(bits: int) -> None:
