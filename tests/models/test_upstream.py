@@ -185,7 +185,10 @@ def test_usage_is_the_upstreams_summed_over_passes(live, upstream):
     assert (usage["cache_creation_input_tokens"], usage["cache_read_input_tokens"]) == (7, 7)
 
 
-@pytest.mark.parametrize(("reason", "sequence"), [("max_tokens", None), ("stop_sequence", "END")])
+@pytest.mark.parametrize(
+    ("reason", "sequence"),
+    [("max_tokens", None), ("stop_sequence", "END"), ("schema_enforcement_failed", None)],
+)
 def test_the_upstream_decides_where_text_stops(live, upstream, reason, sequence):
     upstream.will([start(), *text("Far more than ", "one token"), *ending(reason, sequence)])
     message = Chat(live, max_tokens=1, stop_sequences=["END"]).send()

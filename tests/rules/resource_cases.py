@@ -11,7 +11,7 @@ PARAMS = {"model": MODEL, "max_tokens": 99, "messages": [user("Go.")]}
 PPTX = {"skills": [{"type": "anthropic", "skill_id": "pptx"}]}
 INVALID_FILES = {
     "SKILL.md must start with YAML front matter between `---` lines": b"# Tides",
-    "the front matter of SKILL.md is not YAML in UTF-8: <more>": b"---\nname: \xff\n---",
+    "SKILL.md:2: this is not UTF-8 <more>": b"---\nname: \xff\n---",
     "`name` must have <more>": manifest("claude-tides"),
     "`description` must have <more>": manifest(description="<b>Tides</b>"),
 }

@@ -19,7 +19,9 @@ from tests.support.agents import (
 
 
 def notices(emulator):
-    return [entry["message"] for entry in emulator.journal() if entry["kind"] == "notice"]
+    """Those of the rules, which have no topic of their own."""
+    entries = (entry for entry in emulator.journal() if entry["kind"] == "notice")
+    return [entry["message"] for entry in entries if entry["topic"] == "other"]
 
 
 @pytest.mark.parametrize(("options", "count"), [({}, 2), ({"allow": "ptc-caller-dropped"}, 0)])

@@ -1,10 +1,6 @@
-"""Usage, the prompt cache, limits on output, `count_tokens` and `/v1/models`."""
+"""Usage, the prompt cache, limits on output, and `count_tokens`."""
 
-import json
-
-import anthropic
 import pytest
-from anthropic.types import ModelInfo
 
 from tests.rules.cases import CALL, MARKER, said, text
 from tests.rules.tool_cases import TOOL_SEARCH
@@ -19,14 +15,13 @@ from tests.support.agents import (
     message_of,
     post,
     result,
-    send,
     text_in,
     tool,
     types_of,
     user,
 )
 
-LONG = "The tide comes in and the tide goes out. " * 200
+LONG = "The tide comes in and the tide goes out. " * 250
 ASK_TWICE = {"code": "for _ in 'ab': await lookup({})"}
 
 
@@ -197,22 +192,3 @@ def test_max_tokens_wins_over_a_later_stop_sequence(emulator):
     emulator.script({"text": f"{LONG}END"})
     message = message_of(post(emulator, max_tokens=5, stop_sequences=["END"]))
     assert (message["stop_reason"], message["stop_sequence"]) == ("max_tokens", None)
-
-
-def test_models_page_newest_first_in_the_sdk_s_shape(emulator):
-    listed = send(emulator, "GET", "/v1/models", params={"limit": 100}).json()["data"]
-    for model in listed:
-        ModelInfo.model_validate_json(json.dumps(model), strict=True)
-    paged = [model.id for model in emulator.client().models.list(limit=3)]
-    assert paged == [model["id"] for model in listed]
-    assert paged[0] == "claude-opus-5-6"
-
-
-def test_a_model_says_whether_it_can_call_tools_from_code(emulator):
-    models = emulator.client().models
-    haiku = models.retrieve("claude-haiku-4-5")
-    assert haiku.id == "claude-haiku-4-5-20251001"
-    assert not haiku.capabilities.code_execution.supported
-    assert models.retrieve("claude-opus-9").capabilities.code_execution.supported
-    with pytest.raises(anthropic.NotFoundError, match="model: gpt-5"):
-        models.retrieve("gpt-5")

@@ -4,7 +4,7 @@ The transcript itself never changes, since the client goes on sending all of it.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ptc_emulator.conversation.tokens import tokenizer_of
 from ptc_emulator.conversation.transcript import ContextBlock, Transcript
@@ -25,9 +25,16 @@ _Changes = dict[int, tuple[Json | None, int]]
 
 class Context:
     def __init__(
-        self, transcript: Transcript, model: ModelInfo, other_tokens: int, edits: list[Json]
+        self,
+        transcript: Transcript,
+        model: ModelInfo,
+        other_tokens: int,
+        edits: list[Json],
+        dropped: Collection[int],
     ) -> None:
-        """`other_tokens` is the size of the prompt without its messages."""
+        """`other_tokens` is the size of the prompt without its messages, and `dropped` are the
+        places of thoughts that the model may not read.
+        """
         self._transcript = transcript
         self._tokenizer = tokenizer_of(model)
         self._sizes = transcript.sizes(self._tokenizer)
@@ -37,6 +44,9 @@ class Context:
         self.tokens = other_tokens + sum(self._sizes[self._start :])
         self._drop(transcript.expired[bisect_left(transcript.expired, self._start) :])
         thoughts = transcript.thoughts[bisect_left(transcript.thoughts, self._start) :]
+        if dropped:
+            self._drop([place for place in thoughts if place in dropped])
+            thoughts = [place for place in thoughts if place not in dropped]
         keep = _thinking_to_keep(edits)
         if thoughts and keep is None and not model.keeps_thinking:
             self._drop(thoughts[: bisect_left(thoughts, transcript.turn_from)])

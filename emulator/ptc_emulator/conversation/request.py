@@ -1,7 +1,7 @@
 """A request that has passed every rule, and the skills that it puts in its container."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptc_emulator.conversation import tokens
@@ -10,7 +10,7 @@ from ptc_emulator.conversation.tokens import tokenizer_of
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire.blocks import Json, blocks_of
-from ptc_emulator.wire.headers import ApiHeaders
+from ptc_emulator.wire.headers import BINDING_BETA, ApiHeaders
 from ptc_emulator.wire.model_table import ModelInfo
 
 MANIFEST = "SKILL.md"
@@ -51,6 +51,8 @@ class Request:
     toolbox_before_changes: Toolbox | None = None
     skills: Sequence[LoadedSkill] = ()  # Once the workspace has found `skill_references`.
     in_batch: bool = False
+    # The thinking that the model is not shown, by its place in the transcript, with the reason.
+    dropped_thoughts: dict[int, str] = field(default_factory=dict)
     received_at: float = 0  # By its workspace's clock.
 
     def __post_init__(self) -> None:
@@ -82,6 +84,16 @@ class Request:
     def answers_to_code(self) -> Sequence[Answer]:
         return self.transcript.answers_to_code
 
+    @property
+    def input_transformations(self) -> list[Json] | None:
+        """The response's field of that name. None if the response is to lack it."""
+        if not self.headers.has_beta(BINDING_BETA):
+            return None
+        return [
+            {"type": "thinking_dropped", "path": self.transcript.seen[place].path, "reason": reason}
+            for place, reason in self.dropped_thoughts.items()
+        ]
+
     def copy(self) -> "Request":
         """A copy whose transcript can grow without this one's."""
         twin = Request.__new__(Request)
@@ -106,7 +118,7 @@ class Request:
             first = {tool.name for tool in self.toolbox_before_changes.visible(found)}
             added = (tool for tool in self.toolbox.visible(found) if tool.name not in first)
             others += sum(tool.tokens(tokenizer) for tool in added)
-        return Context(self.transcript, self.model, others, self.edits)
+        return Context(self.transcript, self.model, others, self.edits, self.dropped_thoughts)
 
     def input_tokens(self) -> int:
         return self.context().tokens

@@ -91,7 +91,7 @@ class Toolbox:
 
     def __init__(self, definitions: list[Json], mcp_tools: Iterable[Tool] = ()) -> None:
         self.definitions = definitions
-        self.declared = [tool for definition in definitions for tool in _tools_in(definition)]
+        self.declared = [tool for definition in definitions for tool in tools_in(definition)]
         self.code_callable = [
             tool for tool in self.declared if tool.code_callers and tool.name != server_tools.PYTHON
         ]
@@ -161,7 +161,8 @@ def member_settings(toolset: Json, member: str) -> Json:
     return settings
 
 
-def _tools_in(definition: Json) -> Iterator[Tool]:
+def tools_in(definition: Json) -> Iterator[Tool]:
+    """The tools that an entry of `tools` declares. An MCP server's are not known yet."""
     tool_type = definition.get("type") or "custom"
     if tool_type in client_tools.TOOLSET_MEMBERS:
         for member in client_tools.TOOLSET_MEMBERS[tool_type]:

@@ -1,24 +1,26 @@
 """`/v1/models`."""
 
-from typing import Annotated
+from typing import get_args
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from ptc_emulator.conversation.context import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT
 from ptc_emulator.http.context import ApiWorkspace, emulation_of
-from ptc_emulator.http.paging import page_by_id
+from ptc_emulator.http.paging import Limit, page_by_id
 from ptc_emulator.http.responses import json_response
+from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.model_table import (
     EFFORTS,
     KNOWN_MODELS,
     THINKING_TYPES,
+    Lifecycle,
     ModelInfo,
     model_exists,
     model_info,
 )
 
-_EPOCH = "1970-01-01T00:00:00Z"
+_UNKNOWN_DAY = "1970-01-01"
 
 router = APIRouter(prefix="/v1/models")
 
@@ -26,48 +28,71 @@ router = APIRouter(prefix="/v1/models")
 @router.get("")
 async def list_models(
     request: Request,
-    _: ApiWorkspace,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+    workspace: ApiWorkspace,
+    limit: Limit = 20,
     after_id: str | None = None,
     before_id: str | None = None,
 ) -> Response:
-    models = [_describe(model) for model in KNOWN_MODELS.values()]
-    return json_response(request, page_by_id(models, limit, after_id, before_id))
+    now, stages = workspace.clock.now(), _stages_asked_for(request)
+    models = [model for model in KNOWN_MODELS.values() if model.lifecycle(now) in stages]
+    described = [_describe(request, model, now) for model in models]
+    return json_response(request, page_by_id(described, limit, after_id, before_id))
 
 
 @router.get("/{name}")
-async def get_model(request: Request, _: ApiWorkspace, name: str) -> Response:
+async def get_model(request: Request, workspace: ApiWorkspace, name: str) -> Response:
     if not model_exists(name):
         emulation_of(request).rules.refuse("model-unknown", model=name)
-    return json_response(request, _describe(model_info(name)))
+    return json_response(request, _describe(request, model_info(name), workspace.clock.now()))
 
 
-def _describe(model: ModelInfo) -> Json:
+def _stages_asked_for(request: Request) -> list[str]:
+    query = request.query_params
+    stages = [*query.getlist("lifecycle[]"), *query.getlist("lifecycle")]
+    for index, stage in enumerate(stages):
+        if stage not in get_args(Lifecycle):
+            reason = "Input should be 'active', 'deprecated' or 'retired'"
+            raise RuleError(Violation("field-invalid", path=f"lifecycle.{index}", reason=reason))
+    if len(stages) > 3:
+        reason = f"List should have at most 3 items after validation, not {len(stages)}"
+        raise RuleError(Violation("field-invalid", path="lifecycle", reason=reason))
+    return stages or ["active", "deprecated"]
+
+
+def _describe(request: Request, model: ModelInfo, now: float) -> Json:
     """A model as the API lists it. A date that the emulator does not know is the epoch."""
-    yes, no = {"supported": True}, {"supported": False}
-    compacts = {"supported": model.compaction}
+    yes, compacts = {"supported": True}, {"supported": model.compaction}
     thinking = {kind: {"supported": kind in model.thinking_types} for kind in THINKING_TYPES}
     efforts = {level: {"supported": level in model.efforts} for level in EFFORTS}
-    return {
+    capabilities = {
+        "async_tools": {"supported": model.async_tools},
+        **dict.fromkeys(
+            ("batch", "citations", "image_input", "pdf_input", "structured_outputs"), yes
+        ),
+        "context_management": yes | {CLEAR_THINKING: yes, CLEAR_TOOL_USES: yes, COMPACT: compacts},
+        "code_execution": {"supported": model.programmatic_calls},
+        "effort": {"supported": bool(model.efforts), **efforts},
+        "server_tools": yes | {"code_execution": yes, "web_search": yes},
+        "thinking": yes | {"types": thinking},
+    }
+    described = {
         "type": "model",
         "id": model.id,
         "display_name": f"Claude {model.name}" if model.name else model.id,
-        "created_at": _EPOCH,
-        "lifecycle": "deprecated" if model.retires_on else "active",
+        "created_at": _midnight(model.snapshot_day),
+        "lifecycle": model.lifecycle(now),
         "line": model.line,
-        "deprecated_at": model.retires_on and _EPOCH,
-        "retires_at": model.retires_on and f"{model.retires_on}T00:00:00Z",
+        "deprecated_at": model.retires_on and _midnight(model.deprecated_on),
+        "retires_at": model.retires_on and _midnight(model.retires_on),
         "max_input_tokens": model.context_window,
         "max_tokens": model.max_output,
-        "capabilities": {
-            **dict.fromkeys(("citations", "image_input", "pdf_input", "structured_outputs"), yes),
-            **dict.fromkeys(("async_tools", "batch"), no),
-            "context_management": yes
-            | {CLEAR_THINKING: yes, CLEAR_TOOL_USES: yes, COMPACT: compacts},
-            "compaction": compacts | {"summarize": compacts},
-            "code_execution": {"supported": model.programmatic_calls},
-            "effort": {"supported": bool(model.efforts), **efforts},
-            "server_tools": yes | {"code_execution": yes, "web_search": yes},
-            "thinking": yes | {"types": thinking},
-        },
+        "capabilities": capabilities,
     }
+    if request.query_params.get("beta") == "true":
+        capabilities["compaction"] = compacts | {"summarize": compacts}
+        described["allowed_fallback_models"] = None if model.fallbacks else []  # None is unknown.
+    return described
+
+
+def _midnight(day: str | None) -> str:
+    return f"{day or _UNKNOWN_DAY}T00:00:00Z"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate, count
 from typing import NamedTuple
 
-from ptc_emulator.conversation.attachments import is_citable
+from ptc_emulator.conversation.attachments import FilesById, is_citable, media_of
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.scripts.format import Quote
 from ptc_emulator.wire.blocks import Json, blocks_of
@@ -31,7 +31,9 @@ class Source(NamedTuple):
 
     label: Json  # The fields that all its citations share.
     names: tuple[str | int | None, ...]  # What a script may call it: URL, title or index.
-    parts: list[str]  # Its text, or each of its blocks. Empty if the emulator can't read it.
+    parts: list[
+        str
+    ]  # Its text, or each of its blocks or pages. Empty if the emulator can't read it.
     is_web_page: bool = False
 
     @property
@@ -41,7 +43,7 @@ class Source(NamedTuple):
 
 
 class _Span(NamedTuple):
-    start: int  # In characters or in blocks, whichever the source is cited by.
+    start: int  # In characters, blocks or pages, whichever the source is cited by.
     end: int
     text: str
 
@@ -76,16 +78,20 @@ def citation_of(cited: Quote, text: str, transcript: Transcript) -> Json:
             "far. A document or search result needs `citations: {enabled: true}`."
         )
     source = next((each for each in named if quote and _find(quote, each)), named[0])
-    if not source.parts:
-        if quote is None:
-            raise CitationError(f"the emulator can't read {name}, so citing it needs a `quote`.")
-        if page or source.label["type"] == "page_location":
-            paged = source._replace(label=source.label | {"type": "page_location"})
-            return _citation(paged, _Span(page or 1, (page or 1) + 1, quote))
+    is_paged = source.unit == "page_number"
+    if quote is None and not _spans(source) and (is_paged or not source.parts):
+        raise CitationError(f"the emulator can't read {name}, so citing it needs a `quote`.")
+    # A PDF is taken at the script's word, since Claude also reads what its pages only picture.
+    if quote and (is_paged or (page and not source.parts)):
+        page = page or _page_with(quote, source.parts)
+        paged = source._replace(label=source.label | {"type": "page_location"})
+        return _citation(paged, _Span(page, page + 1, quote))
+    if quote and not source.parts:
         return _citation(source, _Span(0, len(quote), quote))
     if quote is None:
         wanted = _words(text)
-        spans = _spans(source) or [_Span(0, 0, "")]
+        spans = [span for span in _spans(source) if not is_paged or page in (None, span.start)]
+        spans = spans or [_Span(page or 0, page + 1 if page else 0, "")]
         return _citation(source, max(spans, key=lambda span: len(wanted & _words(span.text))))
     if span := _find(quote, source):
         return _citation(source, span)
@@ -103,12 +109,13 @@ def _sources(transcript: Transcript, web_from: int = 0) -> Iterator[Source]:
                 case {"type": "web_search_tool_result", "content": [*pages]}:
                     yield from map(_search_hit, pages if position >= web_from else ())
                 case {"type": "web_fetch_tool_result", "content": {"url": url, "content": page}}:
-                    source = _document(page, next(documents))
+                    source = _document(page, next(documents), {})
                     if is_citable(page) and position >= web_from:
                         yield source._replace(names=(url, *source.names), is_web_page=True)
                 case {"type": "document"}:
-                    source = _document(block, next(documents))
-                    yield from [source] if is_citable(block) else ()
+                    index = next(documents)
+                    if is_citable(block):
+                        yield _document(block, index, transcript.files)
                 case {"type": "search_result"}:
                     source = _search_result(block, next(search_results))
                     yield from [source] if is_citable(block) else ()
@@ -119,17 +126,21 @@ def _search_hit(page: Json) -> Source:
     return Source(label, (page["url"],), [sealed_text(page["encrypted_content"])], True)
 
 
-def _document(block: Json, index: int) -> Source:
+def _document(block: Json, index: int, files: FilesById) -> Source:
     source, title = block["source"], block.get("title")
-    kind, parts = "page_location", []
+    kind, parts = "char_location" if source["type"] == "file" else "page_location", []
     if source["type"] == "text":
         kind, parts = "char_location", [source["data"]]
     elif source["type"] == "content":
         kind = "content_block_location"
         parts = [part.get("text", "") for part in blocks_of(source["content"])]
+    elif (media := media_of(source, files)) and media.is_pdf:
+        kind, parts = "page_location", media.whole_pdf.pages
+    elif media:
+        parts = [media.text()]
     label = {"type": kind, "document_index": index, "document_title": title}
     if source["type"] == "file":
-        label |= {"type": "char_location", "file_id": source["file_id"]}
+        label["file_id"] = source["file_id"]
     return Source(label, (index, title), parts)
 
 
@@ -142,8 +153,17 @@ def _search_result(block: Json, index: int) -> Source:
 def _spans(source: Source) -> list[_Span]:
     if source.unit == "block_index":
         return [_Span(index, index + 1, part) for index, part in enumerate(source.parts)]
+    if source.unit == "page_number":
+        pages = enumerate(source.parts, 1)
+        return [_Span(n, n + 1, each) for n, text in pages for each in _SENTENCE.findall(text)]
     sentence = _WEB_SENTENCE if source.is_web_page else _SENTENCE
     return [_Span(*each.span(), each[0]) for each in sentence.finditer("".join(source.parts))]
+
+
+def _page_with(quote: str, pages: list[str]) -> int:
+    """The number of the first page that has the quote, however its lines break. Otherwise 1."""
+    wanted = "".join(quote.split())
+    return next((n for n, text in enumerate(pages, 1) if wanted in "".join(text.split())), 1)
 
 
 def _find(quote: str, source: Source) -> _Span | None:

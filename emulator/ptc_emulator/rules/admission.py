@@ -28,6 +28,7 @@ from ptc_emulator.rules.history_cache import SentHistory
 from ptc_emulator.rules.options import option_violations
 from ptc_emulator.rules.skills import skill_violations
 from ptc_emulator.rules.system_messages import system_message_violations, tool_change_violations
+from ptc_emulator.rules.thinking import dropped_thoughts
 from ptc_emulator.rules.tools import toolbox_violations
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import NotEmulated
@@ -140,6 +141,7 @@ def _admit(
         rules.enforce(on_demand_violations(request))
         transcript.end_turn()  # It is to be summarised, not continued.
     rules.enforce(history_violations(request, found))
+    request.dropped_thoughts = dropped_thoughts(request) if transcript.thoughts else {}
     rules.enforce(cache_violations(request))
     rules.enforce(_counting_violations(request) if counting else generation_violations(request))
     rules.enforce(attachment_violations(request))

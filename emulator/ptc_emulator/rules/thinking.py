@@ -33,7 +33,7 @@ def sign(request: Request, thought: str) -> str:
     """A signature for a thought that follows everything in the request's transcript."""
     binding = ""
     if request.model.binds_thinking:
-        prefix = _Prefix(request)
+        prefix = _ThoughtPrefix(request)
         for entry in request.transcript.seen:
             prefix.add(entry)
         binding = prefix.hexdigest()
@@ -43,15 +43,7 @@ def sign(request: Request, thought: str) -> str:
 
 
 def thinking_violations(request: Request) -> Iterator[Violation]:
-    seen = request.transcript.seen
-    signed = {
-        index: _Signed(*signature.split(":"))
-        for index in request.transcript.thoughts
-        if index >= request.transcript.notes.first
-        and seen[index].block["type"] == "thinking"
-        and (signature := sealed_text(seen[index].block["signature"]))
-        and _SIGNED.fullmatch(signature)
-    }
+    seen, signed = request.transcript.seen, _signed_thoughts(request)
     if not signed:
         return
     latest = next((entry.message for entry in reversed(seen) if entry.role == "assistant"), None)
@@ -64,14 +56,52 @@ def thinking_violations(request: Request) -> Iterator[Violation]:
         has_shifted |= _redacted_before(seen, index) < int(redacted)
         if has_shifted or thought != f"{digest(entry.block['thinking'], 128):x}":
             yield Violation("thinking-edited", path=entry.path)
-    on_mismatch = (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior")
-    # A summary replaces the prefix, and the thoughts that are kept after it stay valid.
-    has_prefix = request.transcript.summary_at is None
-    if request.model.binds_thinking and has_prefix and on_mismatch != "drop_block":
-        prefix = _Prefix(request)
-        for index, entry in enumerate(seen):
+    if not _drops_mismatches(request):
+        for index in _rebound(request, signed):
+            yield Violation("thinking-rebound", path=seen[index].path)
+
+
+def dropped_thoughts(request: Request) -> dict[int, str]:
+    """The places of the thoughts that the API leaves out of the prompt, each with its reason."""
+    model, seen = request.model, request.transcript.seen
+    if model.name and not model.binds_thinking:
+        signed = _signed_thoughts(request).items()
+        return {index: "model_binding_mismatch" for index, each in signed if each.binding}
+    dropped: dict[int, str] = {}
+    if _drops_mismatches(request):
+        rebound = set(_rebound(request, _signed_thoughts(request)))
+        for index in request.transcript.thoughts:
+            # The thoughts that directly follow a dropped one go with it.
+            if index in rebound or (index - 1 in dropped and seen[index].position):
+                dropped[index] = "prefix_binding_mismatch"
+    return dropped
+
+
+def _drops_mismatches(request: Request) -> bool:
+    binding = request.thinking.get("block_binding") or {}
+    return binding.get("prefix_mismatch_behavior") == "drop_block"
+
+
+def _signed_thoughts(request: Request) -> dict[int, _Signed]:
+    """The thoughts that an emulator signed in the request's own messages, by their places."""
+    transcript = request.transcript
+    return {
+        index: _Signed(*signature.split(":"))
+        for index in transcript.thoughts
+        if index >= transcript.notes.first
+        and (signature := sealed_text(transcript.seen[index].block.get("signature", "")))
+        and _SIGNED.fullmatch(signature)
+    }
+
+
+def _rebound(request: Request, signed: dict[int, _Signed]) -> Iterator[int]:
+    """The places of thoughts that were written after another history than the one sent."""
+    # A summary replaces the history, and the thoughts that are kept after it stay valid.
+    if request.model.binds_thinking and request.transcript.summary_at is None:
+        prefix = _ThoughtPrefix(request)
+        for index, entry in enumerate(request.transcript.seen):
             if index in signed and signed[index].binding not in ("", prefix.hexdigest()):
-                yield Violation("thinking-rebound", path=entry.path)
+                yield index
             prefix.add(entry)
 
 
@@ -93,7 +123,7 @@ def _redacted_before(seen: Sequence[ContextBlock], index: int) -> int:
     return index - start
 
 
-class _Prefix:
+class _ThoughtPrefix:
     """A digest of what came before a thought, blind to how a client splits or marks it up."""
 
     def __init__(self, request: Request) -> None:

@@ -12,6 +12,7 @@ NEW_VERSION = "2026-10-21"
 OLD_SKILLS_BETA = "skills-2025-10-02"
 OLD_FILES_BETA = "files-api-2025-04-14"
 CLEARING_BETA = "context-management-2025-06-27"
+BINDING_BETA = "thinking-binding-controls-"  # The start of each version.
 COMPACTION_BETA = "compact-"  # The start of both of these.
 THRESHOLD_BETA = "compact-2026-01-12"
 ON_DEMAND_BETA = "compact-2026-09-04"

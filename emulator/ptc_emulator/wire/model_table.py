@@ -36,6 +36,7 @@ class ModelInfo:
     prompts: ServerPrompts = ServerPrompts()  # noqa: RUF009 - a tuple is immutable
     shortest_cached_prefix: int = 512
     programmatic_calls: bool = True
+    async_tools: bool = True
     prefill: bool = True
     forced_tool_use: bool = True
     refused_tool_types: tuple[
@@ -62,6 +63,11 @@ class ModelInfo:
     @property
     def line(self) -> str | None:
         return self.name and self.name.split()[0].lower()
+
+    @property
+    def snapshot_day(self) -> str | None:
+        """The date that ends its id, if one does."""
+        return "-".join(day.groups()) if (day := _SNAPSHOT.search(self.id)) else None
 
     @property
     def inference_geo(self) -> str:
@@ -91,6 +97,7 @@ _V5 = replace(_V5_1, binds_thinking=False, fast_mode=None)
 _V4_8 = replace(_V5, thinks_by_default=False, unfinished_turns=False)
 _V4_7 = replace(
     _V4_8,
+    async_tools=False,
     system_messages=False,
     refused_tool_types=("browser_toolset_20260801", "computer_toolset_20260801"),
 )
@@ -123,6 +130,7 @@ _V4 = ModelInfo(
     tokenizer="older",
     prompts=ServerPrompts(313, 315, answer=4, deferred_tools=0),
     shortest_cached_prefix=1024,
+    async_tools=False,
     thinks_by_default=False,
     keeps_thinking=False,
     bedrock_lists_tool_types=True,
@@ -193,7 +201,7 @@ _MODELS = (
 
 KNOWN_MODELS = {model.id: model for model in _MODELS}
 
-_SNAPSHOT = re.compile(r"-\d{8}$")
+_SNAPSHOT = re.compile(r"-(20\d\d)(0[1-9]|1[0-2])([0-3]\d)$")
 _BY_ALIAS = {_SNAPSHOT.sub("", model.id): model for model in _MODELS}
 _MODEL_ID = re.compile(
     r"claude(?:-(?P<line>[a-z]{1,30}))?"

@@ -4,94 +4,85 @@ from collections.abc import Hashable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
-import orjson
-
-from ptc_emulator.conversation.context import Context
-from ptc_emulator.conversation.request import Request, skills_prompt
+from ptc_emulator.conversation.prompt import PromptPart, as_read, has_cache_markers, prompt_parts
+from ptc_emulator.conversation.request import Request
 from ptc_emulator.lru import LruMap
-from ptc_emulator.wire.blocks import Json, block_identity, blocks_of
+from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.clock import Clock
 
-MIN_CACHED_TOKENS = 1024
-_LOOK_BACK_BLOCKS = 20
+_LOOK_BACK = 20  # How many positions are tried for each marker, counting its own.
 _MAX_PREFIXES = 8192
 _LIFETIMES = {"5m": 300, "1h": 3600}
+
+_MAX_FINGERPRINTS = 256
+_OPTIONS = ("tool_choice", "thinking", "context_management", "output_config", "output_format")
+
+
+class _Prefix(NamedTuple):
+    """A prompt up to the end of one block or tool."""
+
+    key: bytes
+    tokens: int
+    position: int
+    ttl: str  # Of its marker. Empty if it has none.
+
+
+class _Cached(NamedTuple):
+    tokens: int
+    lifetime: float
+    last_use: float
 
 
 class PromptCache:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._prefixes = LruMap[bytes, tuple[float, float]](_MAX_PREFIXES)  # (last use, lifetime)
+        self._cached = LruMap[bytes, _Cached](_MAX_PREFIXES)
 
     def input_usage(self, request: Request) -> Usage:
-        context = request.context()
-        usage = Usage(input=context.tokens)
-        if not _has_markers(request):
+        """Read the longest cached prefix that a marker reaches, and write the marked ones."""
+        usage = Usage(input=request.input_tokens())
+        if not has_cache_markers(request):
             return usage
-        now = self._clock.now()
-        prefixes = list(_prefixes(request, context))
-        marked = [
-            (index, ttl)
-            for index, (_, size, ttl) in enumerate(prefixes)
-            if ttl and size >= MIN_CACHED_TOKENS
-        ]
-        for index, _ in marked:
-            for key, size, _ in prefixes[max(index - _LOOK_BACK_BLOCKS, 0) : index + 1]:
-                last_use, lifetime = self._prefixes.get(key, (0, 0))
-                if last_use + lifetime > now:
-                    self._prefixes.keep(key, (now, lifetime))
-                    usage.cache_read = max(usage.cache_read, size)
-        cached = usage.cache_read
-        for index, ttl in marked:
-            key, size, _ = prefixes[index]
-            self._prefixes.keep(key, (now, _LIFETIMES[ttl]))
-            written = max(size - cached, 0)
+        now, prefixes = self._clock.now(), list(_prefixes(prompt_parts(request)))
+        marked = [(index, each) for index, each in enumerate(prefixes) if each.ttl]
+        hits = dict(filter(None, (self._read(prefixes[: index + 1], now) for index, _ in marked)))
+        read_to = max(hits, default=-1)
+        done = usage.cache_read = min(hits.get(read_to, 0), usage.input)
+        for index, (key, tokens, _, ttl) in marked:
+            if index in hits or tokens < request.model.shortest_cached_prefix:
+                continue
+            self._cached.keep(key, _Cached(tokens, _LIFETIMES[ttl], now))
+            written = max(tokens - done, 0) if index > read_to else 0
             usage.cache_write_1h += written if ttl == "1h" else 0
             usage.cache_write_5m += written if ttl == "5m" else 0
-            cached += written
-        usage.input -= cached
+            done += written
+        usage.input -= done
         return usage
 
-
-def _has_markers(request: Request) -> bool:
-    in_preamble = any(part.get("cache_control") for part in (request.body, *request.system))
-    return (
-        in_preamble
-        or bool(request.declared_toolbox.cache_markers)
-        or request.transcript.has_cache_markers
-    )
-
-
-def _prefixes(request: Request, context: Context) -> Iterator[tuple[bytes, int, str | None]]:
-    """For each block: a digest of the prompt up to it, its tokens, and its marker's lifetime."""
-    toolbox = request.declared_toolbox
-    tools = [(tool.name, tool.description, tool.schema) for tool in toolbox.visible(())]
-    running = blake2b(
-        orjson.dumps([request.model.id, tools, skills_prompt(request.skills)]), digest_size=16
-    )
-    size = request.server_prompt_tokens()
-    yield running.digest(), size, _ttl(*toolbox.cache_markers[-1:])
-    blocks = [(block, request.tokenizer.text(block["text"])) for block in request.system]
-    blocks += [(entry.block, tokens) for entry, tokens in context.sized_blocks()]
-    for number, (block, block_size) in enumerate(blocks, 1):
-        running.update(f"{block['type']}:{block_identity(block)}".encode())
-        size += block_size
-        automatic = request.body.get("cache_control") if number == len(blocks) else None
-        yield running.digest(), size, _ttl(_marker(block) or automatic)
+    def _read(self, prefixes: list[_Prefix], now: float) -> tuple[int, int] | None:
+        """Look back from the last prefix for a cached one. Renew it; give its index and tokens."""
+        for index in reversed(range(len(prefixes))):
+            if prefixes[-1].position - prefixes[index].position >= _LOOK_BACK:
+                break
+            cached = self._cached.get(prefixes[index].key)
+            if cached and cached.last_use + cached.lifetime > now:
+                self._cached.keep(prefixes[index].key, cached._replace(last_use=now))
+                return index, cached.tokens
+        return None
 
 
-def _marker(block: Json) -> Json | None:
-    parts = blocks_of(block.get("content")) if block["type"] == "tool_result" else ()
-    return next(filter(None, (part.get("cache_control") for part in (block, *parts))), None)
-
-
-def _ttl(marker: Json | None = None) -> str | None:
-    return ("1h" if marker.get("ttl") == "1h" else "5m") if isinstance(marker, dict) else None
-
-
-_MAX_FINGERPRINTS = 256
-_OPTIONS = ("tool_choice", "thinking", "context_management", "output_config", "output_format")
+def _prefixes(parts: list[PromptPart]) -> Iterator[_Prefix]:
+    running, tokens, position, last_type = blake2b(digest_size=16), 0, 0, None
+    for part in parts:
+        running.update(f"{part.type} {len(part.text)} {part.text}".encode())
+        tokens += part.tokens
+        if part.type:
+            # Parallel calls take one position between them, and so do their results.
+            position += part.type != last_type or part.type not in ("tool_use", "tool_result")
+            last_type = part.type
+            ttl = part.marker.get("ttl", "5m") if part.marker else ""
+            yield _Prefix(running.digest(), tokens, position, ttl)
 
 
 class _Fingerprint(NamedTuple):
@@ -102,6 +93,8 @@ class _Fingerprint(NamedTuple):
 
 
 class CacheDiagnostics:
+    """`diagnostics`: where a request first differs from an earlier one, and so misses the cache."""
+
     def __init__(self) -> None:
         self._by_message = LruMap[str, _Fingerprint](_MAX_FINGERPRINTS)
 
@@ -137,10 +130,10 @@ def _fingerprint(request: Request) -> _Fingerprint:
     body, blocks = request.body, len(request.transcript.seen)
     parts = {
         "model_changed": (request.model.id, body.get("speed") or "standard"),
-        "tools_changed": _hash(request.toolbox.definitions),
-        "system_changed": _hash(request.system),
+        "tools_changed": hash(as_read(request.declared_toolbox.definitions)),
+        "system_changed": hash(as_read(request.system)),
         "unavailable": (
-            _hash([{name: body.get(name) for name in _OPTIONS}]),
+            hash(as_read([body.get(name) for name in _OPTIONS])),
             request.headers.betas,
         ),
     }
@@ -148,10 +141,4 @@ def _fingerprint(request: Request) -> _Fingerprint:
 
 
 def _history_hash(request: Request, blocks: int) -> int:
-    return _hash([entry.block for entry in request.transcript.seen[:blocks]])
-
-
-def _hash(blocks: list[Json]) -> int:
-    """Moving a cache marker is no change."""
-    unmarked = [{key: each[key] for key in each if key != "cache_control"} for each in blocks]
-    return hash(orjson.dumps(unmarked))
+    return hash(as_read([[entry.role, entry.block] for entry in request.transcript.seen[:blocks]]))

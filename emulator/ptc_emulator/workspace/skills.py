@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 from ptc_emulator.conversation.request import MANIFEST, LoadedSkill, SkillContent
@@ -36,6 +36,10 @@ class SkillVersion:
     serial: int
     content: SkillContent
     created_at: float
+
+    @cached_property
+    def weight(self) -> int:
+        return _weight(self.content)
 
 
 @dataclass(eq=False)
@@ -100,8 +104,8 @@ class Skills:
     def add_version(self, skill: Skill, content: SkillContent) -> SkillVersion:
         if content.name != skill.name:
             raise RuleError(Violation("skill-invalid/renamed", new=content.name, old=skill.name))
-        held = [each.content for other in self._custom.values() for each in other.versions]
-        if sum(map(_weight, [content, *held])) > MAX_TOTAL_BYTES:
+        held = sum(each.weight for other in self._custom.values() for each in other.versions)
+        if held + _weight(content) > MAX_TOTAL_BYTES:
             limit = MAX_TOTAL_BYTES >> 20
             raise UsageError(f"a workspace holds at most {limit} MB of skills. Delete some.")
         self._serial += 1

@@ -110,8 +110,15 @@ class LiveModel(Model):
         return body
 
 
-# Whether a turn goes on after the others depends on who runs the calls, which the loop knows.
-_FINAL_REASONS = ("max_tokens", "stop_sequence", "refusal", "model_context_window_exceeded")
+# The stop reasons that are passed on. The loop works out the others from the calls.
+_FINAL_REASONS = (
+    "max_tokens",
+    "stop_sequence",
+    "refusal",
+    "model_context_window_exceeded",
+    "schema_enforcement_failed",
+    "server_timeout",
+)
 
 
 @dataclass

@@ -219,18 +219,18 @@ class HistoryTranslator:
         }
 
     def _inlined(self, file_id: str, block_type: str) -> Json | None:
-        """The upstream has no way to reach our Files API."""
+        """A source with the file's bytes, since the upstream can't reach our Files API."""
         if not (stored := self._files.by_id.get(file_id)):
             return None
         if stored.size > MAX_INLINED_BYTES:
             limit = MAX_INLINED_BYTES >> 20
             raise UsageError(f"{file_id} is over {limit} MB, the most that is sent to an upstream.")
-        data = stored.read()
-        if block_type == "document" and stored.mime_type != "application/pdf":
-            text = data.decode(errors="replace")
-            return {"type": "text", "media_type": "text/plain", "data": text}
-        encoded = base64.b64encode(data).decode()
-        return {"type": "base64", "media_type": stored.mime_type, "data": encoded}
+        media = stored.media
+        if block_type == "document" and not media.is_pdf:
+            return {"type": "text", "media_type": "text/plain", "data": media.text()}
+        media_type = "application/pdf" if block_type == "document" else media.image_type
+        encoded = base64.b64encode(media.read()).decode()
+        return {"type": "base64", "media_type": media_type or stored.mime_type, "data": encoded}
 
 
 def _parts(result: Json) -> list[Json]:
