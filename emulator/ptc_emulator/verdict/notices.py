@@ -3,7 +3,7 @@
 import ast
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from pathlib import PurePosixPath
@@ -15,6 +15,7 @@ from ptc_emulator.journal import events
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import NoticeKind, VerdictNotice
 from ptc_emulator.lru import LruMap, Quota
+from ptc_emulator.rules.catalog import Violation
 from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
 from ptc_emulator.verdict.turns import listing
 from ptc_emulator.wire.blocks import (
@@ -27,6 +28,7 @@ from ptc_emulator.wire.blocks import (
 
 Notify = Callable[[VerdictNotice], None]
 
+_CALLER_RULE = "ptc-caller-dropped"
 _MANY_TOKENS = 10_000
 _CLOSE_TO_TIMEOUT = 2 / 3
 _MAX_PARSED_LENGTH = 20_000
@@ -163,8 +165,9 @@ def _is_json(text: str) -> bool:
 class ChangedBlocks(Watch):
     """Calls that come back other than they were sent, where that has a cost."""
 
-    def __init__(self, notify: Notify) -> None:
+    def __init__(self, notify: Notify, allowed_rules: Collection[str]) -> None:
         self._notify = notify
+        self._checks_callers = _CALLER_RULE not in allowed_rules
         # By the call's id: a digest of its input, and the id of the code that made it.
         self._sent = LruMap[str, tuple[int, str | None]](_MAX_REMEMBERED)
 
@@ -185,17 +188,17 @@ class ChangedBlocks(Watch):
                 continue
             digest, execution = sent
             is_in_use = call["id"] in in_use
-            if calling_code(call) != execution:
-                change = "`caller`, which ties a call to the code that made it"
+            if execution and calling_code(call) != execution and self._checks_callers:
+                lost = Violation(_CALLER_RULE, id=call["id"])
+                message = f"{lost.message}. {lost.rule.hint} ({_CALLER_RULE})"
             elif (is_in_use or (is_cached and not execution)) and _digest(call["input"]) != digest:
                 cost = "is not what the server ran" if is_in_use else "misses the prompt cache"
-                change = f"`input`, which {cost}"
+                message = (
+                    f"A call of {call['name']} ({call['id']}) came back with a changed `input`, "
+                    f"which {cost}. Send each block back as it came."
+                )
             else:
                 continue
-            message = (
-                f"A call of {call['name']} ({call['id']}) came back with a changed {change}. "
-                "Send each block back as it came."
-            )
             self._notify(VerdictNotice("changed_block", message, event.conversation, call["name"]))
 
 

@@ -7,7 +7,7 @@ what the client sends back, and `notices` what is only worth a look.
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -39,7 +39,11 @@ class _Prompt(NamedTuple):
 
 class Verifier:
     def __init__(
-        self, emit: events.Emit, clock_was_moved: Callable[[], bool], quota: Quota
+        self,
+        emit: events.Emit,
+        clock_was_moved: Callable[[], bool],
+        allowed_rules: Collection[str],
+        quota: Quota,
     ) -> None:
         self.found = Report()  # What is certain so far.
         self.latest_arrival = -math.inf  # Of a request, on the monotonic clock.
@@ -49,7 +53,7 @@ class Verifier:
         self._turns = OpenTurns(self.found)
         self._watches = (
             ToolWatch(self._notify),
-            ChangedBlocks(self._notify),
+            ChangedBlocks(self._notify, allowed_rules),
             RestartedTurns(quota),
             CacheWatch(quota),
         )

@@ -70,7 +70,12 @@ class Workspace:
         self.journal: Journal = (
             audited.journal if audited else shared.journals.open(label, self.clock.now)
         )
-        self.verifier = Verifier(self.emit, lambda: self.clock.skipped > 0, shared.verified)
+        self.verifier = Verifier(
+            self.emit,
+            lambda: self.clock.skipped > 0,
+            shared.settings.allowed_rules,
+            shared.verified,
+        )
         self.read_problems: set[Problem] = set()  # Those that its own test has been shown.
         self.controlled_since: float | None = None  # When a test first used the control API.
         self.library = Library(shared.folder)
