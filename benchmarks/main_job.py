@@ -76,18 +76,16 @@ def first_answer(start):
     return times
 
 
-def resumes(client, step, expected, *, threaded):
-    """The time and the size of each request that resumes the code."""
+def resumes(client, step, expected):
+    """The time of each request that resumes the code."""
     client.reset()
     client.script(step, ANSWER)
-    conversation, times, sizes = Conversation(client, threaded=threaded), Times(), []
+    conversation, times = Conversation(client, threaded=True), Times()
     waiting = conversation.step()
     while waiting:
-        body = conversation.next_request()
-        sizes.append(len(body))
-        waiting = times.of(conversation.step, body)
+        waiting = times.of(conversation.step, conversation.next_request())
     conversation.finish(expected)
-    return times, sizes
+    return times
 
 
 def measure(sandbox):
@@ -101,9 +99,8 @@ def measure(sandbox):
             client.reset()
 
         measured["reset"] = repeat(with_reset, 1000, warm_up=100)
-        measured["thread"], _ = resumes(client, SEQUENCE, "1000\n", threaded=True)
-        measured["history"], measured["sizes"] = resumes(client, SEQUENCE, "1000\n", threaded=False)
-        measured["gather"], _ = resumes(client, GATHERS, "50\n", threaded=True)
+        measured["thread"] = resumes(client, SEQUENCE, "1000\n")
+        measured["gather"] = resumes(client, GATHERS, "50\n")
         client.reset()
         client.script(*[{"text": "Hello to you."}] * 211)
         measured["text"] = text_replies(client)
@@ -146,56 +143,43 @@ def report(sandboxes):
         ((name, times or "not available") for name, times in baselines.items()),
     )
 
-    def faster(times, baseline):
-        return (
-            f"{times}: **{figure(baseline.median / times.median)}x** faster" if baseline else times
-        )
-
-    def slower(times, baseline):
-        return f"{times}: **{figure(times.median / baseline.median)}x**" if baseline else times
+    def against(times, baseline):
+        if not baseline:
+            return times
+        ratio = times.median / baseline.median
+        words = f"{figure(ratio)}x slower" if ratio >= 1 else f"{figure(1 / ratio)}x faster"
+        return f"{times}: **{words}**"
 
     def cells(sandbox):
         times = measure(sandbox)
-        thread, history, sizes = times["thread"], times["history"], times["sizes"]
-
-        def cost_of_a_byte(early, late):
-            return (
-                Times(history[late - 50 : late]).median - Times(history[early - 50 : early]).median
-            ) / (sizes[late - 1] - sizes[early - 1])
-
-        growth = cost_of_a_byte(500, 1000) / cost_of_a_byte(50, 500)
+        thread = times["thread"]
         return [
-            faster(times["reset"], cold),
-            faster(times["reset"], library.get("pooled")),
-            slower(times["no reset"], times["reset"]),
-            slower(thread, bare),
-            slower(times["gather"], bare),
-            *map(slower, times["text"], mock),
-            slower(Times(thread[-100:]), Times(thread[:100])),
-            f"{Times(history[-100:])}: **{figure(growth)}x**",
-            slower(start_up(sandbox), bare_start),
-            slower(*pytest_run.with_and_without(sandbox)),
+            against(times["reset"], library.get("pooled")),
+            against(times["reset"], cold),
+            against(times["no reset"], times["reset"]),
+            against(thread, bare),
+            against(times["gather"], bare),
+            *map(against, times["text"], mock),
+            against(Times(thread[-100:]), Times(thread[:100])),
+            against(start_up(sandbox), bare_start),
+            against(*pytest_run.with_and_without(sandbox)),
         ]
 
     work = [
-        (
-            "A conversation with a fresh container and one call, then a reset",
-            "40x faster than a cold container",
-        ),
-        ("The same", "10x faster than llm-sandbox's pool"),
-        ("The same with no reset, 2,000 in a row", "1.5x the first row"),
-        ("One suspend and resume", "4x a bare request"),
-        ("A `gather` of 50, out and back", "30x a bare request"),
-        ("A text reply to 1 message", "2x aimock"),
-        ("A text reply to 400 messages, as a conversation grows", "2x aimock"),
-        ("A text reply to 400 messages, all new", "2x aimock"),
-        ("The same, with Claude's as blocks", "2x aimock"),
-        ("The same, as calls and results", "2x aimock"),
-        ("The last 100 of 1,000 calls in a thread", "1.5x the first 100"),
-        ("The same with full history", "a byte costs 1x what it did in the first half"),
-        ("Start until the first answer", "1.5x bare FastAPI"),
-        ("A pytest run of one test", "1.15x the same run without the fixture"),
+        ("A conversation with a fresh container and one call, then a reset", "llm-sandbox's pool"),
+        ("The same", "A cold container"),
+        ("The same with no reset, 2,000 in a row", "The first row"),
+        ("One suspension and its resumption", "A bare request"),
+        ("50 calls at once, out and back", "A bare request"),
+        ("A text reply to 1 message", "aimock"),
+        ("A text reply to 400 messages, as a conversation grows", "aimock"),
+        ("A text reply to 400 messages, all new", "aimock"),
+        ("The same, with Claude's as blocks", "aimock"),
+        ("The same, as calls and results", "aimock"),
+        ("The last 100 of 1,000 calls in a thread", "The first 100"),
+        ("From start to the first answer", "Bare FastAPI"),
+        ("A pytest run of one test", "The same without the fixture"),
     ]
     columns = [cells(sandbox) for sandbox in sandboxes]
     rows = ((*names, *figures) for names, *figures in zip(work, *columns, strict=True))
-    table("The main job", ["Work", "Target", *(f"`{each}`, ms" for each in sandboxes)], rows)
+    table("The main job", ["Work", "Compared with", *(f"`{each}`, ms" for each in sandboxes)], rows)
