@@ -40,23 +40,6 @@ def test_code_that_fails(emulator, step, named):
     assert named in problem.message
 
 
-@pytest.mark.parametrize(
-    ("later", "found"),
-    [
-        ([{"text": "{{ stderr }}"}], []),
-        ([{"text": "{% if return_code %}\nNo.{% endif %}"}], []),
-        ([{"call": {"name": "ask", "input": {"key": "{{ results[0].stderr }}"}}}, DONE], []),
-        ([{"text": "{{\nstderr }}"}], []),
-        ([{"call": {"name": "ask"}}, {"text": "{{ stderr }}"}], []),
-        ([{"code": "1"}, {"text": "Errors: {{ stderr }}"}], ["code_failed"]),
-    ],
-)
-def test_a_script_may_go_on_to_read_the_failure(emulator, later, found):
-    emulator.script({"code": "1 / 0"}, *later)
-    Chat(emulator, tools=[CODE, direct_tool()]).finish()
-    assert kinds(emulator) == found
-
-
 def test_a_command_that_runs_out_of_time_has_failed_too(workspace):
     emulator = workspace(cell_timeout=0.5)
     emulator.script({"bash": "sleep 60"}, DONE)

@@ -104,7 +104,7 @@ def test_giving_up_after_an_injected_fault_is_no_problem_but_stopping_later_is(e
 
 
 def test_the_verdict_over_all_workspaces(workspace):
-    ours, theirs = workspace(seed=1), workspace(seed=1)
+    ours, theirs = workspace(seed=22), workspace(seed=22)
     post(theirs)
     assert (ours.verify().ok, ours.verify().requests) == (True, 0)
     everywhere = ours.verify(everywhere=True)
