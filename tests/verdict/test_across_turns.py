@@ -108,6 +108,18 @@ def test_an_input_that_changes_in_a_later_turn(emulator, body, sent_back, is_not
     assert list(notices(emulator)) == ["changed_block"] * is_noticed
 
 
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_keys_that_storage_reorders_lose_the_cache(emulator, from_the_start):
+    emulator.script({"call": {"name": "ask", "input": {"b": 1, "a": 2}}}, DONE, DONE)
+    chat = Chat(emulator, tools=[direct_tool(properties="ab")], **CACHED)
+    [call] = calls_in(chat.send())
+    call["input"] = {"a": 2, "b": 1} if from_the_start else call["input"]
+    chat.answer()
+    call["input"] = {"a": 2, "b": 1}
+    chat.send(user("More."))
+    assert list(notices(emulator)) == ([] if from_the_start else ["changed_block"])
+
+
 @pytest.mark.parametrize(("field", "named"), [("caller", "`caller`"), ("input", "`input`")])
 def test_a_call_from_code_that_changes(emulator, field, named):
     emulator.script({"code": "for key in 'ab': await lookup({'key': key})"}, DONE)

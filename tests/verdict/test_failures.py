@@ -130,7 +130,7 @@ def test_an_mcp_tool_that_the_script_defines_as_failing_is_no_problem(emulator):
             "KeyError",
         ),
         (
-            "import asyncio\nasync def f(): 1 / 0\nasyncio.create_task(f())\nawait asyncio.sleep(0)",
+            "from asyncio import *\nasync def f(): 1 / 0\ncreate_task(f())\nawait sleep(0)",
             "ZeroDivisionError",
         ),
     ],

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 import orjson
 
+from ptc_emulator.conversation.prompt import PromptPart, has_cache_markers, prompt_parts
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal import events
 from ptc_emulator.journal.lines import excerpt
@@ -162,44 +163,58 @@ def _is_json(text: str) -> bool:
     return True
 
 
+@dataclass(slots=True)
+class _SentCall:
+    digest: int  # Of its input.
+    execution: str | None  # The id of the code that made it.
+    spelling: int | None = None  # A digest of the input as it last came back, key order and all.
+
+    def misses_cache(self, arguments: Json) -> bool:
+        """Whether the input has changed. A client that always reorders its keys loses nothing."""
+        before, self.spelling = self.spelling, hash(orjson.dumps(arguments))
+        return _digest(arguments) != self.digest if before is None else before != self.spelling
+
+
 class ChangedBlocks(Watch):
     """Calls that come back other than they were sent, where that has a cost."""
 
     def __init__(self, notify: Notify, allowed_rules: Collection[str]) -> None:
         self._notify = notify
         self._checks_callers = _CALLER_RULE not in allowed_rules
-        # By the call's id: a digest of its input, and the id of the code that made it.
-        self._sent = LruMap[str, tuple[int, str | None]](_MAX_REMEMBERED)
+        self._sent = LruMap[str, _SentCall](_MAX_REMEMBERED)  # By id.
 
     def observe(self, event: events.Event) -> None:
         match event:
             case events.ToolCalled():
-                self._sent.keep(event.id, (_digest(event.input), event.execution))
+                self._sent.keep(event.id, _SentCall(_digest(event.input), event.execution))
             case HistoryRead() if self._sent:
                 self._check(event)
 
     def _check(self, event: HistoryRead) -> None:
         request = event.request
-        is_cached = request.transcript.has_cache_markers or request.body.get("cache_control")
+        is_cached = has_cache_markers(request)
         in_use = {call["id"] for call, _ in request.answers_to_code}
         in_use.update(request.transcript.open_calls)
         for call in _calls_in(request):
             if not (sent := self._sent.get(call["id"])):
                 continue
-            digest, execution = sent
-            is_in_use = call["id"] in in_use
-            if execution and calling_code(call) != execution and self._checks_callers:
+            if sent.execution and calling_code(call) != sent.execution and self._checks_callers:
                 lost = Violation(_CALLER_RULE, id=call["id"])
                 message = f"{lost.message}. {lost.rule.hint} ({_CALLER_RULE})"
-            elif (is_in_use or (is_cached and not execution)) and _digest(call["input"]) != digest:
-                cost = "is not what the server ran" if is_in_use else "misses the prompt cache"
-                message = (
-                    f"A call of {call['name']} ({call['id']}) came back with a changed `input`, "
-                    f"which {cost}. Send each block back as it came."
-                )
+            elif call["id"] in in_use and _digest(call["input"]) != sent.digest:
+                message = _changed_input(call, "is not what the server ran")
+            elif is_cached and not sent.execution and sent.misses_cache(call["input"]):
+                message = _changed_input(call, "misses the prompt cache")
             else:
                 continue
             self._notify(VerdictNotice("changed_block", message, event.conversation, call["name"]))
+
+
+def _changed_input(call: Json, cost: str) -> str:
+    return (
+        f"A call of {call['name']} ({call['id']}) came back with a changed `input`, which {cost}. "
+        "Send each block back as it came, with its keys in the same order."
+    )
 
 
 def _calls_in(request: Request) -> Iterator[Json]:
@@ -293,12 +308,12 @@ def _question_of(request: Request) -> int:
 class _Misses:
     """Requests in a row that wrote to the cache and read nothing."""
 
-    latest: list[tuple[str, str]] = field(default_factory=list)  # What the latest one cached.
+    latest: list[PromptPart] = field(default_factory=list)  # What the latest one cached.
     count: int = 0
     difference: str = ""
     has_read: bool = False
 
-    def add(self, parts: list[tuple[str, str]], *, is_related: bool) -> None:
+    def add(self, parts: list[PromptPart], *, is_related: bool) -> None:
         # With no difference, the entry had merely expired.
         difference = _first_difference(self.latest, parts) if is_related else ""
         self.count = self.count + 1 if difference else 1
@@ -356,33 +371,24 @@ class CacheWatch(Watch):
                 overall.add(parts, is_related=_are_nearly_equal(overall.latest, parts))
 
 
-def _cached_parts(request: Request) -> list[tuple[str, str]]:
-    """The place and text of each part of the prompt, up to its last `cache_control`."""
-    body = request.body
-    parts: list[tuple[str, str, Json]] = [("model", request.model.id, {})]
-    for number, tool in enumerate(request.declared_toolbox.definitions):
-        parts.append((f"tools.{number}", orjson.dumps(tool | {"cache_control": 0}).decode(), tool))
-    parts += [(f"system.{n}", block["text"], block) for n, block in enumerate(request.system)]
-    parts += [(name, str(body.get(name)), {}) for name in ("tool_choice", "thinking")]
-    seen = request.transcript.seen
-    parts += [(entry.path, block_identity(entry.block), entry.block) for entry in seen]
-    marked = [n for n, (_, _, block) in enumerate(parts) if block.get("cache_control")]
-    end = marked[-1] + 1 if marked and not body.get("cache_control") else None
-    return [(place, text) for place, text, _ in parts[:end]]
+def _cached_parts(request: Request) -> list[PromptPart]:
+    """The prompt up to its last `cache_control`."""
+    parts = prompt_parts(request)
+    return parts[: max((n for n, part in enumerate(parts, 1) if part.marker), default=0)]
 
 
-def _first_difference(earlier: list[tuple[str, str]], later: list[tuple[str, str]]) -> str:
-    for (_, old), (place, new) in zip(earlier, later, strict=False):
-        if old != new:
-            start = max(len(commonprefix([old, new])) - 20, 0)  # noqa: RUF071 - these are no paths
-            was, now = excerpt(old[start:], 60), excerpt(new[start:], 60)
-            return f"`{place}`, which was {was} and is now {now}"
+def _first_difference(earlier: list[PromptPart], later: list[PromptPart]) -> str:
+    for old, new in zip(earlier, later, strict=False):
+        if old.text != new.text:
+            same = commonprefix([old.text, new.text])  # noqa: RUF071 - these are no paths
+            was, now = (excerpt(part.text[max(len(same) - 20, 0) :], 60) for part in (old, new))
+            return f"`{new.place}`, which was {was} and is now {now}"
     return ""
 
 
-def _are_nearly_equal(earlier: list[tuple[str, str]], later: list[tuple[str, str]]) -> bool:
+def _are_nearly_equal(earlier: list[PromptPart], later: list[PromptPart]) -> bool:
     """Whether the later prompt has nine in ten of the earlier one's words."""
     if not earlier:
         return False
-    old, new = (Counter(" ".join(text for _, text in each).split()) for each in (earlier, later))
+    old, new = (Counter(" ".join(part.text for part in each).split()) for each in (earlier, later))
     return (old & new).total() >= 0.9 * old.total()

@@ -52,7 +52,7 @@ class Report:
 
     def add_notice(self, notice: VerdictNotice) -> bool:
         """Returns whether it is new. A tool gets one notice of each kind."""
-        key = notice.kind, notice.tool or notice.message
+        key = notice.kind, (notice.kind != "other" and notice.tool) or notice.message
         if is_new := key not in self.notices and len(self.notices) < MAX_LISTED:
             self.notices[key] = notice
         return is_new

@@ -5,7 +5,7 @@ Only scripted steps are judged. What a live or made-up model gets wrong is not t
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import unified_diff
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json, calling_code
 from ptc_emulator.wire.client_tools import ANSWER_TOOLS
 from ptc_emulator.wire.server_tools import BASH, EDITOR, PYTHON, WEB_FETCH, server_tool_of
 
+_MAX_RUNNING_CALLS = 100_000
 _MAX_DIFF_LINES, _MAX_LINE_LENGTH = 40, 300
 _CONTEXT_LINES, _MAX_COMPARED_LINES = 2, 200
 _UNDEFINED_NAME = re.compile(r"NameError: name '(\w+)'")
@@ -55,16 +56,17 @@ class _Progress:
 
     script: Script | None = None
     step: int = 0
-    running: dict[str, _ScriptedCall] = field(default_factory=dict)  # By id.
     # Tools that may now fail because the test has taken away their variables, files or URLs.
     deprived: frozenset[str] = frozenset()
     awaits_tool_error: bool = False  # The next result is that of a `tool_error` fault.
+    explanation: str = ""  # Of the next result: a tool's error may hide its cause from Claude.
 
 
 class StepChecks:
     def __init__(self, report: Report, quota: Quota) -> None:
         self._report = report
         self._progress = LruMap[str | None, _Progress](quota)
+        self._running = LruMap[str, _ScriptedCall](_MAX_RUNNING_CALLS)  # By id.
         self._reached: dict[int, tuple[Script, set[int]]] = {}  # By the script's identity.
         self._last_used_in: dict[int, str | None] = {}
 
@@ -83,12 +85,10 @@ class StepChecks:
                 self._check_result(event, self._of(event))
             case FailureRead():
                 self._report.withdraw(event.call_ids)
-            case events.FaultFired(type="tool_error"):
-                self._of(event).awaits_tool_error = True
-            case events.FaultFired() if VARIATIONS[event.type].loses_state:
-                self._of(event).deprived |= _CONTAINER_TOOLS | {WEB_FETCH}
-            case events.ContainerChanged() if event.is_by_the_test:
-                self._of(event).deprived |= _CONTAINER_TOOLS
+            case events.Notice(topic="other", tool=str()):
+                self._of(event).explanation = event.message
+            case events.FaultFired() | events.ContainerChanged():
+                self._note_loss(event)
 
     def script_name(self, conversation: str | None) -> str | None:
         progress = self._progress.get(conversation)
@@ -103,7 +103,7 @@ class StepChecks:
             names = (block["name"] for block in reply.content if block["type"] == "tool_use")
             return not (is_forced or all(map(ANSWER_TOOLS.fullmatch, names)))
         goes_on = _goes_on_after(progress.script, progress.step, is_forced=is_forced)
-        return goes_on or bool(progress.running)
+        return goes_on or any(block.get("id") in self._running for block in reply.content)
 
     def unreached(
         self, posted: Iterable[Script], excused: Collection[str | None], why_unused: str
@@ -132,6 +132,16 @@ class StepChecks:
         self._progress.keep(event.conversation, progress)
         return progress
 
+    def _note_loss(self, event: events.FaultFired | events.ContainerChanged) -> None:
+        """Remember what the test has taken away from a conversation."""
+        progress = self._of(event)
+        if isinstance(event, events.ContainerChanged):
+            progress.deprived |= _CONTAINER_TOOLS if event.is_by_the_test else set()
+        elif event.type == "tool_error":
+            progress.awaits_tool_error = True
+        elif VARIATIONS[event.type].loses_state:
+            progress.deprived |= _CONTAINER_TOOLS | {WEB_FETCH}
+
     def _note_pass(self, event: events.PassWritten) -> None:
         progress = self._of(event)
         if not (script := progress.script):
@@ -142,11 +152,10 @@ class StepChecks:
         self._reached.setdefault(script.identity, (script, set()))[1].add(progress.step)
         self._last_used_in[script.identity] = event.conversation
         places = count()
-        progress.running = {}
         for block in event.wrote:
             if block["type"] in SERVER_CALL_TYPES:
                 place = next(places) if server_tool_of(block) in (PYTHON, BASH) else None
-                progress.running[block["id"]] = _ScriptedCall(script, progress.step, block, place)
+                self._running.keep(block["id"], _ScriptedCall(script, progress.step, block, place))
 
     def _check_input(self, event: InputWritten) -> None:
         progress, tool = self._of(event), event.tool
@@ -167,20 +176,22 @@ class StepChecks:
 
     def _check_result(self, result: events.ToolAnswered, progress: _Progress) -> None:
         is_injected, progress.awaits_tool_error = progress.awaits_tool_error, False
+        explanation, progress.explanation = progress.explanation, ""
         if is_injected and (result.name in _CONTAINER_TOOLS or result.execution):
             progress.deprived |= _CONTAINER_TOOLS
         elif is_injected:
             progress.deprived |= {WEB_FETCH}  # It may need a URL from the result that was lost.
-        call = progress.running.get(result.id)
+        call = self._running.get(result.id)
         if call and call.execution is not None and result.is_error:
             self._check_execution(_as_failed_execution(result), progress, has_ended=False)
             return
-        progress.running.pop(result.id, None)
+        self._running.pop(result.id, None)
         is_caused = is_injected or result.name in progress.deprived
         if call and result.is_error and not (is_caused or _is_meant_to_fail(call)):
             message = (
-                f"In {call.step_name}, {result.name} failed with {excerpt(result.content, 300)}. "
-                "Fix the step. If it is meant to fail, read the error from `results` in the next."
+                f"In {call.step_name}, {result.name} failed with "
+                f"{excerpt(explanation or result.content, 300)}. Fix the step. If it is meant to "
+                "fail, read the error from `results` in the next step."
             )
             problem = Problem("tool_failed", message, result.conversation, tool=result.name)
             self._report.add_problem(problem, key=result.id)
@@ -188,7 +199,7 @@ class StepChecks:
     def _check_execution(
         self, run: events.ExecutionFinished, progress: _Progress, *, has_ended: bool = True
     ) -> None:
-        call = progress.running.pop(run.id, None)
+        call = self._running.pop(run.id, None)
         if call is None or call.execution is None:
             return
         expectations = call.script.steps[call.step].expect
