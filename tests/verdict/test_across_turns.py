@@ -102,6 +102,7 @@ def test_an_input_that_changes_in_a_later_turn(emulator, body, sent_back, is_not
     emulator.script(ORDER, DONE, DONE)
     chat = Chat(emulator, tools=[direct_tool()], **body)
     [call] = calls_in(chat.send())
+    call["input"] = {"key": 1}  # As JavaScript writes 1.0.
     chat.answer()
     call["input"] = sent_back
     chat.send(user("More."))
