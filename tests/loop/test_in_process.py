@@ -6,11 +6,10 @@ import pytest
 
 from ptc_emulator.emulation import Emulation
 from ptc_emulator.journal.events import PassWritten, ResponseSent
-from ptc_emulator.loop.deliver import ConnectionCut
+from ptc_emulator.loop.effects import ConnectionCut, inject
 from ptc_emulator.scripts.loading import parse_scripts
 from ptc_emulator.settings import Settings
 from ptc_emulator.variations.faults import Fault
-from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.workspace.containers import Move
 from ptc_emulator.workspace.replies import ReplyState
@@ -56,7 +55,7 @@ async def loop():
 async def test_a_failed_attempt_commits_nothing_and_its_retry_gets_its_reply(loop):
     first = await delivered(loop.accept(tools=[SEARCH], thread={"type": "create"}))
     thread = {"type": "continue", "previous_message_id": first["id"]}
-    loop.workspace.inject([Fault(type="disconnect")])
+    inject(loop.workspace, [Fault(type="disconnect")])
     attempt = loop.accept(thread=thread)
     with pytest.raises(ConnectionCut):
         await delivered(attempt)
@@ -67,21 +66,6 @@ async def test_a_failed_attempt_commits_nothing_and_its_retry_gets_its_reply(loo
     assert retry.reply is attempt.reply
     assert (retry.reply.state, loop.count(PassWritten)) == (ReplyState.DELIVERED, 3)
     assert loop.workspace.problems() == []
-
-
-async def test_a_plan_sees_each_point_once_and_can_change_one(loop):
-    points = []
-
-    class PauseOnce:
-        def at(self, point):
-            points.append(point[:4])
-            return Fault(type="pause_turn") if point.kind is PointKind.ROUND_ENDS else None
-
-    loop.workspace.decisions.replay = PauseOnce()
-    assert (await delivered(loop.accept(tools=[SEARCH])))["stop_reason"] == "pause_turn"
-    assert len(set(points)) == len(points)
-    assert (PointKind.PASS_STARTS, 1, 0, 0) in points
-    assert loop.workspace.problems()[0].kind == "unresumed_pause"
 
 
 async def test_only_the_newest_dropped_containers_are_remembered(loop):

@@ -1,45 +1,98 @@
-"""By default the improviser calls only tools that plainly read."""
+"""A made-up conversation calls only the tools that it has leave to, with their mildest input."""
+
+import shlex
 
 import pytest
 
+from ptc_emulator.variations.plans import may_call_line
+from ptc_emulator.variations.table import AUDITED
 from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, text_in, tool
+from tests.variations.support import plan, points_of, start_over, state_of
 
-READING = """
-    get_order list_orders getRefundStatus crm-search mcp__crm__get_customer customers_list
-    check_inventory query_database look_up_user list_deleted_items search_and_fetch GetHTTPLog
-    read_file get_cash_balance count_late final_result
-"""
-OTHERS = """
-    delete_customer write_file get_or_create_user listAndDelete check_out checkIn checkout
-    find_replace search_and_frobnicate frobnicate_and_get mark_read prune_list reindex_search
-    run_query execute_query email_list unset_view list_append getorcreate weather budget bash
-    increment_view_count GET_THEN_DROP cash_check search_reindex unlink_list sort_list
-"""
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
+PYDANTIC_AI = "The final response which ends this conversation"
+ORDERS = {
+    "type": "object",
+    "properties": {
+        "action": {"enum": ["list", "delete"]},
+        "scope": {"anyOf": [{"const": "mine"}, {"const": "all"}]},
+        "dry_run": {"type": "boolean", "default": True},
+        "confirm": {"type": "boolean"},
+        "mode": {"type": "string", "default": "peek"},
+        "steps": {"type": "array", "items": {"$ref": "#/$defs/step"}},
+        "site": {"type": "string"},
+        "purge": {"type": "boolean", "default": True},
+    },
+    "required": ["action", "scope", "dry_run", "confirm", "mode", "steps", "site"],
+    "$defs": {"step": {"enum": ["read", "drop"]}},
+}
+MILDEST = {
+    "action": "list",
+    "scope": "mine",
+    "dry_run": True,
+    "confirm": False,
+    "mode": "peek",
+    "steps": ["read"],
+}
 
 
 def called(emulator):
     return {call.name for call in emulator.calls}
 
 
-@pytest.mark.parametrize("name", READING.split() + OTHERS.split())
-def test_a_name_must_plainly_read(improviser, name):
-    message = Chat(improviser, tools=[direct_tool(name)]).send()
-    assert [call["name"] for call in calls_in(message)] == [name] * (name in READING.split())
+@pytest.mark.parametrize("made_up", [False, True], ids=["improviser", "tour"])
+def test_no_name_admits_a_tool(improviser, made_up):
+    names = ["get_next_job", "query_orders", "check_deposit", "list_customers", "final_result_x"]
+    tools = [
+        *(direct_tool(name) for name in [*names, "json", "final_answer", "final_result"]),
+        tool("read_file"),
+        {"type": "bash_20250124", "name": "bash"},
+        {"type": "memory_20250818", "name": "memory"},
+    ]
+    plan(improviser, made_up=made_up)
+    Chat(improviser, tools=tools).finish()
+    assert improviser.calls == []
+    assert {each["name"] for each in state_of(improviser)["unadmitted"]} == {
+        t["name"] for t in tools
+    }
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        direct_tool("final_result", description=PYDANTIC_AI),
+        direct_tool("final_result_City", description=f"City: {PYDANTIC_AI}"),
+        direct_tool("json", description="Respond with a JSON object."),
+        direct_tool("final_answer", properties=["answer"]),
+        direct_tool("json_tool_call"),
+    ],
+    ids=lambda definition: definition["name"],
+)
+def test_a_frameworks_tool_for_the_answer_is_called_and_filled_in(improviser, definition):
+    [call] = calls_in(Chat(improviser, tools=[definition, direct_tool("get_a")]).send())
+    assert call["name"] == definition["name"]
+    assert call["input"].keys() == definition["input_schema"]["properties"].keys()
 
 
 @pytest.mark.parametrize("deferred", [False, True])
-def test_the_summary_names_the_tools_left_alone_and_how_to_admit_them(improviser, deferred):
-    tools = [
-        tool("list_customers", defer_loading=deferred),
-        tool("delete_customer", defer_loading=deferred),
-        direct_tool("write_file", defer_loading=deferred),
-        direct_tool("get_ticket", description="Creates a ticket.", defer_loading=deferred),
-    ]
-    summary = text_in(Chat(improviser, "How many customers?", tools=[BM25, *tools]).finish())
+def test_the_answer_and_a_notice_give_the_line_that_admits_the_tools(improviser, deferred):
+    tools = [tool("list_customers", defer_loading=deferred), direct_tool("write_file")]
+    chat = Chat(improviser, "How many customers?", tools=[BM25, *tools])
+    line = "--may-call list_customers --may-call write_file"
+    assert line in text_in(chat.finish())
+    assert [
+        line in each["message"] for each in improviser.journal() if each["kind"] == "notice"
+    ] == [True]
+
+    assert (
+        plan(improviser, "PATCH", may_call=["list_*"])["may_call_line"] == "--may-call write_file"
+    )
+    Chat(improviser, "How many customers?", tools=[BM25, *tools]).finish()
     assert called(improviser) == {"list_customers"}
-    assert "delete_customer, write_file, get_ticket" in summary
-    assert "--may-call delete_customer" in summary
+
+
+def test_a_tools_name_stays_text_in_that_line():
+    assert shlex.split(may_call_line(["a; rm $(b)", "*"]))[1::2] == ["a; rm $(b)", "[*]"]
 
 
 def test_may_call_admits_by_name_or_glob(workspace):
@@ -47,6 +100,48 @@ def test_may_call_admits_by_name_or_glob(workspace):
     tools = [tool("weather"), direct_tool("draft_reply"), direct_tool("send_reply")]
     Chat(emulator, tools=tools).finish()
     assert called(emulator) == {"weather", "draft_reply"}
+
+
+def test_the_audit_learns_of_each_tool_before_anything_is_called(improviser):
+    tools = [direct_tool("a"), direct_tool("orders", description="Orders.", input_schema=ORDERS)]
+    plan(improviser, made_up=True, ask=True, may_call=["a"])
+    assert "--may-call orders" in error_of(post(improviser, tools=tools), 422)
+    mildest = MILDEST | {"site": "example-1"}
+    assert state_of(improviser)["unadmitted"] == [
+        {"name": "orders", "description": "Orders.", "input": mildest}
+    ]
+    assert improviser.calls == []
+
+    plan(improviser, made_up=True, ask=True, declined=["orders"])
+    Chat(improviser, tools=tools).finish()
+    assert called(improviser) == {"a"}
+
+
+def test_in_every_variation_only_free_strings_and_numbers_vary(improviser):
+    tools = [tool("orders", input_schema=ORDERS), direct_tool("direct", input_schema=ORDERS)]
+    start_over(improviser, made_up=True, may_call=["*"])
+    Chat(improviser, tools=tools).finish()
+    points = points_of(improviser)
+    adding = [each for each in AUDITED.values() if each.adds_calls and each.id != "endless-calls"]
+    places = [(each.id, point) for each in adding for _, point in each.places(points)]
+    start_over(improviser, *places, made_up=True, may_call=["*"])
+    Chat(improviser, tools=tools).finish()
+    calls = improviser.calls
+    sites = {call.input.pop("site") for call in calls}
+    assert {7, "example-1", "example-50"} < sites
+    assert all(call.input == MILDEST for call in calls)
+
+
+def test_of_a_tools_examples_only_those_as_mild_as_the_first_are_used(improviser):
+    examples = [
+        MILDEST | {"site": "oslo"},
+        MILDEST | {"site": "rome", "action": "delete"},
+        MILDEST | {"site": "bern", "dry_run": False},
+        MILDEST | {"site": "riga"},
+    ]
+    plan(improviser, may_call=["*"])
+    Chat(improviser, tools=[tool(input_schema=ORDERS, input_examples=examples)]).finish()
+    assert {call.input["site"] for call in improviser.calls} == {"oslo", "riga"}
 
 
 def test_tool_choice_admits_only_the_tool_that_it_forces(improviser):
@@ -57,13 +152,12 @@ def test_tool_choice_admits_only_the_tool_that_it_forces(improviser):
         return [call["name"] for call in calls_in(response.json())]
 
     assert forced("get_a", "delete_a", type="tool", name="delete_a") == ["delete_a"]
-    assert forced("get_a", "delete_a", type="any") == ["get_a"]
     assert forced("Person", type="any") == ["Person"]
-    assert "--may-call delete_a" in forced("delete_a", type="any")
-    assert "--may-call Person" in forced("Person", "delete_a", type="any")
+    assert forced("get_a", "final_result", type="any") == ["final_result"]
+    assert "--may-call get_a --may-call Person" in forced("get_a", "Person", type="any")
 
 
-def test_code_in_the_message_is_not_run_if_it_names_a_tool_that_may_write(improviser):
+def test_code_in_the_message_is_not_run_if_it_names_a_tool_that_is_not_admitted(improviser):
     prompt = "Why is this slow?\n```python\nawait delete_customer({'key': 1})\n```"
     summary = text_in(Chat(improviser, prompt, tools=[tool("delete-customer")]).finish())
     assert (improviser.calls, improviser.executions) == ([], [])

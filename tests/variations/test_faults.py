@@ -201,9 +201,12 @@ def test_pause_turn_waits_for_a_server_call(emulator):
 @pytest.mark.parametrize(
     ("fault", "options", "complaint"),
     [
-        ("overloded", {}, "type: Input should be"),
+        ("overloded", {}, "Did you mean 'overloaded'"),
         ("slow", {"retry_after": 1}, "no meaning"),
         ("slow", {"times": 0}, "times"),
+        ("pause-turn@0", {}, "at"),
+        ("pause-turn@x", {}, "no fault is named"),
+        ("long-chat", {}, "a chat that the audit holds"),
     ],
 )
 def test_a_mistaken_fault_is_refused(emulator, fault, options, complaint):

@@ -13,8 +13,9 @@ from ptc_emulator.http.context import (
 )
 from ptc_emulator.http.paging import Limit, page_by_id
 from ptc_emulator.http.responses import api_headers, json_response
-from ptc_emulator.loop.batches import answer_in_batch
+from ptc_emulator.loop.accept import answer_in_batch
 from ptc_emulator.rules.batches import MAX_BATCH_BYTES, admit_batch
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.batches import Batch
 from ptc_emulator.workspace.workspace import Workspace
@@ -28,6 +29,7 @@ router = APIRouter(prefix=_PATH)
 async def create(request: Request) -> Response:
     workspace = await api_workspace(request, with_body=True, limit=MAX_BATCH_BYTES)
     admit_resource_request(request, workspace)
+    _meet_faults(workspace)
     messages, raw = emulation_of(request).messages, request.scope["body"]
     requests = admit_batch(raw, messages.rules)
     answer = partial(answer_in_batch, messages, workspace, api_headers_of(request))
@@ -52,6 +54,8 @@ async def list_batches(
 @router.get("/{batch_id}")
 async def retrieve(request: Request, workspace: ApiWorkspace, batch_id: str) -> Response:
     batch = workspace.batches.get(batch_id)
+    if not batch.was_polled:  # How often a client polls differs from run to run.
+        _meet_faults(workspace)
     await workspace.batches.poll([batch])
     headers = {} if batch.ended_at else {"retry-after": "10"}
     return json_response(request, _describe(request, workspace, batch), headers=headers)
@@ -74,10 +78,16 @@ async def delete(request: Request, workspace: ApiWorkspace, batch_id: str) -> Re
 @router.get("/{batch_id}/results")
 async def results(request: Request, workspace: ApiWorkspace, batch_id: str) -> Response:
     batch = workspace.batches.get(batch_id)
+    _meet_faults(workspace)
     await workspace.batches.poll([batch])
     response = Response(workspace.batches.results(batch), media_type="application/x-jsonl")
     response.raw_headers += api_headers(request)
     return response
+
+
+def _meet_faults(workspace: Workspace) -> None:
+    if fault := workspace.decisions.at(PointKind.BATCH_ROUTE, None):
+        raise fault.error()
 
 
 def _describe(request: Request, workspace: Workspace, batch: Batch) -> Json:

@@ -1,8 +1,11 @@
 """`/v1/messages`: a reply's events as one JSON body, or as a stream."""
 
+import asyncio
+import re
 import time
 from contextlib import aclosing
 from functools import partial
+from itertools import pairwise
 
 import orjson
 from starlette.requests import Request
@@ -17,16 +20,20 @@ from ptc_emulator.http.responses import (
     json_response,
     reported,
 )
-from ptc_emulator.loop.deliver import ConnectionCut, Delivery, StreamCut
+from ptc_emulator.loop.deliver import Delivery
+from ptc_emulator.loop.effects import ConnectionCut, StreamCut
 from ptc_emulator.rules.admission import admit_count
 from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
+from ptc_emulator.workspace.workspace import Workspace
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
 ]
+_OPENS_A_CHARACTER = re.compile(rb"[\xc2-\xf4]")  # In UTF-8, one of several bytes.
+_BETWEEN_CHUNKS_SECONDS = 0.02  # Long enough for a client to read one before the next arrives.
 
 
 async def create_message(request: Request) -> Response:
@@ -36,9 +43,11 @@ async def create_message(request: Request) -> Response:
         delivery = emulation_of(request).messages.accept(
             workspace, api_headers_of(request), raw, transport.is_closing
         )
-    except RuleError as error:
+    except ApiError as error:
+        _note_outcome(workspace, error.status)
         # The real API has opened the stream by the time it looks for the container.
-        if error.rule.id == "container-not-found" and orjson.loads(raw).get("stream"):
+        is_late = isinstance(error, RuleError) and error.rule.id == "container-not-found"
+        if is_late and orjson.loads(raw).get("stream"):
             response = Response(_encode([_error_event(request, error)]))
             response.raw_headers += _STREAM_HEADERS + api_headers(request)
             return response
@@ -48,7 +57,7 @@ async def create_message(request: Request) -> Response:
 
 async def count_tokens(request: Request) -> Response:
     workspace = await api_workspace(request, with_body=True)
-    headers, rules = api_headers_of(request), emulation_of(request).rules
+    headers, rules = api_headers_of(request), emulation_of(request).messages.rules_in(workspace)
     counted = admit_count(request.scope["body"], headers, rules, workspace.clock.now())
     context = counted.context()
     original = {"context_management": {"original_input_tokens": context.original_tokens}}
@@ -66,17 +75,22 @@ class _MessageResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         streaming = self._delivery.request.body.get("stream")
+        note_outcome = partial(_note_outcome, self._delivery.workspace)
         try:
             await (self._send_stream(send) if streaming else self._send_json(send))
+            note_outcome((self._delivery.reply.stream.message or {})["stop_reason"])
         except ApiError as error:
+            note_outcome(error.status)
             error.conversation = self._delivery.reply.conversation.id
             if self._is_open:
                 await self._send_events(send, [_error_event(self._request, error)], last=True)
             else:
                 await error_response(self._request, error)(scope, receive, send)
         except StreamCut:
+            note_outcome(0)
             await self._send_events(send, [], last=True)
         except ConnectionCut:
+            note_outcome(0)
             scope["transport"].close()
             while (await receive())["type"] != "http.disconnect":
                 pass
@@ -90,7 +104,7 @@ class _MessageResponse(Response):
         async with aclosing(self._delivery.events(send_head)) as batches:
             async for _ in batches:
                 pass
-        await send({"type": "http.response.body", "body": self.body})
+        await self._send_body(send, bytes(self.body), last=True)
 
     async def _send_stream(self, send: Send) -> None:
         ping_interval = emulation_of(self._request).settings.ping_interval
@@ -104,7 +118,15 @@ class _MessageResponse(Response):
 
     async def _send_events(self, send: Send, events: list[Json], *, last: bool) -> None:
         await self._open_stream(send)
-        await send({"type": "http.response.body", "body": _encode(events), "more_body": not last})
+        await self._send_body(send, _encode(events), last=last)
+
+    async def _send_body(self, send: Send, body: bytes, *, last: bool) -> None:
+        cuts = _inside_characters(body) if self._delivery.reply.splits_characters else []
+        for start, end in pairwise([0, *cuts]):
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": True})
+            await asyncio.sleep(_BETWEEN_CHUNKS_SECONDS)
+        rest = body[cuts[-1] :] if cuts else body
+        await send({"type": "http.response.body", "body": rest, "more_body": not last})
 
     async def _open_stream(self, send: Send) -> None:
         if not self._is_open:
@@ -113,6 +135,17 @@ class _MessageResponse(Response):
     async def _open(self, send: Send, headers: RawHeaders) -> None:
         self._is_open = True
         await send({"type": "http.response.start", "status": 200, "headers": headers})
+
+
+def _note_outcome(workspace: Workspace, outcome: str | int) -> None:
+    if plan := workspace.decisions.plan:
+        plan.last_outcome = outcome
+
+
+def _inside_characters(body: bytes) -> list[int]:
+    """Offsets inside the first and the last character that takes several bytes."""
+    offsets = [match.end() for match in _OPENS_A_CHARACTER.finditer(body)]
+    return sorted({*offsets[:1], *offsets[-1:]})
 
 
 def _error_event(request: Request, error: ApiError) -> Json:

@@ -1,28 +1,34 @@
 """`POST /v1/messages`, without the HTTP: check a request, then start its reply or find it again.
 
-Nothing here awaits, so a request is accepted or refused in one piece: a refusal changes nothing.
+A batch's requests come this way too. Accepting never awaits, so a refusal changes nothing.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.transcript import Lookups
-from ptc_emulator.journal.events import Notice, RequestAccepted
-from ptc_emulator.loop.deliver import Delivery
-from ptc_emulator.loop.events import tool_answered
+from ptc_emulator.journal.events import BatchChanged, Notice, RequestAccepted
+from ptc_emulator.loop.deliver import Delivery, only_warms_the_cache
+from ptc_emulator.loop.effects import ConnectionCut, errored_line, on_batch_line, on_request
 from ptc_emulator.loop.generate import Generation, LoopParts
+from ptc_emulator.loop.writer import tool_answered
 from ptc_emulator.rules.admission import (
     admit_message,
     refuse_what_is_not_emulated,
     well_formed_message,
 )
+from ptc_emulator.rules.batches import batch_request_violations
 from ptc_emulator.rules.catalog import RuleError, RuleSet, Violation
 from ptc_emulator.rules.notices import notices_for
-from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
+from ptc_emulator.variations.points import NO_STEP, PointKind, Trait, that_hold
 from ptc_emulator.verdict.events import HistoryRead
-from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.headers import OLD_SKILLS_BETA, ApiHeaders
+from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.stream import MessageStream
 from ptc_emulator.workspace.container_use import uploads_of
 from ptc_emulator.workspace.containers import Container, State
@@ -37,6 +43,13 @@ class MessageService:
     rules: RuleSet
     parts: LoopParts
 
+    def rules_in(self, workspace: Workspace) -> RuleSet:
+        """The server's rules, less those that the workspace's audit has waived."""
+        plan = workspace.decisions.plan
+        if plan and plan.allow:
+            return replace(self.rules, allowed=self.rules.allowed | plan.allow)
+        return self.rules
+
     def accept(
         self,
         workspace: Workspace,
@@ -48,13 +61,14 @@ class MessageService:
     ) -> Delivery:
         """Raises the `ApiError` that refuses the request. The caller must read the delivery."""
         workspace.replies.notice_departures()
-        message = well_formed_message(raw, headers, self.rules, workspace.clock.now())
-        thread = workspace.threads.continued_by(message.body, headers, self.rules)
+        rules = self.rules_in(workspace)
+        message = well_formed_message(raw, headers, rules, workspace.clock.now())
+        thread = workspace.threads.continued_by(message.body, headers, rules)
         held = thread.earlier if thread else None
         request = admit_message(
             message,
             headers,
-            self.rules,
+            rules,
             held,
             in_batch=in_batch,
             lookups=Lookups(workspace.files.media, workspace.known_replies.bookmarks.get),
@@ -76,7 +90,7 @@ class MessageService:
 
         conversation.in_batch = in_batch
         _announce(workspace, request, conversation, raw)
-        _inject_error(workspace, request, conversation, thread)
+        _meet_faults(workspace, request, conversation, thread)
         if earlier is None:
             for notice in notices_for(request, self.rules):
                 workspace.emit(Notice(conversation.id, notice))
@@ -105,9 +119,7 @@ class MessageService:
             named = containers.find(request.container_id)
             if named is None or (named.state is State.LATE and not named.waits_for(answered)):
                 if "container-not-found" not in self.rules.allowed:
-                    error = RuleError(Violation("container-not-found"))
-                    error.on_purpose = request.container_id in containers.ended_on_purpose
-                    raise error
+                    raise RuleError(Violation("container-not-found"))
                 named = None
             if not answered:
                 return named
@@ -137,7 +149,7 @@ def _new_stream(
     if body.get("speed"):
         served["speed"] = body["speed"] if model.fast_mode == "fast" else "standard"
     diagnostics = workspace.cache_diagnostics.diagnose(request, message_id)
-    return MessageStream(message_id, model.id, served, diagnostics)
+    return MessageStream(message_id, model.id, served, diagnostics, request.input_transformations)
 
 
 def _earlier_attempt(workspace: Workspace, request: Request) -> Reply | None:
@@ -159,15 +171,61 @@ def _announce(
     workspace.emit(HistoryRead(conversation.id, request))
 
 
-def _inject_error(
+def _meet_faults(
     workspace: Workspace, request: Request, conversation: Conversation, thread: Thread | None
 ) -> None:
-    traits = [Trait.MESSAGE, Trait.THREADED] if request.body.get("thread") else [Trait.MESSAGE]
-    traits += [Trait.CONTINUES_THREAD] if thread else []
-    if fault := workspace.decisions.at(PointKind.REQUEST_ACCEPTED, conversation, NO_STEP, *traits):
+    """Note what later faults need to know of the request, and raise one that refuses it."""
+    decisions, messages = workspace.decisions, request.body["messages"]
+    if decisions.resting is conversation:
+        decisions.resting = None
+    if not decisions.may_vary or only_warms_the_cache(request):
+        return
+    course = decisions.course_of(conversation)
+    for call, _ in request.transcript.answers:
+        if origin := origin_of(call["id"]):
+            course.calls_step, course.calls[call["name"]] = origin.step, call
+    # Once the test has moved the clock, the same messages are no longer a retry.
+    identity = len(messages), hash(orjson.dumps(messages[-1:])), workspace.clock.skipped
+    holds = {
+        Trait.MESSAGE: True,
+        Trait.RETRY: identity == decisions.last_request,
+        Trait.THREADED: request.body.get("thread"),
+        Trait.CONTINUES_THREAD: thread,
+    }
+    decisions.last_request = identity
+    if fault := decisions.at(PointKind.REQUEST_ACCEPTED, conversation, NO_STEP, *that_hold(holds)):
         workspace.conversations.failed(conversation, request)
-        error = fault.error(request.model.context_window)
-        if thread and fault.type == "thread_expired":
-            error = workspace.threads.expire(thread)
+        error = on_request(fault, workspace, request, thread)
         error.conversation = conversation.id
         raise error
+
+
+async def answer_in_batch(
+    messages: MessageService,
+    workspace: Workspace,
+    headers: ApiHeaders,
+    batch_id: str,
+    request: Json,
+) -> Json:
+    """The `result` of one request's line in a batch."""
+    if fault := workspace.decisions.at(PointKind.BATCH_LINE, None):
+        return on_batch_line(fault)
+    raw, conversation = orjson.dumps(request["params"]), None
+    try:
+        messages.rules.enforce(batch_request_violations(request["params"]))
+        delivery = messages.accept(workspace, headers, raw, in_batch=True)
+        conversation = delivery.reply.conversation.id
+        workspace.emit(BatchChanged(conversation, batch_id, "answering", request["custom_id"]))
+        async for _ in delivery.events():
+            pass
+    except ConnectionCut:  # A fault, which has no connection to cut here.
+        error = ApiError(500, "Internal server error")
+    except ApiError as raised:
+        error = raised
+        error.conversation = error.conversation or conversation
+        workspace.report(error, f"/v1/messages/batches/{batch_id}#{request['custom_id']}", raw)
+    else:
+        message = delivery.reply.stream.message or {}
+        usage = {**message["usage"], "service_tier": "batch"}
+        return {"type": "succeeded", "message": {**message, "usage": usage}}
+    return errored_line(error, workspace.new_id("workerreq") if conversation else None)

@@ -1,7 +1,7 @@
 """Sends a reply to one request, and commits it once all of it is sent."""
 
 import asyncio
-import math
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -9,9 +9,8 @@ import orjson
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.events import ClientLeft, ResponseSent
-from ptc_emulator.variations.faults import AnyFault
+from ptc_emulator.loop.effects import ConnectionCut, Sending, on_sending
 from ptc_emulator.variations.points import NO_STEP, PointKind, Trait
-from ptc_emulator.variations.streams import RESHAPERS, with_new_field
 from ptc_emulator.verdict.events import ReplyDelivered
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
@@ -22,14 +21,7 @@ from ptc_emulator.workspace.workspace import Workspace
 # How often a silent reply lets its reader send a ping, or notice that the client has left.
 TICK_SECONDS = 0.1
 _EVENTS_TO_MIDWAY = 4
-
-
-class ConnectionCut(Exception):
-    """The client has left, or the test asked for the connection to drop here."""
-
-
-class StreamCut(ConnectionCut):
-    """The response is to end here, in good order as far as HTTP can tell."""
+_LONGEST_HOLD_SECONDS = 30
 
 
 @dataclass(eq=False)
@@ -40,8 +32,7 @@ class Delivery:
     reply: Reply
     is_repeat: bool  # An earlier request began the reply.
     client_left: Callable[[], bool]
-    _slow: AnyFault | None = field(default=None, init=False)
-    _shape: str | None = field(default=None, init=False)  # A key of `RESHAPERS`.
+    _sending: Sending = field(default_factory=Sending, init=False)
     _uncut_step: int | None = field(default=None, init=False)  # It awaits its `IN_BLOCK` point.
     _midways: list[tuple[int, int]] = field(default_factory=list, init=False)  # (event, step)
 
@@ -49,6 +40,7 @@ class Delivery:
         self.workspace.replies.readers.add(self)
         self.reply.readers += 1
         self.reply.on(ReplyChange.JOIN)
+        self._is_spared = only_warms_the_cache(self.request)
         if self.thread:
             self.thread.in_flight = True
 
@@ -56,7 +48,8 @@ class Delivery:
     def message(self) -> Json | None:
         """What a client that does not stream gets, once the events are over."""
         message = self.reply.stream.message
-        return with_new_field(message) if message and self._shape == "new_field" else message
+        opening = self._sending.reshaped([{"type": "message_start", "message": message}])[0]
+        return opening["message"] if message else None
 
     async def events(
         self, before_commit: Callable[[], Awaitable[None]] | None = None
@@ -77,11 +70,15 @@ class Delivery:
                 # An error that is already known can still be an HTTP status.
                 if reply.error and sent in (0, len(events)):
                     raise reply.error
-                may_vary = sent < len(events) and (self._slow or self.workspace.decisions.may_vary)
-                batch = await self._varied_batch(sent) if may_vary else events[sent:]
+                if sent < len(events) and self._may_vary:
+                    self._meet_faults(sent)
+                    async for _ in self._wait():
+                        yield []
+                    batch = events[sent : sent + 1]
+                else:
+                    batch = events[sent:]
                 sent += len(batch)
-                if self._shape:
-                    batch = [each for event in batch for each in RESHAPERS[self._shape](event)]
+                batch = self._sending.reshaped(batch)
                 if reply.stream.message and sent == len(events):
                     break
                 yield batch
@@ -99,42 +96,54 @@ class Delivery:
 
     def stop_if_client_left(self) -> None:
         if self in self.workspace.replies.readers and self.client_left():
-            self.workspace.emit(ClientLeft(self.reply.conversation.id, bool(self._slow)))
+            during_fault = self._sending.is_held or self._sending.delay is not None
+            self.workspace.emit(ClientLeft(self.reply.conversation.id, during_fault))
             self._give_up(expect_retry=True)
 
-    async def _varied_batch(self, sent: int) -> list[Json]:
-        """One event, after whatever the plans put before it."""
-        event = self.reply.stream.events[sent]
-        if sent == 0 and (fault := self._decide(NO_STEP, Trait.OPENS_RESPONSE)):
-            if fault.type == "no_response":
-                raise ConnectionCut
-            self._shape = fault.type
-        if sent == 0 or sent in self.reply.steps:
-            step = self._uncut_step = self.reply.steps.get(sent, NO_STEP)
-            self._midways.append((sent + _EVENTS_TO_MIDWAY, step))
-            self._slow = self._slow or self._decide(step, Trait.FIRST_EVENT)
-        is_ending = event["type"] in ("message_delta", "message_stop")
-        while self._midways and (is_ending or self._midways[0][0] <= sent):
-            if fault := self._decide(self._midways.pop(0)[1], Trait.MIDWAY):
-                raise fault.error() if fault.variation.status else ConnectionCut
-        if self._uncut_step is not None and _ends_a_block(self.reply.stream.events, sent):
+    @property
+    def _may_vary(self) -> bool:
+        is_slow = self._sending.delay is not None
+        return is_slow or (self.workspace.decisions.may_vary and not self._is_spared)
+
+    def _meet_faults(self, index: int) -> None:
+        """Put the points that come before this event, and apply the faults that fire at them."""
+        reply, is_streamed = self.reply, self.request.body.get("stream")
+        events, step = reply.stream.events, reply.steps.get(index, NO_STEP)
+        # Nobody waits for a line of a batch, so these two would be spent on it unseen.
+        is_awaited = not reply.conversation.in_batch
+        if index == 0 and is_awaited:
+            traits = [Trait.STREAMED] if is_streamed else []
+            decisions, kind = self.workspace.decisions, PointKind.RESPONSE_OPENS
+            for fault in decisions.all_at(kind, reply.conversation, step, *traits):
+                on_sending(fault, self._sending)
+        if index == 0 or index in reply.steps:
+            self._uncut_step = step if is_streamed else None
+            self._midways.append((index + _EVENTS_TO_MIDWAY, step))
+            if is_awaited and self._sending.delay is None:
+                self._meet(PointKind.FIRST_EVENT, step)
+        is_ending = events[index]["type"] in ("message_delta", "message_stop")
+        while self._midways and (is_ending or self._midways[0][0] <= index):
+            self._meet(PointKind.MIDWAY, self._midways.pop(0)[1])
+        if self._uncut_step is not None and _ends_a_block(events, index):
             step, self._uncut_step = self._uncut_step, None
-            if fault := self._decide(step, Trait.IN_BLOCK):
-                raise fault.error() if fault.variation.status else StreamCut
-        if self._slow:
-            await self._delay(self._slow.delay)
-        return [event]
+            self._meet(PointKind.IN_BLOCK, step)
 
-    def _decide(self, step: int, trait: Trait) -> AnyFault | None:
-        traits = [trait, Trait.STREAMED] if self.request.body.get("stream") else [trait]
-        decisions = self.workspace.decisions
-        return decisions.at(PointKind.EVENT_SENT, self.reply.conversation, step, *traits)
+    def _meet(self, kind: PointKind, step: int) -> None:
+        if fault := self.workspace.decisions.at(kind, self.reply.conversation, step):
+            on_sending(fault, self._sending)
 
-    async def _delay(self, seconds: float) -> None:
-        ticks = math.ceil(seconds / TICK_SECONDS)
-        for _ in range(ticks):
-            await asyncio.sleep(seconds / ticks)
+    async def _wait(self) -> AsyncGenerator[None]:
+        """Wait as long as faults ask before an event. It yields whenever a tick has passed."""
+        sending, decisions = self._sending, self.workspace.decisions
+        seconds = _LONGEST_HOLD_SECONDS if sending.is_held else sending.delay or 0
+        deadline, releases = time.monotonic() + seconds, decisions.releases
+        while (left := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, TICK_SECONDS))
             self._check_connection()
+            if sending.is_held and decisions.releases != releases:
+                break
+            yield
+        sending.is_held = False
 
     def _check_connection(self) -> None:
         if self.client_left():
@@ -154,6 +163,8 @@ class Delivery:
         if request.body.get("thread"):
             workspace.threads.advance(self.thread, message["id"], request, conversation)
         workspace.conversations.replied(conversation, request)
+        if workspace.decisions.may_vary and not self._is_spared:
+            workspace.decisions.course_of(conversation).responses += 1
         workspace.emit(
             ResponseSent(
                 conversation.id,
@@ -166,6 +177,9 @@ class Delivery:
                 raw=orjson.dumps(reply.stream.events),
             )
         )
+        if after_delivery := reply.on_delivered:
+            reply.on_delivered = None
+            after_delivery()
 
     def _give_up(self, *, expect_retry: bool) -> None:
         """Leave everything as the request found it, apart from the reply for its retry."""
@@ -185,6 +199,11 @@ class Delivery:
         self.reply.readers -= 1
         if not self.reply.readers:
             self.reply.on(ReplyChange.LEAVE)
+
+
+def only_warms_the_cache(request: Request) -> bool:
+    """Whether the model is not even sampled. Faults wait for a request that does more."""
+    return request.body["max_tokens"] == 0 and not request.transcript.open_calls
 
 
 def _ends_a_block(events: list[Json], index: int) -> bool:

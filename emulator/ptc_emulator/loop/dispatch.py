@@ -1,13 +1,13 @@
 """Runs server tools, for the model and for its code alike, and writes their results."""
 
-import random
 from collections.abc import Mapping
 from functools import partial
 
-from ptc_emulator.loop.events import tool_answered, tool_called
-from ptc_emulator.loop.writer import ReplyWriter
+from ptc_emulator.loop.effects import code_suspends, on_calls
+from ptc_emulator.loop.writer import ReplyWriter, tool_answered, tool_called
 from ptc_emulator.tools.base import Done, ServerTool, ToolContext, Waiting
-from ptc_emulator.variations.points import PointKind
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import PointKind, Trait
 from ptc_emulator.verdict.events import InputWritten
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.ids import origin_of
@@ -92,14 +92,10 @@ class Dispatcher:
     def _ask_client(self, execution: Json, calls: list[Json], step: int) -> None:
         workspace, conversation, writer = self._workspace, self._conversation, self._writer
         sent = calls
-        if len(calls) > 1 and conversation.shuffled_execution != execution["id"]:
-            fault = workspace.decisions.at(PointKind.CALLS_GROUPED, conversation, step)
-            if fault and fault.type == "reordered":
-                sent = calls[::-1]  # The journal keeps the code's order, which tests assert on.
-            elif fault:
-                conversation.shuffled_execution = execution["id"]
-        if len(calls) > 1 and conversation.shuffled_execution == execution["id"]:
-            sent = calls = _shuffled(calls, seed=writer.reply.stream.id)
+        if len(calls) > 1 and (fault := self._reordering(execution["id"], step)):
+            sent = [calls[index] for index in on_calls(fault, len(calls), writer.reply.stream.id)]
+            # An audited test asserts on the journal, so there it keeps the code's order.
+            calls = calls if fault.variation.duty else sent
         for call in sent:
             writer.add_whole(call)
         for call in calls:
@@ -107,12 +103,14 @@ class Dispatcher:
             if tool := writer.request.toolbox.by_name.get(call["name"]):
                 workspace.emit(InputWritten(conversation.id, tool, call["input"]))
         if self._container.current:
-            workspace.code_suspends(self._container.current, step)
+            code_suspends(workspace, self._container.current, step)
 
-
-def _shuffled(calls: list[Json], seed: str) -> list[Json]:
-    """The calls in any order but their own."""
-    shuffled, chance = calls.copy(), random.Random(seed)
-    while shuffled == calls:
-        chance.shuffle(shuffled)
-    return shuffled
+    def _reordering(self, execution_id: str, step: int) -> Fault | None:
+        """The fault that reorders an execution's parallel calls. It lasts for all of them."""
+        decisions, conversation = self._workspace.decisions, self._conversation
+        course = decisions.course_of(conversation)
+        if course.reordered and course.reordered[0] == execution_id:
+            return course.reordered[1]
+        if fault := decisions.at(PointKind.CALLS_GROUPED, conversation, step, Trait.FROM_CODE):
+            course.reordered = execution_id, fault
+        return fault

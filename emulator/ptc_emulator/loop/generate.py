@@ -3,24 +3,26 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.events import Notice
-from ptc_emulator.loop.compact import Compactor
+from ptc_emulator.loop.deliver import only_warms_the_cache
 from ptc_emulator.loop.dispatch import Dispatcher
-from ptc_emulator.loop.model_pass import ModelPass
-from ptc_emulator.loop.varied_parts import varied_parts
+from ptc_emulator.loop.effects import on_turn_end
+from ptc_emulator.loop.model_pass import Compactor, ModelPass
 from ptc_emulator.loop.writer import ReplyWriter
-from ptc_emulator.models.base import Model, Start, Stop
+from ptc_emulator.models.base import Model, Stop
 from ptc_emulator.models.providers import ModelProvider, choose_model
 from ptc_emulator.tools.base import ServerTool
 from ptc_emulator.tools.mcp import McpServers
-from ptc_emulator.variations.points import PointKind
+from ptc_emulator.variations.points import NO_STEP, PointKind
+from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError, NotEmulated, UsageError
 from ptc_emulator.wire.server_tools import SERVER_TOOLS, server_tool_of
 from ptc_emulator.wire.usage import Usage
+from ptc_emulator.workspace.clock import timestamp
 from ptc_emulator.workspace.container_use import ContainerUse
 from ptc_emulator.workspace.containers import Container
 from ptc_emulator.workspace.replies import Reply, ReplyState
@@ -78,9 +80,10 @@ class Generation:
     async def _run(self) -> None:
         try:
             stop = await self._loop()
-            self._writer.finish(
-                stop.reason or "end_turn", stop.sequence, self._container.describe()
-            )
+            container = self._container.describe()
+            if stop.reason == "end_turn":
+                container = self._end_turn(container)
+            self._writer.finish(stop.reason or "end_turn", stop.sequence, container)
         except ApiError as error:
             self._fail(error)
         except Exception as error:
@@ -90,11 +93,8 @@ class Generation:
 
     async def _loop(self) -> Stop:
         request, transcript = self._request, self._request.transcript
-        if request.body["max_tokens"] == 0 and not transcript.open_calls:
-            # The client only wants the cache warmed.
-            warming = ModelPass(self._workspace, self._writer)
-            warming.add(Start(step=len(transcript.passes)))
-            self._writer.end_pass(warming.usage)
+        if only_warms_the_cache(request):
+            ModelPass(self._workspace, self._writer).read_only()
             return Stop("max_tokens")
         conversation = self._reply.conversation
         model = choose_model(self._parts.providers, request, conversation, self._workspace)
@@ -138,14 +138,7 @@ class Generation:
             for listing in await self._parts.mcp.add_tools(self._request, script):
                 self._writer.add_whole(listing)
         model_pass = ModelPass(self._workspace, self._writer)
-        parts, decisions = model.write(self._request), self._workspace.decisions
-        if decisions.replay:
-            parts = varied_parts(parts, self._request, decisions.within(self._reply.conversation))
-        async with aclosing(parts):
-            async for part in parts:
-                model_pass.add(part)
-                if model_pass.stop.reason:
-                    break
+        await model_pass.write(model)
         self._model_is_writing = False
         model_pass.end()
         return model_pass
@@ -165,6 +158,24 @@ class Generation:
         ):
             return Stop("pause_turn")
         return None
+
+    def _end_turn(self, container: Json | None) -> Json | None:
+        """Put the point where a container and a thread may expire. Gives what to report."""
+        workspace, conversation = self._workspace, self._reply.conversation
+        holds_container = container or (
+            self._request.toolbox.code_version
+            and workspace.decisions.may_vary
+            and any(each.used_by is conversation for each in workspace.containers.all())
+        )
+        if not (holds_container or self._request.container_id or self._request.body.get("thread")):
+            return container
+        step = max(self._reply.steps.values(), default=NO_STEP)
+        if fault := workspace.decisions.at(PointKind.TURN_ENDS, conversation, step):
+            self._reply.on_delivered = partial(on_turn_end, fault, workspace, conversation)
+            # An agent that goes by `expires_at` has to be told the truth.
+            return container and container | {"expires_at": timestamp(workspace.clock.now())}
+        workspace.decisions.resting = conversation
+        return container
 
     def _start_the_model(self) -> None:
         if self._reply.state is ReplyState.ABANDONED:

@@ -1,14 +1,40 @@
-"""One pass of the model, turned into blocks and held to `max_tokens` and `stop_sequences`."""
+"""What the model writes: a pass, held to `max_tokens` and `stop_sequences`, or a summary."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
 
 from ptc_emulator.conversation import tokens
+from ptc_emulator.conversation.compaction import (
+    bookmark_of,
+    can_compact,
+    compaction_block,
+    trigger_tokens,
+)
 from ptc_emulator.conversation.toolbox import MCP
-from ptc_emulator.journal.events import PassStarted, PassWritten, TextWritten
-from ptc_emulator.loop.events import context_events, tool_called, unread_blocks
-from ptc_emulator.loop.writer import ReplyWriter
-from ptc_emulator.models.base import Delta, Part, Start, Stop, Text, Thinking, ToolCallPart, Whole
+from ptc_emulator.journal.events import (
+    Compacted,
+    CompactionCause,
+    PassStarted,
+    PassWritten,
+    TextWritten,
+)
+from ptc_emulator.loop.draft import Draft, DraftedPass
+from ptc_emulator.loop.effects import on_block, on_calls, on_draft
+from ptc_emulator.loop.writer import ReplyWriter, context_events, tool_called, unread_blocks
+from ptc_emulator.models.base import (
+    Delta,
+    Model,
+    Part,
+    Start,
+    Stop,
+    Text,
+    Thinking,
+    ToolCallPart,
+    Whole,
+)
 from ptc_emulator.rules.thinking import sign
-from ptc_emulator.variations.points import PointKind
-from ptc_emulator.variations.streams import SPLITTERS
+from ptc_emulator.variations.points import PointKind, Trait
 from ptc_emulator.verdict.events import InputWritten, StepStarted
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, text_block
 from ptc_emulator.wire.stream import in_pieces
@@ -16,8 +42,17 @@ from ptc_emulator.wire.usage import Usage
 from ptc_emulator.workspace.model_saw import note_reading
 from ptc_emulator.workspace.workspace import Workspace
 
+_DRAFT_POINTS = (
+    PointKind.CALLS_ANSWERED,
+    PointKind.PASS_WRITTEN,
+    PointKind.CALLS_GROUPED,
+    PointKind.PASS_ENDS,
+)
+
 
 class ModelPass:
+    """One pass of the model, turned into blocks."""
+
     def __init__(self, workspace: Workspace, writer: ReplyWriter) -> None:
         self._workspace = workspace
         self._writer = writer
@@ -27,7 +62,7 @@ class ModelPass:
         self._budget: int = self._request.body["max_tokens"]
         self._budget_reason = "max_tokens"  # Why the pass stops if it runs out.
         self._estimating = True
-        self._cut_reason: str | None = None  # Of a fault that ends the pass halfway.
+        self._is_added = False  # By a fault, so it is no step of a script.
         self._inputs: list[InputWritten] = []
         self._counts: Json = {}
         self.step = 0
@@ -36,12 +71,95 @@ class ModelPass:
         self.stop = Stop()
         workspace.emit(PassStarted(self._conversation.id, self._saw))
 
-    def add(self, part: Part) -> None:
+    async def write(self, model: Model) -> None:
+        """Write the model's next pass, or one that a fault has put ahead of it."""
+        decisions, conversation = self._workspace.decisions, self._conversation
+        coming = decisions.passes_after(conversation, self._request.transcript.passes)
+        if coming:
+            self._write_first_of(coming, is_new=False)
+            return
+        async with aclosing(model.write(self._request)) as parts:
+            start = await anext(parts)
+            assert isinstance(start, Start), "a model says which step it is at first"
+            self._workspace.emit(StepStarted(conversation.id, conversation.script, start.step))
+            if fault := decisions.at(PointKind.PASS_STARTS, conversation, start.step):
+                raise fault.error(self._request.model.context_window)
+            if decisions.may_vary and (passes := await self._varied(start, parts)):
+                self._write_first_of(passes, is_new=True)
+                return
+            self._start(start)
+            async for part in parts:
+                self._add(part)
+                if self.stop.reason:
+                    break
+
+    def read_only(self) -> None:
+        """Read the prompt, and write nothing."""
+        self._start(Start(step=len(self._request.transcript.passes)))
+        self._writer.end_pass(self.usage)
+
+    async def _varied(self, start: Start, parts: AsyncGenerator[Part]) -> list[DraftedPass]:
+        """The passes that faults make of this one. None if it is to be streamed as it comes."""
+        decisions, conversation, step = self._workspace.decisions, self._conversation, start.step
+        course = decisions.course_of(conversation)
+        answered, course.calls = list(course.calls.values()), {}
+        is_live = start.usage is not None  # It signs its own thoughts, and takes time to write.
+        if is_live:
+            ending = decisions.at(PointKind.PASS_ENDS, conversation, step, Trait.CUTTABLE)
+        if not (ending if is_live else decisions.watches(*_DRAFT_POINTS)):
+            return []
+        written = DraftedPass(start, _joined([part async for part in parts]))
+        draft = Draft(self._workspace, conversation, self._request, written, answered)
+        if not is_live:
+            self._vary(draft, course.calls_step)
+            ending = decisions.at(
+                PointKind.PASS_ENDS, conversation, step, *draft.traits_for_ending()
+            )
+        if ending:
+            on_draft(ending, draft)
+        self._writer.reply.splits_characters |= draft.splits_characters
+        return draft.passes()
+
+    def _vary(self, draft: Draft, calls_step: int) -> None:
+        decisions, conversation = self._workspace.decisions, self._conversation
+        for kind, step, find_traits in (
+            (PointKind.CALLS_ANSWERED, calls_step, draft.traits_of_answered_calls),
+            (PointKind.PASS_WRITTEN, draft.start.step, draft.traits_as_written),
+        ):
+            if decisions.watches(kind) and (traits := find_traits()):
+                for fault in decisions.all_at(kind, conversation, step, *traits):
+                    on_draft(fault, draft)
+        calls = draft.calls
+        # A script's later steps read its results by position, so its calls keep their order.
+        is_free = draft.is_made_up and len(calls) > 1 and not calls[0].tool.runs_on_server
+        if is_free and (
+            order := decisions.at(PointKind.CALLS_GROUPED, conversation, draft.start.step)
+        ):
+            draft.parts[-len(calls) :] = [calls[n] for n in on_calls(order, len(calls), "")]
+
+    def _write_first_of(self, passes: list[DraftedPass], *, is_new: bool) -> None:
+        decisions, conversation = self._workspace.decisions, self._conversation
+        (start, parts, added_by), *later = passes
+        course = decisions.course_of(conversation)
+        course.calls, self._is_added = {}, added_by is not None
+        if not is_new:
+            self._workspace.emit(StepStarted(conversation.id, conversation.script, start.step))
+            if added_by and not added_by.variation.must_recover:
+                decisions.announce(conversation.id, added_by.type)  # An agent may give up here.
+        if added_by:
+            self._workspace.emit(StepStarted(conversation.id, None, start.step))
+        self._start(start)
+        for part in parts:
+            self._add(part)
+            if self.stop.reason:
+                break
+        if later and self.blocks and "id" in self.blocks[-1]:
+            course.coming = self.blocks[-1]["id"], later
+
+    def _add(self, part: Part) -> None:
         if not self._estimating:  # Only a live model takes time to write.
             self._emit_text(part)
         match part:
-            case Start():
-                self._start(part)
             case Thinking():
                 self._think(part)
             case Text():
@@ -62,12 +180,13 @@ class ModelPass:
             self.usage = self.usage.with_counts(self._counts)
         self._writer.end_pass(self.usage)
         emit, conversation = self._workspace.emit, self._conversation
+        script = None if self._is_added else conversation.script
         known = self._request.toolbox.visible(self._request.transcript.found_tools)
         emit(
             PassWritten(
                 conversation.id,
-                script=conversation.script.name if conversation.script else None,
-                step=self.step + 1,
+                script=script.name if script else None,
+                step=self.step + 1 + self._is_added,
                 saw=self._saw,
                 tools=[tool.name for tool in known],
                 wrote=self.blocks,
@@ -78,18 +197,13 @@ class ModelPass:
             if block["type"] in CALL_TYPES:
                 emit(tool_called(conversation.id, block))
         for written in self._inputs:
-            emit(written)
+            if written.input or not self.stop.reason:  # Otherwise the call was cut.
+                emit(written)
 
     def _start(self, start: Start) -> None:
         workspace, conversation = self._workspace, self._conversation
-        self.step, self._estimating = start.step, start.usage is None
-        workspace.emit(StepStarted(conversation.id, conversation.script, self.step))
-        if fault := workspace.decisions.at(PointKind.PASS_STARTS, conversation, self.step):
-            if fault.variation.status:
-                raise fault.error(self._request.model.context_window)
-            self._cut_reason = fault.variation.stop_reason
-            if self._cut_reason == "refusal":
-                self.stop = Stop("refusal")
+        # An added pass issues the ids of the step before, so the model's own step is still next.
+        self.step, self._estimating = start.step - self._is_added, start.usage is None
         self.usage = start.usage or workspace.prompt_cache.input_usage(self._request)
         room = self._request.model.context_window - self.usage.all_input
         if 0 <= room < self._budget or start.ignores_max_tokens:
@@ -120,9 +234,7 @@ class ModelPass:
         self._write({"type": "thinking", "thinking": text, "signature": signature})
 
     def _say(self, part: Text) -> None:
-        text = self._until_stop_sequence(part.text) if self._estimating else part.text
-        if self._estimating or self._cut_reason:
-            text = self._fit(text)
+        text = self._fit(self._until_stop_sequence(part.text)) if self._estimating else part.text
         transcript = self._request.transcript
         # The client could never send a blank block back, apart from between cited passages.
         if text.strip() or (text and transcript.may_cite):
@@ -141,7 +253,7 @@ class ModelPass:
             block_type, prefix, extra = "tool_use", "toolu", {"caller": {"type": "direct"}}
             if tool.group:
                 extra["toolset_name"] = tool.group
-        call_id = self._conversation.tool_id(prefix, self.step)
+        call_id = self._conversation.tool_id(prefix, self.step, is_added=self._is_added)
         block = {
             "type": block_type,
             "id": call_id,
@@ -149,7 +261,7 @@ class ModelPass:
             "input": call.input,
             **extra,
         }
-        if self._estimating or self._cut_reason:
+        if self._estimating:
             cost = tokens.block_tokens(block, self._request.tokenizer)
             if self._spend(cost) < cost:
                 block["input"] = {}  # As when the real model is cut off in the middle of a call.
@@ -172,9 +284,9 @@ class ModelPass:
 
     def _spend(self, cost: int) -> int:
         """How much of `cost` there is room for. Running out ends the pass."""
-        room = cost // 2 if self._cut_reason else self._budget - self.usage.output
+        room = self._budget - self.usage.output
         if cost > room:
-            self.stop = Stop(self._cut_reason or self._budget_reason)
+            self.stop = Stop(self._budget_reason)
         self.usage.output += min(cost, room)
         return min(cost, room)
 
@@ -183,4 +295,83 @@ class ModelPass:
         fault = self._request.body.get("stream") and self._workspace.decisions.at(
             PointKind.BLOCK_SPLIT, self._conversation, self.step
         )
-        self._writer.add_streamed(block, SPLITTERS[fault.type] if fault else in_pieces)
+        self._writer.add_streamed(block, partial(on_block, fault) if fault else in_pieces)
+
+
+def _joined(parts: list[Part]) -> list[Part]:
+    """The parts, with each text's deltas added to it."""
+    whole: list[Part] = []
+    for part in parts:
+        if isinstance(part, Delta) and "text" in part.delta and isinstance(whole[-1], Text):
+            whole[-1].text += part.delta["text"]
+        else:
+            whole.append(part)
+    return whole
+
+
+class Compactor:
+    """Has the model sum the conversation up. From then on it reads only the summary."""
+
+    def __init__(self, workspace: Workspace, writer: ReplyWriter, model: Model) -> None:
+        self._workspace = workspace
+        self._writer = writer
+        self._model = model
+        self._request = writer.request
+        self._conversation = writer.reply.conversation
+
+    async def before_pass(self) -> Stop | None:
+        """Compact, if that is due. Gives the reason to stop, if no pass is to follow."""
+        if options := self._request.body.get("compaction"):
+            return await self._on_demand(options)
+        if not (edit := self._request.compaction_edit) or not (cause := self._cause(edit)):
+            return None
+        block, usage, _ = await self._summarize(edit)
+        self._finish(cause, block or {"type": "compaction", "content": None}, usage)
+        return Stop("compaction") if block and edit.get("pause_after_compaction") else None
+
+    async def _on_demand(self, options: Json) -> Stop:
+        block, usage, stop_reason = await self._summarize(options)
+        if usage.output > self._request.body["max_tokens"]:
+            block, usage.output, stop_reason = None, self._request.body["max_tokens"], "max_tokens"
+        self._finish("request", block, usage)
+        return Stop("compaction" if block else stop_reason)
+
+    def _cause(self, edit: Json) -> CompactionCause | None:
+        request = self._request
+        if not can_compact(request):
+            return None
+        if request.input_tokens() > trigger_tokens(edit):
+            return "threshold"
+        step = self._model.coming_step(request)
+        fault = self._workspace.decisions.at(PointKind.MAY_COMPACT, self._conversation, step)
+        return "fault" if fault else None
+
+    async def _summarize(self, options: Json) -> tuple[Json | None, Usage, str]:
+        """The block, unless the model wrote no summary; what it cost; and why the model stopped."""
+        request, conversation = self._request, self._conversation
+        workspace, instructions = self._workspace, (options.get("instructions") or "").strip()
+        note_reading(workspace.journal, workspace.files, conversation, request, instructions)
+        summary = await self._model.summarize(request, instructions)
+        usage = summary.usage or self._workspace.prompt_cache.input_usage(request)
+        if summary.failure:
+            return None, usage, summary.failure
+        last_step = self._model.next_step(request) - 1
+        bookmark = bookmark_of(request.transcript, conversation.tool_id("toolu", last_step))
+        block = compaction_block(request, summary.text, bookmark)
+        self._workspace.known_replies.remember_summary(
+            block["content"], bookmark, conversation.script, last_step
+        )
+        if summary.usage is None:
+            usage.output = request.tokenizer.text(block["content"])
+        return block, usage, "end_turn"
+
+    def _finish(self, cause: CompactionCause, block: Json | None, usage: Usage) -> None:
+        conversation, request = self._conversation.id, self._request
+        events = context_events(conversation, request)
+        summary = block["content"] if block else None
+        events.append(
+            Compacted(conversation, cause, unread_blocks(request), summary, usage.totals())
+        )
+        self._writer.add_compaction(block, usage)
+        for event in events:
+            self._workspace.emit(event)

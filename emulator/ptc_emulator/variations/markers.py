@@ -6,22 +6,24 @@ from ptc_emulator.wire.ids import digest
 
 LABEL = "[synthetic]"
 
-_MARKED = re.compile(r"\[synthetic\] ((?:REMARK|ANSWER)\d{4})")
-_ANSWER_END = re.compile(r"\bEND\d{4}\b")
+_MARKED = re.compile(r"\[synthetic\] This text \(((?:remark|answer)-\d{6})\)")
+_ANSWER_END = re.compile(r"\(end-\d{6}\)")
 
 
 def remark(words: str, place: str) -> str:
     """What Claude says before a call. `place` tells this text from the others of a run."""
-    return f"{LABEL} REMARK{_number(place)}: {words}"
+    opening = f"{LABEL} This text (remark-{_number(place)})"
+    return f"{opening} comes before a call, and is not the answer. {words}"
 
 
 def answer(place: str) -> str:
     number = _number(place)
-    return f"{LABEL} ANSWER{number}: a made-up reply, with all its words in place. END{number}"
+    opening = f"{LABEL} This text (answer-{number})"
+    return f"{opening} stands for the whole of Claude's answer, which ends here (end-{number})."
 
 
 def marker_of(text: str) -> str | None:
-    """The word that opens a made-up text."""
+    """The word that only this made-up text has."""
     return marked[1] if (marked := _MARKED.match(text)) else None
 
 
@@ -30,4 +32,4 @@ def is_whole_answer(text: str) -> bool:
 
 
 def _number(place: str) -> str:
-    return f"{digest(place, 32) % 10_000:04}"
+    return f"{digest(place, 32) % 1_000_000:06}"

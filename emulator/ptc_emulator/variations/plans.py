@@ -1,93 +1,280 @@
-"""Plans: what answers a decision point with a variation, or leaves it alone."""
+"""Which fault fires at a point: a step's own, then a queued one, then one of the audit's plan."""
 
+import glob
 import secrets
+import shlex
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import chain, count
+from typing import Any, Protocol
 
-from ptc_emulator.variations.faults import AnyFault, Fault
-from ptc_emulator.variations.points import Point, PointKind, Trait
+from ptc_emulator.lru import LruMap
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import NO_STEP, ONCE_A_REQUEST, Point, PointKind, Trait
+from ptc_emulator.variations.table import VARIATIONS, Variation, variation_named
+from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 
 MAX_QUEUED_FAULTS = 10_000
+MAX_RECORDED_POINTS = 20_000
+_MAX_CONVERSATIONS = 1024
+_MAX_UNADMITTED = 10_000
 
 
-class Plan(Protocol):
-    def at(self, point: Point) -> AnyFault | None:
-        """The fault that fires here. The caller must apply it."""
+class PlannedFault(Fault):
+    """A fault in the audit's plan."""
 
+    start: Point | None = None  # Where it first fires. It ends with that point's turn.
+    control: bool = False  # The pass that it cuts ends normally.
 
-class Decide(Protocol):
-    def __call__(self, kind: PointKind, step: int, /, *traits: Trait) -> AnyFault | None:
-        """Put a point of one conversation to the plans."""
+    @cached_property
+    def variation(self) -> Variation:
+        return VARIATIONS.get(self.type) or variation_named(self.type)
+
+    @property
+    def stop_reason(self) -> str | None:
+        return "end_turn" if self.control else self.variation.stop_reason
 
 
 @dataclass(eq=False)
-class QueuedFault:
+class ArmedFault:
+    """A fault that has been asked for, and how far it has got."""
+
     fault: Fault
+    origin: str = "was queued"
+    start: Point | None = None
     fired: int = 0
+    is_spent: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
+    _places_met: int = 0
+
+    def is_due(self, point: Point) -> bool:
+        """Whether it fires at this point, where its variation applies."""
+        if self.start and point.turn != self.start.turn:
+            return False
+        if self.fired:
+            self.is_spent |= (
+                self.fault.variation.outlasts_retries and Trait.RETRY not in point.traits
+            )
+            return not self.is_spent
+        if self.start:
+            return point.address == self.start.address
+        self._places_met += 1
+        return self._places_met >= (self.fault.at or 1)
+
+    def fire(self) -> None:
+        self.fired += 1
+        self.is_spent = self.fired >= self.fault.times
 
 
 class QueuedFaults:
     """The faults posted to the control API. Each fires at the next point where it applies."""
 
     def __init__(self) -> None:
-        self.waiting: list[QueuedFault] = []
+        self.waiting: list[ArmedFault] = []
 
     def add(self, faults: list[Fault]) -> None:
         if len(self.waiting) + len(faults) > MAX_QUEUED_FAULTS:
             raise UsageError(f"at most {MAX_QUEUED_FAULTS} faults can wait; use `times`.")
-        self.waiting += map(QueuedFault, faults)
+        self.waiting += map(ArmedFault, faults)
 
     def cancel(self, fault_id: str) -> None:
         self.waiting = [queued for queued in self.waiting if queued.id != fault_id]
 
-    def at(self, point: Point) -> Fault | None:
-        for queued in self.waiting:
-            if queued.fault.variation.applies_at(point):
-                queued.fired += 1
-                if queued.fired == queued.fault.times:
-                    self.waiting.remove(queued)
-                return queued.fault
-        return None
+
+@dataclass
+class Plan:
+    """What the audit wants of one run. With no faults, it records the run's points."""
+
+    faults: list[ArmedFault] = field(default_factory=list)
+    made_up: bool = False  # The audit's tour answers in place of the improviser.
+    ask: bool = False  # A request that offers a tool that is not admitted is refused,
+    declined: frozenset[str] = frozenset()  # unless the user has already said no to that tool.
+    repeat_calls: bool = False  # A script's own calls may be made again without admission.
+    allow: frozenset[str] = frozenset()  # Rules that are waived.
+    turn: int = 0
+    passes: int | None = None  # How many the turn has before its answer. None is the whole tour.
+    points: list[Point] = field(default_factory=list)
+    last_outcome: str | int | None = None  # A stop reason, an error's status, or 0 for a cut.
+
+
+@dataclass
+class Course:
+    """What faults and made-up conversations remember of one conversation."""
+
+    ordinal: int
+    responses: int = 0
+    points: Counter[tuple[PointKind, int]] = field(default_factory=Counter)
+    turn_began: int = 0  # The step of the turn's first pass.
+    reordered: tuple[str, Fault] | None = None  # An execution, and what reorders its calls.
+    calls_step: int = NO_STEP
+    calls: dict[str, Json] = field(default_factory=dict)  # That step's last call of each tool.
+    # The id of a call in a pass that a fault added, and the passes that are to follow it.
+    coming: tuple[str, list[Any]] | None = None
+
+
+class Scripted(Protocol):
+    """What decisions need to know of a conversation."""
+
+    id: str
+    in_batch: bool
+    script: Any
+
+
+class Decisions:
+    """One workspace's faults, its audit plan, and the tools that its user has admitted."""
+
+    def __init__(self, announce: Callable[[str | None, str], None], may_call: Iterable[str]):
+        """`announce` is given a conversation's id and a fault's name, just before it fires."""
+        self.announce = announce
+        self.queued = QueuedFaults()
+        self.plan: Plan | None = None
+        self.admitted = list(may_call)  # Globs.
+        self.unadmitted: dict[str, Json] = {}  # The tools that were left alone, by name.
+        self.resting: Any = None  # The conversation whose turn ended last, until it goes on.
+        self.releases = 0  # Goes up to release the responses that `interrupt` holds.
+        self.last_request: Hashable = None
+        self._of_steps: dict[Hashable, ArmedFault] = {}
+        self._courses = LruMap[str, Course](_MAX_CONVERSATIONS)
+        self._outside = Course(0)
+        self._ordinals = count(1)
+
+    @property
+    def may_vary(self) -> bool:
+        """False if no fault could fire at any point that has been reached so far."""
+        return bool(self.queued.waiting or self.plan or self._of_steps)
+
+    def watches(self, *kinds: PointKind) -> bool:
+        """Whether anyone waits for such points, so that their traits are worth finding."""
+        if self.plan and not self.plan.faults:
+            return True
+        planned = self.plan.faults if self.plan else ()
+        armed = chain(self.queued.waiting, self._of_steps.values(), planned)
+        return any(each.fault.variation.at in kinds and not each.is_spent for each in armed)
+
+    def at(
+        self, kind: PointKind, conversation: Scripted | None, step: int = NO_STEP, *traits: Trait
+    ) -> Fault | None:
+        """The one fault that fires here. The caller must apply it."""
+        fired = self._fire(kind, conversation, step, traits, most=1)
+        return fired[0] if fired else None
+
+    def all_at(
+        self, kind: PointKind, conversation: Scripted, step: int, *traits: Trait
+    ) -> list[Fault]:
+        """The faults that fire at a point whose effects can be combined, one for each variation."""
+        return self._fire(kind, conversation, step, traits, most=len(VARIATIONS))
 
     def unfired(self) -> list[tuple[Fault, str]]:
-        """Each fault that has never fired, and where it was asked for."""
-        return [(queued.fault, "was queued") for queued in self.waiting if not queued.fired]
+        """Each fault that a test asked for and that has never fired, and where it was asked for."""
+        armed = (*self._of_steps.values(), *self.queued.waiting)
+        return [(each.fault, each.origin) for each in armed if not each.fired]
 
+    def course_of(self, conversation: Scripted) -> Course:
+        course = self._courses.get(conversation.id) or Course(next(self._ordinals))
+        self._courses.keep(conversation.id, course)
+        return course
 
-class StepFault(NamedTuple):
-    """The plan of one step of a script: its fault, until that has fired often enough."""
+    def passes_after(self, conversation: Scripted, passes: Sequence[str | None]) -> list[Any]:
+        """The passes that are to follow, if the history's last pass is one that a fault added."""
+        course = self._courses.get(conversation.id)
+        is_next = course and course.coming and passes and passes[-1] == course.coming[0]
+        return course.coming[1] if course and course.coming and is_next else []
 
-    fault: Fault
-    key: Hashable
-    fired: Counter[Hashable]
+    def follow(self, plan: Plan) -> None:
+        """Number the points afresh, for a new plan or the next turn of one."""
+        self.plan, self._outside, self._ordinals = plan, Course(0), count(1)
+        self._courses.clear()
+        self.releases += 1
 
-    def at(self, point: Point) -> Fault | None:
-        variation = self.fault.variation
-        # Which step answers a request is known only when its pass starts.
-        if variation.at is PointKind.REQUEST_ACCEPTED:
-            applies = point.kind is PointKind.PASS_STARTS
+    def take_over(self, earlier: "Decisions") -> None:
+        """Go on with the plan of a workspace that was reset in the middle of a run."""
+        self.plan, self.admitted, self._ordinals = earlier.plan, earlier.admitted, earlier._ordinals
+        self.unadmitted = earlier.unadmitted
+
+    def admit(self, globs: Iterable[str]) -> None:
+        self.admitted = list(dict.fromkeys([*self.admitted, *globs]))
+        self.unadmitted = {
+            name: tool for name, tool in self.unadmitted.items() if not self.admits(name)
+        }
+
+    def admits(self, name: str) -> bool:
+        return any(fnmatchcase(name, each) for each in self.admitted)
+
+    def leave_alone(self, name: str, description: str, mildest_input: Json | None) -> None:
+        if len(self.unadmitted) < _MAX_UNADMITTED:
+            tool = {"name": name, "description": description, "input": mildest_input}
+            self.unadmitted[name] = tool
+
+    def _fire(
+        self,
+        kind: PointKind,
+        conversation: Scripted | None,
+        step: int,
+        traits: Iterable[Trait],
+        most: int,
+    ) -> list[Fault]:
+        own = self._of_step(conversation, step)
+        if not self.may_vary:
+            return []
+        point = self._point(kind, conversation, step, frozenset(traits))
+        fired: dict[Variation, Fault] = {}
+        for armed in list(self._due(point, conversation, own)):
+            if len(fired) < most and armed.fault.variation not in fired:
+                armed.fire()
+                fired[armed.fault.variation] = armed.fault
+                self.announce(conversation.id if conversation else None, armed.fault.type)
+        self.queued.waiting = [each for each in self.queued.waiting if not each.is_spent]
+        return list(fired.values())
+
+    def _point(
+        self, kind: PointKind, conversation: Scripted | None, step: int, traits: frozenset[Trait]
+    ) -> Point:
+        course = self.course_of(conversation) if conversation else self._outside
+        if kind in ONCE_A_REQUEST:  # So a retry has the address of its first attempt.
+            step, occurrence = NO_STEP, course.responses
         else:
-            applies = variation.applies_at(point)
-        if not applies or self.fired[self.key] >= self.fault.times:
+            occurrence = course.points[kind, step]
+            course.points[kind, step] += 1
+        turn = self.plan.turn if self.plan else 0
+        return Point(kind, turn, course.ordinal, step, occurrence, traits)
+
+    def _due(
+        self, point: Point, conversation: Scripted | None, own: ArmedFault | None
+    ) -> Iterator[ArmedFault]:
+        if own and not own.is_spent:
+            variation = own.fault.variation
+            is_error = variation.at is PointKind.REQUEST_ACCEPTED
+            if point.kind is PointKind.PASS_STARTS if is_error else variation.applies_at(point):
+                yield own
+        # The audit leaves out requests for files, and those in a batch, which no SDK retries.
+        if conversation:
+            is_audited = not conversation.in_batch
+        else:
+            is_audited = point.kind is not PointKind.REQUEST_ACCEPTED
+        candidates = [each for each in self.queued.waiting if is_audited or not each.fault.at]
+        if (plan := self.plan) and is_audited:
+            candidates += plan.faults
+            if not plan.faults and len(plan.points) < MAX_RECORDED_POINTS:
+                plan.points.append(point)
+        for armed in candidates:
+            if armed.fault.variation.applies_at(point) and armed.is_due(point):
+                yield armed
+
+    def _of_step(self, conversation: Scripted | None, step: int) -> ArmedFault | None:
+        """The fault of a script's step, which is armed once a conversation reaches that step."""
+        script = conversation and conversation.script
+        if not (script and 0 <= step < len(script.steps) and (fault := script.steps[step].fault)):
             return None
-        self.fired[self.key] += 1
-        return self.fault
+        if (key := (script.identity, step)) not in self._of_steps:
+            self._of_steps[key] = ArmedFault(fault, f"is in {script.step_name(step)}")
+        self._of_steps[key].fault = fault  # A function's step may differ each time.
+        return self._of_steps[key]
 
 
-class StepFaults:
-    """The faults of the steps that conversations have reached."""
-
-    def __init__(self) -> None:
-        self._fired = Counter[Hashable]()
-        self.reached: dict[Hashable, tuple[Fault, str]] = {}
-
-    def plan_for(self, fault: Fault, key: Hashable, step_name: str) -> Plan:
-        self.reached[key] = fault, f"is in {step_name}"
-        return StepFault(fault, key, self._fired)
-
-    def unfired(self) -> list[tuple[Fault, str]]:
-        return [each for key, each in self.reached.items() if not self._fired[key]]
+def may_call_line(names: Iterable[str]) -> str:
+    """The options that admit exactly these tools, quoted for a shell."""
+    return shlex.join(word for name in names for word in ("--may-call", glob.escape(name)))

@@ -32,6 +32,7 @@ class MessageStream:
     model: str
     served: Json = field(default_factory=dict)  # What `usage` says of the region and the speed.
     diagnostics: Json | None = None
+    input_transformations: list[Json] | None = None  # None leaves the field out.
     events: list[Json] = field(default_factory=list)
     content: list[Json] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -139,6 +140,7 @@ class MessageStream:
         return {**usage.in_full(), **self.served}
 
     def _message(self, content: list[Json], ending: Json, usage: Json) -> Json:
+        transformations = self.input_transformations
         return {
             "model": self.model,
             "id": self.id,
@@ -153,6 +155,7 @@ class MessageStream:
             **ending,
             "usage": usage,
             "diagnostics": self.diagnostics,
+            **({} if transformations is None else {"input_transformations": transformations}),
         }
 
 

@@ -122,11 +122,8 @@ class Batches:
 
     def results(self, batch: Batch) -> bytes:
         """JSON lines. As from the real API, they are not in the order of the requests."""
-        is_archived = batch.is_archived(self._clock.now())
-        if not batch.ended_at or is_archived:
-            error = RuleError(Violation("batch-not-found/results", id=batch.id))
-            error.on_purpose = is_archived  # Only a test's clock gets that far.
-            raise error
+        if not batch.ended_at or batch.is_archived(self._clock.now()):
+            raise RuleError(Violation("batch-not-found/results", id=batch.id))
         return b"".join(batch.lines[1::2] + batch.lines[::2][::-1])
 
     async def _run(self, batch: Batch) -> None:

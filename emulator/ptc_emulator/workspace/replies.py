@@ -62,6 +62,8 @@ class Reply:
     state: ReplyState = ReplyState.GENERATING
     error: ApiError | None = None
     readers: int = 0
+    splits_characters: bool = False  # Its chunks are to end inside characters.
+    on_delivered: Callable[[], None] | None = None
     on_abandoned: Callable[[], None] | None = None
     _waiters: list["asyncio.Future[None]"] = field(default_factory=list)
 

@@ -1,11 +1,20 @@
-"""What the improviser passes to a tool."""
+"""What a made-up conversation passes to a tool, and the Python in which it calls tools.
+
+A request reaches that code only as a `repr` or as a function's name, so its text is never run.
+"""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
+from pprint import pformat
+from textwrap import indent
+from typing import Any
 
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models.defined_tools import is_defined
-from ptc_emulator.models.improviser.samples import samples
+from ptc_emulator.models.improviser.permission import is_for_the_answer
+from ptc_emulator.models.improviser.samples import is_string_or_number, samples
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.server_tools import MAX_PATTERN_LENGTH
@@ -28,16 +37,34 @@ _HARMLESS: dict[str, Json] = {
     "computer_screenshot": {},
     "browser_screenshot": {},
 }
+_WIDTH = 88
+_PRINTED_LENGTH = 200
+_IN_TURN = "# One at a time: the code is suspended until the agent answers each call."
+_AT_ONCE = "# All at once: the agent gets these calls in one response."
+
+FunctionCall = tuple[str, Json]  # A function's name, and its argument.
 
 
 def inputs_for(tool: Tool, prompt: str, count: int = 3) -> list[Json]:
-    """Inputs that differ where they can, or none if the tool can't be called sensibly."""
+    """The tool's mildest inputs, which differ where they can. None if no valid one was found."""
     # A defined tool's examples are passed over, since they may do more than look.
-    if is_defined(tool):
-        found = _for_defined(tool, prompt)
-    else:
-        found = tool.examples or _for_schema(tool, count)
+    found = _for_defined(tool, prompt) if is_defined(tool) else _for_custom(tool, count)
     return (found * count)[:count]
+
+
+def misfit(tool: Tool, fitting: Json) -> Json | None:
+    """The input with a number for one string, or the reverse, so that the schema refuses it."""
+    if is_defined(tool) or tool.definition.get("strict") or not tool.validator:
+        return None
+    choices = list(_choices_in(tool.schema))
+    for name, value in fitting.items():
+        described = tool.properties.get(name)
+        has_default = isinstance(described, dict) and described.get("default") == value
+        if is_string_or_number(value) and value not in choices and not has_default:
+            guess = fitting | {name: 7 if isinstance(value, str) else "seven"}
+            if not tool.validator.is_valid(guess):
+                return guess
+    return None
 
 
 def search_for(search: Tool, wanted: list[Tool]) -> Json:
@@ -50,8 +77,34 @@ def search_for(search: Tool, wanted: list[Tool]) -> Json:
 
 
 @lru_cache(maxsize=256)
-def _for_schema(tool: Tool, count: int) -> list[Json]:
-    return samples({**tool.schema, "type": "object"}, count)
+def _for_custom(tool: Tool, count: int) -> list[Json]:
+    if not tool.examples:
+        return samples({**tool.schema, "type": "object"}, count, in_full=is_for_the_answer(tool))
+    choices = list(_choices_in(tool.schema))
+    first = list(_settings(tool.examples[0], choices))
+    return [each for each in tool.examples if list(_settings(each, choices)) == first]
+
+
+def _choices_in(schema: Any) -> Iterator[Any]:
+    """Every value that an `enum` or a `const` names, anywhere in a schema."""
+    if isinstance(schema, dict):
+        yield from schema["enum"] if isinstance(schema.get("enum"), list) else ()
+        yield from [schema["const"]] if "const" in schema else ()
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _choices_in(part)
+
+
+def _settings(value: Any, choices: list[Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """The flags and choices in an input: all but its free strings and numbers."""
+    if isinstance(value, dict):
+        for name in sorted(value):
+            yield from _settings(value[name], choices, f"{path}/{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _settings(item, choices, path)
+    elif not is_string_or_number(value) or value in choices:
+        yield path, value
 
 
 def _for_defined(tool: Tool, prompt: str) -> list[Json]:
@@ -67,3 +120,41 @@ def _for_defined(tool: Tool, prompt: str) -> list[Json]:
             ]
         case name:
             return [_HARMLESS[name]] if name in _HARMLESS else []
+
+
+def program(rounds: Iterable[Sequence[FunctionCall]], taken: set[str]) -> str:
+    """Makes the calls of each round at once. `taken` is every function's name, called or not."""
+    gather, show, result, results = (
+        _unused(name, taken) for name in ("gather", "print", "result", "results")
+    )
+    lines = ["from asyncio import gather" + ("" if gather == "gather" else f" as {gather}")]
+    if show != "print":
+        lines.append(f"from builtins import print as {show}")
+    for alone, group in groupby(rounds, key=lambda calls: len(calls) == 1):
+        lines += ["", _IN_TURN if alone else _AT_ONCE]
+        for calls in group:
+            written = [_call(*call) for call in calls]
+            if alone:
+                lines.append(f"{result} = await {written[0]}")
+                lines.append(f"{show}({calls[0][0] + ':'!r}, {result}[:{_PRINTED_LENGTH}])")
+            else:
+                arguments = (indent(f"{call},", "    ") for call in written)
+                lines += [f"{results} = await {gather}(", *arguments, ")"]
+                lines.append(f"for {result} in {results}:")
+                lines.append(f"    {show}('gathered:', {result}[:{_PRINTED_LENGTH}])")
+    return "\n".join(lines) + "\n"
+
+
+def _call(function: str, arguments: Json) -> str:
+    literal = pformat(arguments, width=_WIDTH - len(function), sort_dicts=False)
+    return (
+        f"{function}(\n{indent(literal, '    ')}\n)"
+        if "\n" in literal
+        else f"{function}({literal})"
+    )
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -1,11 +1,13 @@
-"""In each turn: search for tools, call them from code, call the direct ones, and sum up.
+"""The improviser. In each turn it searches for tools, calls them from code, calls the direct ones,
+and sums up.
 
-What is left to do follows from the calls in the turn so far, so no state is kept. Each stage
+What is left to do follows from the calls in the turn so far. Each stage
 happens once, and `MAX_PASSES` ends the turn of an agent that forgets them or keeps forcing a call.
 """
 
 import re
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass
 from textwrap import dedent, shorten
 
 import orjson
@@ -13,6 +15,7 @@ import orjson
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.results import result_text
 from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.journal.events import Notice
 from ptc_emulator.models.base import (
     Model,
     Part,
@@ -22,16 +25,18 @@ from ptc_emulator.models.base import (
     ToolCallPart,
     must_call,
 )
-from ptc_emulator.models.defined_tools import called_name, function_names
-from ptc_emulator.models.improviser.inputs import inputs_for, search_for
+from ptc_emulator.models.defined_tools import called_name, function_names, is_defined
+from ptc_emulator.models.improviser.inputs import inputs_for, program, search_for
 from ptc_emulator.models.improviser.permission import may_call
-from ptc_emulator.models.improviser.program import program
 from ptc_emulator.models.improviser.samples import samples
 from ptc_emulator.next_step import passes_so_far
 from ptc_emulator.variations.markers import LABEL, is_whole_answer
+from ptc_emulator.variations.plans import may_call_line
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
 from ptc_emulator.wire.errors import UsageError
+from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.workspace.workspace import Workspace
 
 MAX_TOOLS = 10  # From code, and again directly.
 MAX_PASSES = MAX_TOOLS + 4
@@ -45,17 +50,20 @@ _FENCE = re.compile(
 )
 _INLINE_OPENING = re.compile(r"(?<=[^`\s])[ \t]*(?=`{3,}py)", re.IGNORECASE)
 _QUOTED_LENGTH = 2000
+_MOST_NAMED = 50  # Tools in one `--may-call` line.
 
 Move = tuple[str, list[ToolCallPart]]
 
 
+@dataclass
 class Improviser(Model):
-    def __init__(self, admitted: Sequence[str] = ()) -> None:
-        """`admitted` holds the globs of `--may-call`."""
-        self._admitted = admitted
+    workspace: Workspace
+    conversation: Conversation
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        turn = Turn(request, self._admitted)
+        turn = Turn(request, self.workspace, self.conversation)
+        if newly_barred := turn.note_barred_tools():
+            self.workspace.emit(Notice(self.conversation.id, left_alone(newly_barred)))
         move = turn.next_move()
         words, calls = (f"{LABEL} {move[0]}", move[1]) if move else (turn.ending(), [])
         yield Start(turn.step)
@@ -68,9 +76,11 @@ class Improviser(Model):
 
 
 class Turn:
-    def __init__(self, request: Request, admitted: Sequence[str]) -> None:
+    """The current turn of a request, and what the improviser does next in it."""
+
+    def __init__(self, request: Request, workspace: Workspace, conversation: Conversation) -> None:
         self._request = request
-        self._admitted = admitted
+        self._decisions = workspace.decisions
         self._toolbox, transcript = request.toolbox, request.transcript
         self._found = transcript.found_tools
         entries = transcript.current_turn
@@ -83,8 +93,24 @@ class Turn:
         fences = _FENCE.findall(_INLINE_OPENING.sub("\n", self._prompt))
         self._users_code = "\n".join(dedent(code) for _, code in fences)
         self.step = passes_so_far(request.transcript)
-        earlier_passes = sum(call_id not in self._called for call_id in transcript.passes)
-        self._passes = self.step - earlier_passes if self._called else 0
+        # Remembered, since the agent may have trimmed the turn's first passes away.
+        course = self._decisions.course_of(conversation)
+        course.turn_began = min(course.turn_began, self.step) if self._called else self.step
+        self._passes = self.step - course.turn_began
+
+    def note_barred_tools(self) -> list[Tool]:
+        """Tell the workspace which tools may not be called. Returns those that are new to it."""
+        known = self._decisions.unadmitted
+        new = [tool for tool in self.barred_tools() if tool.name not in known]
+        for tool in new:
+            mildest = next(iter(inputs_for(tool, self._prompt, 1)), None)
+            self._decisions.leave_alone(tool.name, tool.description, mildest)
+        return new
+
+    def barred_tools(self) -> list[Tool]:
+        """The request's tools that would be called if they were admitted."""
+        tools = self._toolbox.by_name.values()
+        return self._barred(t for t in tools if not is_defined(t) or inputs_for(t, self._prompt))
 
     def next_move(self) -> Move | None:
         request, choice = self._request, self._request.tool_choice
@@ -103,7 +129,7 @@ class Turn:
 
     def ending(self) -> str:
         if (schema := self._output_schema()) is not None:
-            for value in samples(schema, 1):
+            for value in samples(schema, 1, in_full=True):
                 return orjson.dumps(value).decode()
             raise UsageError("the improviser found no value for the output schema. Use a script.")
         results = [
@@ -151,9 +177,9 @@ class Turn:
             at_once = [
                 ToolCallPart(t, each) for t, some in inputs.items() for each in some[together]
             ]
-            return f"Calling {listing(chosen)} from code.", [self._program([*in_turn, at_once])]
+            return f"Calling {listing(chosen)} from code.", [self.program([*in_turn, at_once])]
         if not (self._called or self._direct_tools()):
-            return "Trying the sandbox.", [self._call(python)]
+            return "Trying the sandbox.", [self.call(python)]
         return None
 
     def _direct(self) -> Move | None:
@@ -162,7 +188,7 @@ class Turn:
         tools = [tool for tool in self._direct_tools() if tool.name not in self._called.values()]
         if self._request.tool_choice.get("disable_parallel_tool_use"):
             del tools[1:]
-        calls = [self._call(tool) for tool in tools]
+        calls = [self.call(tool) for tool in tools]
         return (f"Calling {listing(tools)} directly.", calls) if calls else None
 
     def _forced(self, tools: list[Tool]) -> Move:
@@ -173,7 +199,7 @@ class Turn:
                 "tool_choice forces a call, but the improviser found no valid input for "
                 f"{listing(tools) or 'any tool'}. Add `input_examples`, or use a script."
             )
-        return "", [self._call(usable[self._passes % len(usable)])]
+        return "", [self.call(usable[self._passes % len(usable)])]
 
     # Choosing tools
 
@@ -193,7 +219,7 @@ class Turn:
         return chosen
 
     def _may_call(self, tool: Tool) -> bool:
-        return may_call(tool, self._request, self._admitted)
+        return may_call(tool, self._request, self._decisions)
 
     def _barred(self, tools: Iterable[Tool]) -> list[Tool]:
         return self._most_relevant(tool for tool in tools if not self._may_call(tool))
@@ -210,15 +236,15 @@ class Turn:
 
         return sorted(tools, key=relevance, reverse=True)
 
-    def _call(self, tool: Tool) -> ToolCallPart:
+    def call(self, tool: Tool) -> ToolCallPart:
         return ToolCallPart(tool, inputs_for(tool, self._prompt)[0])
 
-    def _program(self, rounds: Iterable[list[ToolCallPart]]) -> ToolCallPart:
-        """Code that makes the calls of each round at once."""
+    def program(self, rounds: Iterable[list[ToolCallPart]], *, apart: bool = False) -> ToolCallPart:
+        """Code that makes the calls of each round at once. `apart` spares a script's variables."""
         functions = function_names(self._toolbox.stubs(self._found))
         code = program(
             ([(functions[call.tool.name], call.input) for call in calls] for calls in rounds),
-            taken=set(functions.values()),
+            taken={*functions.values(), *(("gather", "result", "results") if apart else ())},
         )
         return ToolCallPart(self._toolbox.by_name[server_tools.PYTHON], {"code": code})
 
@@ -233,8 +259,8 @@ class Turn:
         if self._users_code and self._toolbox.code_version is None:
             yield "Your message holds Python, but the request has no code execution tool to run it."
         if self._barred(self._named_in_users_code()):
-            yield "The Python in your message was not run, because it names a tool that may write."
-        if barred := self._barred(self._toolbox.by_name.values()):
+            yield "The Python in your message was not run: it names a tool that is not admitted."
+        if barred := self.barred_tools():
             yield left_alone(barred)
         if must_call(self._request):
             yield f"tool_choice still forces a call after {MAX_PASSES} passes. Claude would go on."
@@ -257,9 +283,10 @@ def listing(tools: list[Tool]) -> str:
 
 
 def left_alone(tools: list[Tool]) -> str:
+    line = may_call_line(tool.name for tool in tools[:_MOST_NAMED])
     return (
-        f"The improviser left these tools alone, because they may change data: {listing(tools)}. "
-        f"To admit one, start ptc-emulator with --may-call {tools[0].name} (a name or a glob)."
+        f"These tools were not called, because they are real and nobody has admitted them: "
+        f"{listing(tools)}. To admit them, start ptc-emulator with: {line}"
     )
 
 

@@ -1,36 +1,41 @@
 """The audit's made-up conversation: a tour of every feature that the request allows.
 
-Like the improviser it keeps no state: the stage follows from the calls in the turn so far. Parallel
-calls are made twice, so that a tool whose results depend on earlier calls gives itself away.
+The stage follows from the calls in the turn so far. Parallel calls are made twice, so that a tool
+whose results depend on earlier calls gives itself away. In a chat, the audit may ask for a short
+turn in place of the tour.
 """
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import groupby
 
 from ptc_emulator.conversation.request import Request
 from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.journal.events import Notice
 from ptc_emulator.models.base import Model, Part, Start, Text, Thinking, ToolCallPart, must_call
-from ptc_emulator.models.defined_tools import is_defined
 from ptc_emulator.models.improviser.inputs import inputs_for
-from ptc_emulator.models.improviser.model import MAX_PASSES, SEARCHES, Move, Turn, listing
-from ptc_emulator.models.improviser.permission import may_call
+from ptc_emulator.models.improviser.model import (
+    MAX_PASSES,
+    SEARCHES,
+    Improviser,
+    Move,
+    Turn,
+    left_alone,
+    listing,
+)
+from ptc_emulator.models.improviser.permission import takes_the_answer
 from ptc_emulator.variations import markers
-from ptc_emulator.variations.faults import AnyFault
-from ptc_emulator.variations.plans import Decide
-from ptc_emulator.variations.points import PointKind, Trait
+from ptc_emulator.variations.plans import Plan
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json
-from ptc_emulator.wire.client_tools import ANSWER_TOOLS
+from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.wire.ids import origin_of
-from ptc_emulator.wire.json_schema import validator_for
-
-AT_ONCE = 50
-IN_TURN = 30
+from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.workspace.workspace import Workspace
 
 _NOTE = {"command": "create", "path": "/tmp/note.txt", "file_text": "Made up.\n"}
 _USES = 3  # Of a server tool, at most.
-_MISFITS: tuple[object, ...] = ([], 7, "seven", {"seven": 7})
 
 
 class Stage(IntEnum):
@@ -46,26 +51,40 @@ class Stage(IntEnum):
     DIRECT_CALLS_AGAIN = 9
 
 
+class ImproviserProvider:
+    """Who answers with `--improvise`: the improviser, or during an audit its tour."""
+
+    description = "improviser"
+
+    def model_for(
+        self, request: Request, conversation: Conversation, workspace: Workspace
+    ) -> Model:
+        plan = workspace.decisions.plan
+        if not (plan and plan.made_up):
+            return Improviser(workspace, conversation)
+        conversation.invents_pages = True
+        return Tour(workspace, conversation, plan)
+
+
+@dataclass
 class Tour(Model):
-    def __init__(self, admitted: Sequence[str], decide: Decide, notify: Callable[[str], None]):
-        self._admitted = admitted
-        self._decide = decide
-        self._notify = notify
+    workspace: Workspace
+    conversation: Conversation
+    plan: Plan
 
     async def write(self, request: Request) -> AsyncGenerator[Part]:
-        turn = _TourTurn(request, self._admitted)
-        move = turn.next_move()
-        if fault := self._decide(PointKind.CALLS_CHOSEN, turn.step, *turn.traits(move)):
-            move = turn.varied(move, fault)
-        is_parallel = move and len(move[1]) > 1 and not move[1][0].tool.runs_on_server
-        if move and is_parallel and self._decide(PointKind.CALLS_GROUPED, turn.step):
-            move[1].reverse()
+        turn, plan = TourTurn(request, self.workspace, self.conversation), self.plan
+        turn.note_barred_tools()
+        unasked = [tool for tool in turn.barred_tools() if tool.name not in plan.declined]
+        if plan.ask and unasked:
+            raise UsageError(left_alone(unasked))
+        move = turn.next_move() if plan.passes is None else turn.short_move(plan.passes)
         yield Start(turn.step, ignores_max_tokens=True)
         if request.thinking["type"] == "enabled" and turn.is_beginning:
             yield Thinking(f"{markers.LABEL} The audit follows a fixed plan.")
         if move is None:
             for remark in turn.limits():
-                self._notify(remark)
+                self.workspace.emit(Notice(self.conversation.id, remark))
             yield Text(turn.ending())
             return
         if turn.may_remark:
@@ -74,10 +93,14 @@ class Tour(Model):
             yield call
 
 
-class _TourTurn(Turn):
+class TourTurn(Turn):
+    """What the tour does next in a turn. Faults make up their calls with it too."""
+
     @property
     def place(self) -> str:
-        return f"{self._request.transcript.opening}:{self.step}"
+        """What tells this pass's text from every other in a run."""
+        turn = self._decisions.plan.turn if self._decisions.plan else 0
+        return f"{turn}:{self._request.transcript.opening}:{self._prompt}:{self.step}"
 
     @property
     def is_beginning(self) -> bool:
@@ -102,15 +125,46 @@ class _TourTurn(Turn):
             Stage.DIRECT_CALLS: self._direct_calls,
             Stage.DIRECT_CALLS_AGAIN: self._direct_calls,
         }
-        if not (request.transcript.is_prefilled or self._calls_were_flattened()):
+        if self._may_go_on:
             reached = self._stage_reached()
             for stage, make in stages.items():
                 if stage > reached and (move := make()):
-                    return move[0], move[1][: 1 if self._one_at_a_time else None]
-        answering = [tool for tool in self._direct_tools() if ANSWER_TOOLS.fullmatch(tool.name)]
+                    return move[0], move[1][: 1 if self.one_at_a_time else None]
+        return self._last_move()
+
+    def short_move(self, passes: int) -> Move | None:
+        """One call in each of so many passes. The first runs code, so that there is a container."""
+        if self._request.tool_choice["type"] in ("none", "tool"):
+            return super().next_move()
+        if self._passes >= passes or not self._may_go_on:
+            return self._last_move() if self._passes < passes + MAX_PASSES else None
+        direct = [self.calls_of(tool, passes)[self._passes] for tool in self.own_direct_tools()[:1]]
+        stubs = [self.calls_of(tool, passes)[self._passes] for tool in self._own_stubs()[:1]]
+        moves = [
+            (f"Calling {stubs[0].tool.name} from code.", [self.program([stubs])])
+            if stubs
+            else self.look_around(),
+            (f"Calling {direct[0].tool.name}.", direct) if direct else None,
+        ]
+        possible = [move for move in moves if move]
+        if not possible:
+            return (
+                self._search()
+                or (None if self._called else self._server_tools())
+                or self._last_move()
+            )
+        return possible[self._passes % len(possible)]
+
+    @property
+    def _may_go_on(self) -> bool:
+        return not (self._request.transcript.is_prefilled or self._calls_were_flattened())
+
+    def _last_move(self) -> Move | None:
+        """The call that ends the turn, if the request wants one in place of a text."""
+        answering = [t for t in self._direct_tools() if takes_the_answer(t, self._request)]
         if answering and answering[0].name not in self._called.values():
-            return "Giving the answer.", [self._call(answering[0])]
-        if must_call(request):
+            return "Giving the answer.", [self.call(answering[0])]
+        if must_call(self._request):
             return self._forced(self._direct_tools() or self._toolbox.visible(self._found))
         return None
 
@@ -121,57 +175,9 @@ class _TourTurn(Turn):
         """What the tour could not reach, and why."""
         return list(self._remarks())
 
-    # Variations
-
-    def traits(self, move: Move | None) -> set[Trait]:
-        if self._request.tool_choice["type"] != "auto":
-            return set()
-        calls = move[1] if move else []
-        on_server = bool(calls) and all(call.tool.runs_on_server for call in calls)
-        awaits = any(_awaits(call.input) for call in calls if on_server) and self._own_stubs()
-        holds = {
-            Trait.CALLS_FROM_CODE: awaits,
-            Trait.CAN_MIX: on_server and self._own_direct_tools() and not self._one_at_a_time,
-            Trait.CAN_MISFIT: self._misfit(
-                self._own_stubs() if awaits else [c.tool for c in calls]
-            ),
-            Trait.BEFORE_ANSWER: not move and self.may_remark and self._last_look(),
-        }
-        return {trait for trait, value in holds.items() if value}
-
-    def varied(self, move: Move | None, fault: AnyFault) -> Move | None:
-        if move is None:
-            return self._last_look()
-        words, calls = move
-        match fault.type:
-            case "many_at_once":
-                calls = [self._program([self._many(AT_ONCE)])]
-            case "many_in_turn":
-                calls = [self._program([call] for call in self._many(IN_TURN))]
-            case "mixed_calls":
-                calls = [*calls, self._call(self._own_direct_tools()[0])]
-            case "bad_input" if calls[0].tool.runs_on_server:
-                calls = [self._program([self._misfit(self._own_stubs())])]
-            case "bad_input":
-                calls = self._misfit([call.tool for call in calls])
-        return words, calls
-
-    def _many(self, count: int) -> list[ToolCallPart]:
-        options = [self._calls_of(tool, count) for tool in self._own_stubs()]
-        return max(options, key=lambda calls: len(_distinct(calls)))
-
-    def _misfit(self, tools: list[Tool]) -> list[ToolCallPart]:
-        """A call with one argument of the wrong type, if a tool's schema has room for that."""
-        for tool in tools:
-            if not (is_defined(tool) or tool.runs_on_server or tool.definition.get("strict")):
-                fitting, fits = self._call(tool).input, validator_for(tool.schema).is_valid
-                for guess in (fitting | {name: each} for name in fitting for each in _MISFITS):
-                    if not fits(guess):
-                        return [ToolCallPart(tool, guess)]
-        return []
-
-    def _last_look(self) -> Move | None:
-        return self._code_alone() or self._shell() or self._repeatable_server_tools()
+    def look_around(self) -> Move | None:
+        """A harmless execution, if the request has code execution."""
+        return self._code_alone() or self._shell()
 
     # Stages
 
@@ -185,13 +191,13 @@ class _TourTurn(Turn):
 
     def _server_tools(self) -> Move | None:
         tools = self._working(self._direct_tools())
-        return (f"Using {listing(tools)}.", list(map(self._call, tools))) if tools else None
+        return (f"Using {listing(tools)}.", list(map(self.call, tools))) if tools else None
 
     def _server_tools_again(self) -> Move | None:
         """A turn can pause twice running only if it has two passes with server calls."""
-        return None if self._toolbox.code_version else self._repeatable_server_tools()
+        return None if self._toolbox.code_version else self.repeatable_server_tools()
 
-    def _repeatable_server_tools(self) -> Move | None:
+    def repeatable_server_tools(self) -> Move | None:
         limits = [tool.definition.get("max_uses") or _USES for tool in self._toolbox.declared]
         return self._server_tools() if min(limits, default=0) >= _USES else None
 
@@ -211,7 +217,7 @@ class _TourTurn(Turn):
         is_declared = any(tool.name == server_tools.PYTHON for tool in self._toolbox.declared)
         if not (is_declared and server_tools.BASH in by_name):
             return None
-        return "Trying the shell.", [self._call(by_name[server_tools.BASH])]
+        return "Trying the shell.", [self.call(by_name[server_tools.BASH])]
 
     def _editor(self) -> Move | None:
         if not self._shell():
@@ -223,46 +229,44 @@ class _TourTurn(Turn):
         # Claude has Python only where code can call something, or in the first version.
         if not (toolbox.code_callable or toolbox.code_version == server_tools.LEGACY_CODE):
             return None
-        return "Trying Python.", [self._call(toolbox.by_name[server_tools.PYTHON])]
+        return "Trying Python.", [self.call(toolbox.by_name[server_tools.PYTHON])]
 
     def _code_with_calls(self) -> Move | None:
         stubs, own = self._callable(self._toolbox.stubs(self._found)), self._own_stubs()
         on_server = self._working([t for t in stubs if server_tools.DIRECT not in t.callers])
-        rounds = [[self._call(tool)] for tool in on_server]
+        rounds = [[self.call(tool)] for tool in on_server]
         if own:
-            rounds += [[self._call(own[0])], *[self._parallel_calls(own, skip=1)] * 2]
+            rounds += [[self.call(own[0])], *[self._parallel_calls(own, skip=1)] * 2]
         return (
-            (f"Calling {listing(on_server + own)} from code.", [self._program(rounds)])
+            (f"Calling {listing(on_server + own)} from code.", [self.program(rounds)])
             if rounds
             else None
         )
 
     def _direct_calls(self) -> Move | None:
-        tools = self._own_direct_tools()
+        tools = self.own_direct_tools()
         return (f"Calling {listing(tools)}.", self._parallel_calls(tools)) if tools else None
 
     # The agent's own tools
 
     @property
-    def _one_at_a_time(self) -> bool:
+    def one_at_a_time(self) -> bool:
         return bool(self._request.tool_choice.get("disable_parallel_tool_use"))
 
     def _own_stubs(self) -> list[Tool]:
         return self._own(self._callable(self._toolbox.stubs(self._found)))
 
-    def _own_direct_tools(self) -> list[Tool]:
+    def own_direct_tools(self) -> list[Tool]:
         return self._own(self._direct_tools())
 
     def _own(self, tools: list[Tool]) -> list[Tool]:
-        """Those that only read come first, so that a later call's write shows in the repeat."""
-        own = [t for t in tools if not (t.runs_on_server or ANSWER_TOOLS.fullmatch(t.name))]
-        return sorted(own, key=lambda tool: not may_call(tool, self._request, ()))
+        return [t for t in tools if not (t.runs_on_server or takes_the_answer(t, self._request))]
 
     def _parallel_calls(self, tools: list[Tool], skip: int = 0) -> list[ToolCallPart]:
         each = 3 if len(tools) == 1 else 2
-        return _distinct([call for t in tools for call in self._calls_of(t, skip + each)[skip:]])
+        return distinct([call for t in tools for call in self.calls_of(t, skip + each)[skip:]])
 
-    def _calls_of(self, tool: Tool, count: int) -> list[ToolCallPart]:
+    def calls_of(self, tool: Tool, count: int) -> list[ToolCallPart]:
         return [ToolCallPart(tool, each) for each in inputs_for(tool, self._prompt, count)]
 
 
@@ -281,5 +285,5 @@ def _awaits(arguments: Json) -> bool:
     return "await " in str(arguments.get("code"))
 
 
-def _distinct(calls: list[ToolCallPart]) -> list[ToolCallPart]:
+def distinct(calls: list[ToolCallPart]) -> list[ToolCallPart]:
     return [call for index, call in enumerate(calls) if call not in calls[:index]]

@@ -1,0 +1,225 @@
+"""A pass that the model has written and that faults may still change, before any of it is sent.
+
+A fault that needs more calls puts passes of its own ahead of the model's. They use up no step, and
+the model's pass is kept as it was written. A script's templates never see their results.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ptc_emulator.conversation.request import Request
+from ptc_emulator.conversation.toolbox import Tool
+from ptc_emulator.models.base import Part, Start, Text, Thinking, ToolCallPart, Whole, must_call
+from ptc_emulator.models.citations import any_citation
+from ptc_emulator.models.defined_tools import called_name, is_defined
+from ptc_emulator.models.improviser.inputs import misfit
+from ptc_emulator.models.improviser.model import Move
+from ptc_emulator.models.improviser.permission import may_call, takes_the_answer
+from ptc_emulator.models.improviser.tour import TourTurn, distinct
+from ptc_emulator.variations import markers
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import Trait, that_hold
+from ptc_emulator.wire.blocks import Json, calling_code
+from ptc_emulator.wire.ids import origin_of
+from ptc_emulator.workspace.conversations import Conversation
+from ptc_emulator.workspace.workspace import Workspace
+
+CITED_PIECES = 3
+
+
+class DraftedPass(NamedTuple):
+    start: Start
+    parts: list[Part]
+    added_by: Fault | None = None
+
+
+class Draft:
+    def __init__(
+        self,
+        workspace: Workspace,
+        conversation: Conversation,
+        request: Request,
+        written: DraftedPass,
+        answered: Iterable[Json],
+    ) -> None:
+        """`answered` holds the calls of the agent's tools that the pass before this one made."""
+        self._workspace = workspace
+        self._conversation = conversation
+        self._answered = list(answered)
+        self._added: list[DraftedPass] = []
+        self.request = request
+        self.start, self.parts = written.start, written.parts
+        self.is_made_up = conversation.script is None
+        self.splits_characters = False
+
+    @cached_property
+    def turn(self) -> TourTurn:
+        return TourTurn(self.request, self._workspace, self._conversation)
+
+    @property
+    def calls(self) -> list[ToolCallPart]:
+        return [part for part in self.parts if isinstance(part, ToolCallPart)]
+
+    @property
+    def text(self) -> Text | None:
+        """Its first text."""
+        return next((part for part in self.parts if isinstance(part, Text)), None)
+
+    def replace(self, old: Part, *new: Part) -> None:
+        index = self.parts.index(old)
+        self.parts[index : index + 1] = new
+
+    def add_pass(self, fault: Fault, calls: list[ToolCallPart], remark: str = "") -> None:
+        """Put a pass with these calls ahead of the model's."""
+        place = f"{self.turn.place}:{len(self._added)}"
+        words = [Text(markers.remark(remark, place))] if remark and self.turn.may_remark else []
+        start = Start(self.start.step, ignores_max_tokens=True)
+        self._added.append(DraftedPass(start, [*words, *calls], fault))
+
+    def add_calls(self, fault: Fault, rounds: list[list[ToolCallPart]]) -> None:
+        """Add a pass that calls as the last one did: from code, round by round, or directly."""
+        calls = [self.turn.program(rounds, apart=True)] if self.from_code else rounds[0]
+        self.add_pass(fault, calls)
+
+    def passes(self) -> list[DraftedPass]:
+        """The passes to write, in order."""
+        if (
+            self._added and self.request.transcript.opens_turn
+        ):  # A turn must open with its thinking.
+            thoughts = [part for part in self.parts if isinstance(part, Thinking | Whole)]
+            self._added[0].parts[:0] = thoughts
+            self.parts = [part for part in self.parts if part not in thoughts]
+        return [*self._added, DraftedPass(self.start, self.parts)]
+
+    # Calls that a fault could add
+
+    @cached_property
+    def from_code(self) -> bool:
+        return any(map(calling_code, self._answered))
+
+    @cached_property
+    def repeatable(self) -> list[ToolCallPart]:
+        """The last pass's calls that may be made again."""
+        alike = (each for each in self._answered if bool(calling_code(each)) == self.from_code)
+        return list(self._to_repeat(alike))
+
+    def many_calls(self, count: int) -> list[ToolCallPart]:
+        """So many calls of one tool. A script's call is repeated, and made-up ones differ."""
+        if not self.is_made_up:
+            return self.repeatable[:1] * count
+        options = [
+            self.turn.calls_of(call.tool, count) or [call] * count for call in self.repeatable
+        ]
+        return max(options, key=lambda calls: len(distinct(calls)))
+
+    def misfit_calls(self) -> Iterator[ToolCallPart]:
+        for call in self.repeatable:
+            if arguments := misfit(call.tool, call.input):
+                yield ToolCallPart(call.tool, arguments)
+
+    def empty_calls(self) -> Iterator[ToolCallPart]:
+        """Leaving a filter out can widen what a tool does, so the audit needs admission for it."""
+        for tool in (call.tool for call in self.repeatable):
+            is_allowed = self._may_call(tool) or not self._workspace.decisions.plan
+            if (
+                is_allowed
+                and not is_defined(tool)
+                and tool.validator
+                and tool.validator.is_valid({})
+            ):
+                yield ToolCallPart(tool, {})
+
+    def direct_calls(self) -> Iterator[ToolCallPart]:
+        """Calls that could come beside a server call: made up, or the script's own."""
+        if script := self._conversation.script:
+            history = (entry.block for entry in reversed(self.request.transcript.seen))
+            calls = (block for block in history if block["type"] == "tool_use")
+            yield from self._to_repeat(
+                call
+                for call in calls
+                if (at := origin_of(call["id"])) and at.script == script.identity
+            )
+        else:
+            yield from map(self.turn.call, self.turn.own_direct_tools())
+
+    def server_move(self) -> Move | None:
+        """A harmless use of a server tool. Only a made-up conversation is sure to find a page."""
+        move = self.turn.look_around()
+        return move or (self.turn.repeatable_server_tools() if self.is_made_up else None)
+
+    def _to_repeat(self, calls: Iterable[Json]) -> Iterator[ToolCallPart]:
+        plan = self._workspace.decisions.plan
+        may_repeat = not self.is_made_up and (plan is None or plan.repeat_calls)
+        for call in calls:
+            tool = self.request.toolbox.by_name.get(called_name(call))
+            is_allowed = tool and (may_repeat or self._may_call(tool))
+            if tool and is_allowed and not takes_the_answer(tool, self.request):
+                yield ToolCallPart(tool, call["input"])
+
+    def _may_call(self, tool: Tool) -> bool:
+        return may_call(tool, self.request, self._workspace.decisions)
+
+    # The traits of its three points
+
+    def traits_of_answered_calls(self) -> list[Trait]:
+        if not (self._may_add_calls and self.repeatable):
+            return []
+        return that_hold(
+            {
+                Trait.REPEATABLE: True,
+                Trait.FROM_CODE: self.from_code,
+                Trait.CAN_MISFIT: any(self.misfit_calls()),
+                Trait.CAN_BE_EMPTY: any(self.empty_calls()),
+            }
+        )
+
+    def traits_as_written(self) -> list[Trait]:
+        calls, words = self.calls, self.text.text if self.text else ""
+        texts = "".join(part.text for part in self.parts if isinstance(part, Text))
+        is_answer = self._may_add_calls and not calls
+        on_server = calls and all(call.tool.runs_on_server for call in calls)
+        has_server_call = on_server if self.is_made_up else self.server_move()
+        may_mix = self._may_add_calls and has_server_call and not self.turn.one_at_a_time
+        may_think = bool(self.parts) and _may_think(self.request)
+        return that_hold(
+            {
+                Trait.MAY_THINK: may_think,
+                Trait.UNTHOUGHT: may_think and not isinstance(self.parts[0], Thinking | Whole),
+                Trait.CITABLE: len(words.split()) >= CITED_PIECES
+                and any_citation(self.request.transcript),
+                Trait.NOT_ASCII: words.startswith(markers.LABEL) or not texts.isascii(),
+                Trait.CAN_MIX: may_mix and any(self.direct_calls()),
+                Trait.BEFORE_ANSWER: is_answer and self.turn.may_remark and self.server_move(),
+                Trait.CAN_WRITE_FILE: is_answer and self.turn.look_around(),
+            }
+        )
+
+    def traits_for_ending(self) -> list[Trait]:
+        return that_hold(
+            {
+                Trait.TEXT: self.text and len(self.text.text.strip()) > 1,
+                Trait.CALL: self.calls and self.calls[0].input,
+                Trait.CUTTABLE: any(
+                    isinstance(p, Text | Thinking | ToolCallPart) for p in self.parts
+                ),
+                Trait.AFTER_RESULT: self.request.transcript.answers
+                and not self.request.transcript.answers_to_code
+                and not self._added
+                and not must_call(self.request),
+            }
+        )
+
+    @property
+    def _may_add_calls(self) -> bool:
+        request = self.request
+        return request.tool_choice["type"] == "auto" and not request.transcript.is_prefilled
+
+
+def _may_think(request: Request) -> bool:
+    transcript, mode = request.transcript, request.thinking["type"]
+    if must_call(request) or transcript.is_prefilled:
+        return False
+    if mode == "enabled":  # Then it thinks only as a turn begins, unless a beta interleaves.
+        return transcript.opens_turn
+    return mode == "adaptive" or "disabled" not in request.model.thinking_types
