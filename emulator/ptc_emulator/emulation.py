@@ -101,9 +101,9 @@ class Emulation:
                 lambda workspace: LiveModel(upstream, name, workspace.files),
             )
         if settings.improvise:
-            from ptc_emulator.models.improviser.provider import ImproviserProvider
+            from ptc_emulator.models.improviser.tour import ImproviserProvider
 
-            return ImproviserProvider(settings.may_call or ())
+            return ImproviserProvider()
         return None
 
     async def _expire_periodically(self) -> None:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ptc_emulator.audit.catalog import VARIATIONS
 from ptc_emulator.audit.reports.scorecard import scorecard
 from ptc_emulator.audit.results import Status
+from ptc_emulator.variations.table import AUDITED
 from tests.audit import agents, mistakes
 from tests.audit.mistakes import MISTAKES
 
@@ -29,7 +29,7 @@ def having(status, report):
 
 @pytest.mark.parametrize("agent", SOUND)
 def test_a_sound_agent_passes(audit, agent):
-    report = audit(agent, max_runs=1000 if agent is agents.Streamed else len(VARIATIONS))
+    report = audit(agent, max_runs=1000 if agent is agents.Streamed else len(AUDITED))
 
     assert not report.causes, scorecard(report, in_full=True)
     assert len(having(Status.PASSED, report)) > 15

@@ -1,11 +1,10 @@
 """Buttons, the keyboard, themes and small screens."""
 
 import re
-from typing import get_args
 
 from playwright.sync_api import expect
 
-from ptc_emulator.variations.faults import FaultType
+from ptc_emulator.variations.faults import FAULT_NAMES
 from tests.inspector.browser import downloaded, open_tab, press, rows, step
 from tests.support.agents import CODE, Chat, post, results_in, text_in, tool, user
 
@@ -40,7 +39,7 @@ def test_faults_can_be_queued_seen_and_cancelled_before_the_first_request(page, 
     queued = page.get_by_role("list", name="Queued faults").get_by_role("listitem")
     page.goto(emulator.url)
     press(page, "Inject fault")
-    expect(page.locator("[name=type] option")).to_have_count(len(get_args(FaultType)))
+    expect(page.locator("[name=type] option")).to_have_count(len(FAULT_NAMES))
     page.get_by_role("combobox").select_option("rate_limit")
     page.get_by_label("Times").fill("2")
     page.get_by_label("Retry after").fill("7")

@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 from click.testing import CliRunner
 
-from ptc_emulator.audit.catalog import by_section
 from ptc_emulator.cli import main
 from ptc_emulator.rules.catalog import ESSENTIAL_RULES, catalog, rules_by_id
 from ptc_emulator.scripts.schema import script_schema
+from ptc_emulator.variations.table import by_section
 
 ROOT = Path(__file__).parents[2]
 CATALOG_FILE = "emulator/ptc_emulator/rules/catalog.toml"
@@ -96,7 +96,7 @@ Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--con
 """
 
 VARIATIONS_INTRODUCTION = """\
-<!-- Made from emulator/ptc_emulator/audit/catalog.toml by `make docs`. -->
+<!-- Made from emulator/ptc_emulator/variations/table.toml by `make docs`. -->
 
 # The audit's variations
 

@@ -5,13 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from ptc_emulator.audit.catalog import VARIATIONS, Variation
 from ptc_emulator.audit.runs import Change
-from ptc_emulator.variations import faults
-from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.variations.points import NO_STEP, Point
-
-_EVERY_TIME = 1_000_000
+from ptc_emulator.variations.table import AUDITED, Variation
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +29,14 @@ class Case:
         place = f"request {point.occurrence + 1}" if is_request else f"pass {point.step + 1}"
         return f"conversation {point.conversation}, {place}"
 
-    def change(self, fault: AnyFaultType | None = None) -> Change:
-        variation = self.variation
-        times = _EVERY_TIME if variation.throughout or variation.lasts else 1 + variation.twice
-        return Change(fault or variation.fault, times, self.point)
+    def change(self, *, control: bool = False) -> Change:
+        return Change(self.variation.id, control, self.point)
 
 
 def cases_for(points: list[Point]) -> Iterator[Case]:
-    for variation in VARIATIONS.values():
-        fitting = list(filter(faults.VARIATIONS[variation.fault].applies_at, points))
-        if variation.twice:
-            passes = {(point.conversation, point.step) for point in fitting}
-            fitting = [each for each in fitting if (each.conversation, each.step + 1) in passes]
-        cases = [Case(variation, point, number) for number, point in enumerate(fitting, 1)]
+    for variation in AUDITED.values():
+        places = [] if variation.chat_only else variation.places(points)
+        cases = [Case(variation, point, number) for number, point in places]
         # The last comes first: it is nearest the answer, so it makes the clearest example.
         yield from cases[:1] if variation.throughout else reversed(cases)
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import TypeVar
 
 from ptc_emulator.audit.cases import Case, cases_for, within_budget
-from ptc_emulator.audit.catalog import PLAIN
 from ptc_emulator.audit.findings import Finding
 from ptc_emulator.audit.judging import Judge
 from ptc_emulator.audit.known import accept_known
@@ -17,6 +16,7 @@ from ptc_emulator.audit.plain import judge_plain
 from ptc_emulator.audit.results import Report, Result, Status
 from ptc_emulator.audit.runs import Agent, Change, Run
 from ptc_emulator.journal.lines import timeline
+from ptc_emulator.variations.table import PLAIN
 
 T = TypeVar("T")
 # Told how many runs there will be, it returns what to call as each one ends.
@@ -144,7 +144,7 @@ class Audit:
         return run
 
     def _control(self, case: Case) -> Run:
-        change = case.change(case.variation.control)
+        change = case.change(control=True)
         if change not in self._controls:
             self._controls[change] = self._run(case, change)
         return self._controls[change]

@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from itertools import chain
 from operator import contains
 
-from ptc_emulator.audit.catalog import VARIATIONS, Duty, Variation
 from ptc_emulator.audit.findings import (
     Finding,
     how_it_ends,
@@ -25,6 +24,7 @@ from ptc_emulator.audit.findings import (
 from ptc_emulator.audit.output import OutputReader, is_subsequence, shows, shows_in_pieces
 from ptc_emulator.audit.runs import Run
 from ptc_emulator.journal.lines import excerpt
+from ptc_emulator.variations.table import AUDITED, Duty, Variation
 
 _ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 
@@ -62,7 +62,7 @@ class Judge:
         # Even an unsteady tool's results show it when they are sent for the wrong calls.
         if not self._is_test and not any(chain(*map(mispaired, self._plain_runs))):
             for did in mispaired(run):
-                return Finding(did, VARIATIONS["calls-reordered"].fix)
+                return Finding(did, AUDITED["calls-reordered"].fix)
         if difference is None:
             return None
         if variation.duty is Duty.RETRY and self._gave_up_loudly(run):
@@ -123,7 +123,7 @@ class Judge:
     ) -> Finding | None:
         if run.ending.status:
             return None
-        if variation.control:
+        if variation.has_control:
             # An agent that checks the text itself does the same in the control run.
             if (run.went_on and self._finished(run)) or self._has_new_words(run):
                 return None

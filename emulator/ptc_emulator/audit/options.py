@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from ptc_emulator.audit.catalog import PLAIN, VARIATIONS, Duty, Variation
 from ptc_emulator.audit.runs import Run
 from ptc_emulator.audit.watchdog import Limits
+from ptc_emulator.variations.table import AUDITED, PLAIN, Duty, Variation
 
 MAX_RUNS = 100
 
@@ -46,7 +46,7 @@ class Options:
 def check_ids(ids: Iterable[str]) -> None:
     """Raises `ValueError` for an id that names no variation."""
     for name in (each.partition("@")[0] for each in ids):
-        if name != PLAIN and name not in VARIATIONS:
-            close = get_close_matches(name, VARIATIONS, n=1)
+        if name != PLAIN and name not in AUDITED:
+            close = get_close_matches(name, AUDITED, n=1)
             hint = f"Did you mean '{close[0]}'?" if close else "docs/variations.md lists them."
             raise ValueError(f"there is no variation '{name}'. {hint}")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from ptc_emulator.audit.catalog import VARIATIONS
 from ptc_emulator.audit.findings import Finding, how_it_exited, in_brief, mispaired, refusals
 from ptc_emulator.audit.runs import Run
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.variations.markers import marker_of
+from ptc_emulator.variations.table import AUDITED
 
 _END_THE_LOOP = "Put a limit on retries and on waiting, and end the turn on any other stop reason."
 _GIVE_INPUTS = "To choose the inputs of made-up calls, give the tool `input_examples`."
@@ -32,10 +32,10 @@ def _plain_findings(run: Run) -> Iterator[Finding]:
         fix = problem.message.partition(". ")[2]
         yield Finding(in_brief(problem, run.ending), fix or _FIX_THE_PLAIN_RUN)
     for did in mispaired(run):
-        yield Finding(did, VARIATIONS["calls-reordered"].fix)
+        yield Finding(did, AUDITED["calls-reordered"].fix)
     for remark in _remarks_shown_as_answers(run):
         did = f"It printed {excerpt(remark)}, which came before a call, in place of the answer."
-        yield Finding(did, VARIATIONS["text-before-answer"].fix)
+        yield Finding(did, AUDITED["text-before-answer"].fix)
 
 
 def _plain_exit(run: Run) -> Finding:
@@ -43,7 +43,7 @@ def _plain_exit(run: Run) -> Finding:
     for call in run.entries("call"):
         if call["runs_on"] == "client" and call["id"] not in answered:
             did = f"Called with {call['name']}({excerpt(call['input'])}), it never answered."
-            fix = f"{VARIATIONS['bad-input'].fix} {_GIVE_INPUTS} {_READ_MESSAGE_START}"
+            fix = f"{AUDITED['bad-input'].fix} {_GIVE_INPUTS} {_READ_MESSAGE_START}"
             return Finding(f"{did} {how_it_exited(run.ending)}", fix)
     return Finding(how_it_exited(run.ending), _FIX_THE_PLAIN_RUN)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ptc_emulator.audit.catalog import PLAIN, VARIATIONS
+from ptc_emulator.variations.table import AUDITED, PLAIN
 
 
 class Status(StrEnum):
@@ -40,11 +40,11 @@ class Result:
     def api_did(self) -> str:
         if self.variation == PLAIN:
             return "Nothing unusual: this is the plain run."
-        return VARIATIONS[self.variation].what
+        return AUDITED[self.variation].what
 
     @property
     def evidence(self) -> str:
-        return "" if self.variation == PLAIN else VARIATIONS[self.variation].evidence
+        return "" if self.variation == PLAIN else AUDITED[self.variation].evidence
 
     def is_among(self, ids: Collection[str]) -> bool:
         return self.id in ids or self.variation in ids
@@ -91,7 +91,7 @@ class Report:
 
     @property
     def by_variation(self) -> dict[str, list[Result]]:
-        groups: dict[str, list[Result]] = {name: [] for name in (PLAIN, *VARIATIONS)}
+        groups: dict[str, list[Result]] = {name: [] for name in (PLAIN, *AUDITED)}
         for each in self.results:
             groups[each.variation].append(each)
         return groups

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from ptc_emulator.audit.watchdog import Limits, Overrun
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.testkit.emulator import Emulator
-from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.variations.points import Point
 from ptc_emulator.wire.blocks import CALL_TYPES
 
@@ -19,8 +18,8 @@ CallKey = tuple[str, str]  # A tool's name, and its input as JSON.
 
 @dataclass(frozen=True)
 class Change:
-    fault: AnyFaultType
-    times: int
+    fault: str
+    control: bool
     start: Point
 
 
@@ -123,19 +122,19 @@ def arrange(emulator: Emulator, change: Change | None, *, made_up: bool) -> None
     """Give an empty workspace the plan for one run."""
     plan: Json = {"made_up": made_up}
     if change:
-        plan["fault"] = {"type": change.fault, "times": change.times}
-        plan["start"] = change.start.as_json()
+        start = change.start.as_json()
+        plan["faults"] = [{"type": change.fault, "start": start, "control": change.control}]
     emulator._send("POST", "plan", plan)
 
 
 def observe(emulator: Emulator, ending: Ending, *, is_test: bool = False) -> Run:
-    plan, verdict = emulator._send("GET", "plan"), emulator.verify()
+    plan, verdict = emulator._send("GET", "plan?points=true"), emulator.verify()
     needs_journal = not is_test or ending.status or verdict.problems  # A passing test is judged.
     return Run(
         ending,
         verdict.requests,
         verdict.problems,
         [Point.from_json(point) for point in plan["points"]],
-        bool(plan["fired"]),
+        any(plan["fired"]),
         emulator.journal() if needs_journal else [],
     )

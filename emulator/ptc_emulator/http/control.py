@@ -17,6 +17,7 @@ from ptc_emulator.http.responses import json_response
 from ptc_emulator.journal.events import Notice
 from ptc_emulator.journal.lines import printable
 from ptc_emulator.journal.records import Problem, checked_expectation
+from ptc_emulator.loop.effects import inject
 from ptc_emulator.models.function import NAME, FunctionScript
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.loading import ScriptError, describe, load_text, parse_scripts
@@ -147,7 +148,7 @@ async def advance_clock_of(workspace: Workspace, request: Request) -> Response:
 async def post_faults(request: Request) -> Response:
     workspace = await _workspace(request)
     faults = await faults_in(request)
-    workspace.inject(faults)
+    inject(workspace, faults)
     return json_response(request, {"faults": [fault.type for fault in faults]})
 
 

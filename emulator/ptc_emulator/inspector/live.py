@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import get_args
 
 from ptc_emulator.journal import events
 from ptc_emulator.journal.lines import prompts_in
+from ptc_emulator.loop.effects import inject
 from ptc_emulator.lru import LruMap
-from ptc_emulator.variations.faults import TYPES_BY_OPTION, VARIATIONS, Fault, FaultType
+from ptc_emulator.variations.faults import FAULT_NAMES, Fault
 from ptc_emulator.variations.plans import QueuedFaults
+from ptc_emulator.variations.table import variation_named
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.containers import Container, State
 from ptc_emulator.workspace.registry import Workspaces
@@ -115,7 +116,7 @@ class FaultQueues:
     def observe(self, label: str, event: events.Event) -> None:
         if self.for_next.waiting and isinstance(event, events.RequestArrived):
             waiting, self.for_next = self.for_next.waiting, QueuedFaults()
-            self._workspaces[label].inject([queued.fault for queued in waiting])
+            inject(self._workspaces[label], [queued.fault for queued in waiting])
 
     def cancel(self, fault_id: str) -> None:
         for queue in self._queues().values():
@@ -148,10 +149,10 @@ def fault_types() -> list[Json]:
     return [
         {
             "type": name,
-            "status": VARIATIONS[name].status,
-            "needs": VARIATIONS[name].chance,
+            "status": variation_named(name).status,
+            "needs": variation_named(name).chance,
             "options": {"times": schemas["times"]}
-            | {each: schemas[each] for each, types in TYPES_BY_OPTION.items() if name in types},
+            | {each: schemas[each] for each in variation_named(name).options},
         }
-        for name in get_args(FaultType)
+        for name in FAULT_NAMES
     ]

@@ -25,6 +25,7 @@ from ptc_emulator.inspector.live import (
 from ptc_emulator.inspector.page import HEADERS, serve_asset
 from ptc_emulator.inspector.rows import Row, RowIndex
 from ptc_emulator.journal.records import Problem
+from ptc_emulator.loop.effects import inject
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
@@ -183,7 +184,7 @@ class _Inspector:
         if request.path_params["workspace"] == NEXT:
             self._faults.for_next.add(faults)
         else:
-            self._workspace(request).inject(faults)
+            inject(self._workspace(request), faults)
         return _json({})
 
     async def advance_clock(self, request: Request) -> Response:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from ptc_emulator.journal.records import NoticeKind
-from ptc_emulator.variations.faults import AnyFaultType
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import ApiError
 
@@ -218,7 +217,7 @@ class ClientLeft(Event):
 class FaultFired(Event):
     kind = "fault"
 
-    type: AnyFaultType
+    type: str
 
 
 @dataclass

@@ -24,7 +24,7 @@ from pydantic import (
 )
 
 from ptc_emulator.scripts.templates import check_condition, check_templates, literal_input
-from ptc_emulator.variations.faults import Fault, FaultType
+from ptc_emulator.variations.faults import Fault, FaultName
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
@@ -206,7 +206,7 @@ class Step(_Part):
     )
     fault: Annotated[
         Fault | None,
-        BeforeValidator(lambda value: value, json_schema_input_type=Fault | FaultType | None),
+        BeforeValidator(lambda value: value, json_schema_input_type=Fault | FaultName | None),
     ] = None
 
     _actions: tuple[str, ...] = PrivateAttr(())
@@ -233,14 +233,9 @@ class Step(_Part):
             raise ValueError(f"`expect` needs one entry for each `code` and `bash`: here, {count}")
         if not step.model_fields_set - {"when"}:
             raise ValueError("a step needs something to say, such as `text` or `code`")
-        if step.fault and step.fault.type == "thread_unsupported":
-            raise ValueError("thread_unsupported strikes before any step; use the control API")
-        if step.fault and step.fault.type in _NEED_A_CALL and not step.actions:
-            raise ValueError(f"a {step.fault.type} fault needs a step that calls a server tool")
+        if step.fault:
+            step.fault.check_in_step(step_calls=bool(step.actions))
         return step
-
-
-_NEED_A_CALL = ("pause_turn", "tool_error", "container_lost", "shuffle")
 
 
 class Page(_Part):

@@ -13,6 +13,7 @@ from ptc_emulator.conversation.results import execution_outcome, newest_results,
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.scripts.templates import TemplateProblem, WatchedValue, as_data
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.ids import origin_of
 from ptc_emulator.wire.server_tools import BASH, PYTHON, SERVER_TOOLS
 
 _MAX_EXPORTED_BYTES = 100_000  # Linux starts no program if a variable holds 128 KiB.
@@ -131,7 +132,10 @@ class _WatchedResults(list[Any]):
 
 def _latest_execution(transcript: Transcript) -> Json | None:
     blocks = (entry.block for entry in reversed(transcript.seen))
-    return next((block for block in blocks if block["type"] in _EXECUTION_RESULTS), None)
+    for block in (block for block in blocks if block["type"] in _EXECUTION_RESULTS):
+        if not ((origin := origin_of(block["tool_use_id"])) and origin.is_added):
+            return block
+    return None
 
 
 def latest_prompt(transcript: Transcript, before: int | None = None) -> str:

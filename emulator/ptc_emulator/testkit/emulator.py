@@ -17,7 +17,6 @@ from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, a
 if TYPE_CHECKING:
     import anthropic
 
-    from ptc_emulator.variations.faults import FaultType
 
 Json = dict[str, Any]
 
@@ -139,7 +138,7 @@ class Emulator:
         except NoAnswer as error:
             raise EmulatorError(f"no emulator answers at {self.url}: {error}") from None
 
-    def fault(self, type: "FaultType", **options: Any) -> None:  # noqa: A002 - the field's name
+    def fault(self, type: str, **options: Any) -> None:  # noqa: A002 - the field's name
         """Make something go wrong at the next chance."""
         self._send("POST", "faults", {"type": type, **options})
 

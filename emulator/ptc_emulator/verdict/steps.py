@@ -17,7 +17,7 @@ from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem, VerdictNotice
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script, hide_keys
-from ptc_emulator.variations.faults import VARIATIONS
+from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import FailureRead, InputWritten, ReplyDelivered, StepStarted
 from ptc_emulator.verdict.report import Report
 from ptc_emulator.verdict.turns import listing
@@ -139,7 +139,7 @@ class StepChecks:
             progress.deprived |= _CONTAINER_TOOLS if event.is_by_the_test else set()
         elif event.type == "tool_error":
             progress.awaits_tool_error = True
-        elif VARIATIONS[event.type].loses_state:
+        elif variation_named(event.type).loses_state:
             progress.deprived |= _CONTAINER_TOOLS | {WEB_FETCH}
 
     def _note_pass(self, event: events.PassWritten) -> None:

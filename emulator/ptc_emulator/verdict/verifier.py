@@ -18,7 +18,8 @@ from ptc_emulator.journal.records import Problem, TokenUsage, VerdictNotice
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.library import ScriptMiss
-from ptc_emulator.variations.faults import VARIATIONS, Fault
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
 from ptc_emulator.verdict.notices import CacheWatch, ChangedBlocks, RestartedTurns, ToolWatch
 from ptc_emulator.verdict.report import MAX_LISTED, Report
@@ -137,7 +138,7 @@ class Verifier:
         """Remember what the test did, which excuses what follows from it."""
         match event:
             case events.FaultFired():
-                variation = VARIATIONS[event.type]
+                variation = variation_named(event.type)
                 if variation.status:
                     self._injected[event.conversation, variation.status] += 1
                 if not variation.must_recover:

@@ -16,9 +16,9 @@ _TOOL_ID = re.compile(rf"(?:srv|mcp)?toolu_01([{_ALPHABET}]{{22}})")
 CONVERSATION_BITS = 32
 SCRIPT_BITS = 40
 STEP_BITS = 15
-_SERIAL_BITS = 20
+_SERIAL_BITS = 19
 _CHECK_BITS = 20
-_FIELD_BITS = (CONVERSATION_BITS, SCRIPT_BITS, STEP_BITS, 1, _SERIAL_BITS)
+_FIELD_BITS = (CONVERSATION_BITS, SCRIPT_BITS, STEP_BITS, 1, 1, _SERIAL_BITS)
 _PAYLOAD_BITS = sum(_FIELD_BITS)
 # How a bookmark's step -1 is written. No call from code has its step read, so that value is spare.
 _BEFORE_THE_FIRST_STEP = ((1 << STEP_BITS) - 1, True)
@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     script: int
     step: int
     from_code: bool = False
+    is_added: bool = False  # By a fault, so it is none of the script's own.
 
 
 def digest(value: str | bytes, bits: int) -> int:
@@ -43,7 +44,9 @@ def opaque_id(prefix: str, entropy: str) -> str:
 def tool_id(prefix: str, origin: Origin, serial: int) -> str:
     payload = 0
     if origin.step < 0:
-        origin = Origin(origin.conversation, origin.script, *_BEFORE_THE_FIRST_STEP)
+        origin = Origin(
+            origin.conversation, origin.script, *_BEFORE_THE_FIRST_STEP, origin.is_added
+        )
     for value, bits in zip((*origin, serial), _FIELD_BITS, strict=True):
         payload = payload << bits | value % (1 << bits)
     check = digest(str(payload), _CHECK_BITS)
@@ -67,10 +70,10 @@ def origin_of(identifier: str) -> Origin | None:
     for bits in reversed(_FIELD_BITS):
         payload, value = divmod(payload, 1 << bits)
         fields.append(value)
-    _, from_code, step, script, conversation = fields
+    _, is_added, from_code, step, script, conversation = fields
     if (step, from_code) == _BEFORE_THE_FIRST_STEP:
         step, from_code = -1, False
-    return Origin(conversation, script, step, bool(from_code))
+    return Origin(conversation, script, step, bool(from_code), bool(is_added))
 
 
 def _spell(prefix: str, number: int) -> str:

@@ -39,8 +39,6 @@ class Conversation:
     # URLs that only code has seen, with where each came from: (source, tool name).
     urls_seen_by_code: dict[str, tuple[str, str]] = field(default_factory=dict)
     in_batch: bool = False
-    shuffled_execution: str | None = None  # One whose calls all come in another order.
-    points: dict[tuple[str, int], int] = field(default_factory=dict)  # Decisions, by kind and step.
     # Hashes of what its latest pass read: the instructions, and the messages' blocks.
     last_read: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
     id: str = field(init=False)
@@ -53,10 +51,13 @@ class Conversation:
         self._serial += 1
         return ids.opaque_id(prefix, f"{self.salt}:{self._serial}")
 
-    def tool_id(self, prefix: str, step: int, *, from_code: bool = False) -> str:
+    def tool_id(
+        self, prefix: str, step: int, *, from_code: bool = False, is_added: bool = False
+    ) -> str:
         self._serial += 1
         script = self.script.identity if self.script else 0
-        return ids.tool_id(prefix, ids.Origin(self.key, script, step, from_code), self._serial)
+        origin = ids.Origin(self.key, script, step, from_code, is_added)
+        return ids.tool_id(prefix, origin, self._serial)
 
 
 class _Turn(NamedTuple):

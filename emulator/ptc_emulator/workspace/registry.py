@@ -41,7 +41,7 @@ class Workspaces:
         label = self._label(key)
         self._evicted.pop(label, None)
         workspace = self.by_label.get(label)
-        if workspace and workspace.decisions.replay and not is_final:
+        if workspace and workspace.decisions.plan and not is_final:
             self.by_label[label] = Workspace(label, self._shared, audited=workspace)
             workspace.close(keep_journal=True)
         elif workspace:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ptc_emulator.journal.events import ErrorSent, Event, Observer
+from ptc_emulator.journal.events import ErrorSent, Event, FaultFired, Observer
 from ptc_emulator.journal.records import Problem, Verdict, VerdictNotice
 from ptc_emulator.journal.store import Journal, JournalStore
 from ptc_emulator.lru import Quota
@@ -15,17 +15,15 @@ from ptc_emulator.next_step import KnownReplies
 from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.scripts.library import Library, ScriptFolder
 from ptc_emulator.settings import Settings
-from ptc_emulator.variations.faults import Fault
-from ptc_emulator.variations.points import NO_STEP, PointKind
+from ptc_emulator.variations.plans import Decisions
 from ptc_emulator.verdict.report import Report
 from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
 from ptc_emulator.workspace.batches import Batches
 from ptc_emulator.workspace.clock import Clock
-from ptc_emulator.workspace.containers import Container, Containers, State
+from ptc_emulator.workspace.containers import Containers
 from ptc_emulator.workspace.conversations import MAX_CONVERSATIONS, Conversations
-from ptc_emulator.workspace.decisions import Decisions
 from ptc_emulator.workspace.files import Files
 from ptc_emulator.workspace.prompt_cache import CacheDiagnostics, PromptCache
 from ptc_emulator.workspace.replies import Replies
@@ -80,7 +78,9 @@ class Workspace:
         self.controlled_since: float | None = None  # When a test first used the control API.
         self.library = Library(shared.folder)
         self.script_files: dict[str, Path] = {}  # The posted file that has each script's name.
-        self.decisions = Decisions(self.emit)
+        self.decisions = Decisions(
+            lambda *fired: self.emit(FaultFired(*fired)), shared.settings.may_call or ()
+        )
         self.conversations = Conversations(secrets.token_hex(8), shared.conversations)
         self.threads = Threads(self.clock, self.emit, shared.open_threads, shared.continued_threads)
         self.known_replies = KnownReplies(shared.known_replies, shared.bookmarks)
@@ -104,7 +104,7 @@ class Workspace:
         if shared.settings.seed is not None:
             self.seed(shared.settings.seed)
         if audited:
-            self.decisions.replay = audited.decisions.replay
+            self.decisions.take_over(audited.decisions)
             self.controlled_since = audited.controlled_since
             self.verifier.found.add(audited.unread_findings())
 
@@ -147,21 +147,6 @@ class Workspace:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
-
-    def inject(self, faults: list[Fault]) -> None:
-        """Queue faults. Code that is already suspended can be struck at once."""
-        self.decisions.queued.add(faults)
-        for container in reversed(self.containers.all()):
-            if container.state is State.SUSPENDED and not container.holders:
-                self.code_suspends(container, NO_STEP)
-
-    def code_suspends(self, container: Container, step: int) -> None:
-        """The decision point at which a container can be lost, or its code time out."""
-        fault = self.decisions.at(PointKind.CODE_SUSPENDS, container.used_by, step)
-        if fault and fault.type == "late_result":
-            self.containers.time_out(container)
-        elif fault:
-            self.containers.lose(container)
 
     def findings(self) -> Report:
         report = self.verifier.report(self.library.posted.values(), self.decisions.unfired())

@@ -2,9 +2,9 @@
 
 from importlib.resources import files
 
-from ptc_emulator.audit.catalog import by_section
 from ptc_emulator.audit.reports import text
 from ptc_emulator.audit.results import Report
+from ptc_emulator.variations.table import by_section
 
 
 def as_page(report: Report) -> str:
