@@ -92,4 +92,4 @@ def on_each_sandbox(request, workspace):
 
 @pytest.fixture
 def improviser(workspace):
-    return workspace(improvise=True)
+    return workspace(improvise=True, may_call="*")
