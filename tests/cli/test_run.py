@@ -1,6 +1,7 @@
 """`ptc-emulator run`."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -21,6 +22,11 @@ def post(path, body, key=os.environ["ANTHROPIC_API_KEY"]):
     headers["content-type"] = "application/json"
     url = os.environ["ANTHROPIC_BASE_URL"] + path
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    return json.load(urllib.request.urlopen(request))
+
+def get(path):
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"]}
+    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + path, None, headers)
     return json.load(urllib.request.urlopen(request))
 
 def ask(prompt, **options):
@@ -51,19 +57,20 @@ print(os.environ["ANTHROPIC_BASE_URL"])
     answer, url = finished.stdout.splitlines()
     assert answer == "Hello yourself. None"
     assert "step 1" in finished.stderr
-    assert finished.stderr.endswith("ptc-emulator: 1 request, no problems.\n")
+    assert re.search(r"1 request, no problems. Tokens: \d+ input, \d+ output.\n$", finished.stderr)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(url).port))
 
 
 def test_the_commands_own_failure_comes_first(arguments):
     finished = cli(*arguments("ask('look'); sys.exit(7)", "--log", "none"), status=7)
-    assert finished.stderr.startswith("ptc-emulator: 1 request, 2 problems.\n")
+    assert finished.stderr.splitlines()[-1].startswith("ptc-emulator: 1 request, 2 problems.")
 
 
 def test_a_problem_in_any_workspace_fails_a_command_that_succeeded(arguments):
     finished = cli(*arguments("ask('hello'); ask('look', key='another')"), status=1)
-    assert "2 requests, 2 problems.\n  unanswered_call: The agent never" in finished.stderr
+    assert "\n  unanswered_call: The agent never" in finished.stderr
+    assert "2 requests, 2 problems." in finished.stderr
 
 
 @pytest.mark.parametrize(
@@ -82,9 +89,10 @@ def test_a_command_that_sends_nothing_fails(arguments):
     assert "no request arrived" in cli(*arguments(""), status=1).stderr
 
 
-def test_a_reset_excuses_problems_and_still_counts_as_requests(arguments):
-    finished = cli(*arguments("ask('look'); post('/_emulator/reset', {})"))
-    assert finished.stderr.endswith("1 request, no problems.\n")
+@pytest.mark.parametrize(("read", "status"), [("", 1), ("get('/_emulator/verify');", 0)])
+def test_a_reset_hides_only_problems_that_were_read(arguments, read, status):
+    finished = cli(*arguments(f"ask('look'); {read} post('/_emulator/reset', {{}})"), status=status)
+    assert f"1 request, {'2' if status else 'no'} problems." in finished.stderr
 
 
 def test_a_configured_proxy_is_not_used_for_the_emulator(arguments):
@@ -122,7 +130,7 @@ def test_a_signal_reaches_the_command_and_the_verdict_still_comes(arguments, num
     with subprocess.Popen([*CLI, *arguments(WAIT)], **pipes, start_new_session=True) as run:
         assert run.stdout.readline() == b"ready\n"
         run.send_signal(number)
-        assert run.communicate(timeout=30)[1].endswith(b"1 request, no problems.\n")
+        assert b"1 request, no problems." in run.communicate(timeout=30)[1]
     assert run.returncode == 128 + number
 
 
@@ -143,5 +151,5 @@ sys.exit(9 if signal.SIGINT in signal.sigpending() else 0)
         os.close(terminal)
         assert screen.readline() == b"ready\r\n"
         os.write(keyboard, b"\x03")
-        assert screen.readline().endswith(b"2 requests, no problems.\r\n")
+        assert b"2 requests, no problems." in screen.readline()
         assert run.wait(30) == 0

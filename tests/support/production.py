@@ -1,10 +1,13 @@
 """A listener on loopback that stands in for production, and for any proxy on the way there."""
 
+import json
 import os
 import socketserver
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+
+_SHIMS = Path(__file__).with_name("loopback_only")
 
 
 class _Recorder(socketserver.BaseRequestHandler):
@@ -21,10 +24,11 @@ class Production(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Recorder)
         self.received = []
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        folders = [str(Path(__file__).with_name("loopback_only")), os.environ.get("PYTHONPATH")]
-        # A Python process with these variables finds this listener behind every remote host.
+        folders = [str(_SHIMS), os.environ.get("PYTHONPATH")]
+        # With these variables, Python and Node find this listener behind every remote host.
         self.env = {
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+            "NODE_OPTIONS": f"--require {json.dumps(str(_SHIMS / 'preload.cjs'))}",
             "PRODUCTION_PORT": str(self.server_address[1]),
         }
 

@@ -51,9 +51,11 @@ def project(pytester, monkeypatch, production):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     pytester.makepyfile(agent=AGENT)
 
-    def run(tests, *arguments, settings=""):
+    def run(tests, *arguments, settings="", plugins=()):
         pytester.makeini(f"[pytest]\n{settings}")
         pytester.makepyfile(test_agent=tests)
-        return pytester.runpytest_subprocess("-p", "no:hypothesispytest", *arguments)
+        # Other plugins take longer to import than these tests take to run.
+        loaded = [f"-p{name}" for name in ("ptc_emulator", "xdist", *plugins)]
+        return pytester.runpytest_subprocess("--disable-plugin-autoload", *loaded, *arguments)
 
     return run

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
-from ptc_emulator.wire.clouds import PRODUCTION_HOST
+from ptc_emulator.testkit.guard import RULES, Target
+from ptc_emulator.wire.clouds import MANTLE_PATH, VERTEX_PATH
+from ptc_emulator.wire.errors import INVALID_KEYS
 from tests.support.commands import cli
 from tests.support.sandboxes import QUICKEST
 
@@ -115,7 +117,7 @@ def test_any_other_attempt_fails_the_test_before_a_byte_is_sent(project, product
         def test_hidden(ptc):
             with contextlib.suppress(BaseException):
                 httpx2.post(URL)
-    """, "--tb=line")  # fmt: skip
+    """, "--tb=line", plugins=["socket"])  # fmt: skip
     outcome.assert_outcomes(failed=13)
     outcome.stdout.fnmatch_lines(["*ptc-emulator stopped a request to api.anthropic.com before*"])
     assert production.received == []
@@ -230,4 +232,9 @@ def test_a_system_proxy_is_kept_for_all_but_the_emulator(project, production, py
     ],
 )
 def test_which_hosts_are_production(host, is_production):
-    assert bool(PRODUCTION_HOST.fullmatch(host)) is is_production
+    assert Target("http://127.0.0.1:1", "key", False, []).is_production(host) is is_production
+
+
+def test_the_guards_rules_agree_with_the_server():
+    assert set(RULES["address_variables"].values()) == {"", MANTLE_PATH, VERTEX_PATH}
+    assert tuple(RULES["invalid_keys"]) == INVALID_KEYS

@@ -9,7 +9,8 @@ import json
 import socket
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -21,6 +22,17 @@ from ptc_emulator.testkit.process import EmulatorError
 
 _CONNECTIONS: dict[str, type[HTTPConnection]] = {"http": HTTPConnection, "https": HTTPSConnection}
 _TIMEOUT_SECONDS = 120
+_UNBLOCK = (
+    "A plugin blocks the network in this test. Allow the emulator's host, as with pytest-socket's "
+    "`--allow-hosts=127.0.0.1` in place of its `disable_socket` mark or fixture, or with "
+    "pytest-recording's `--allowed-hosts=127.0.0.1`."
+)
+_BUSY_LOOP_SECONDS = 1
+_BLOCKED_LOOP_SECONDS = 5
+_BLOCKED_LOOP = (
+    "the async function did not finish, and the test's event loop, which it may be waiting for, is "
+    "blocked. A sync client in an async test does that: use an async client, or a plain function."
+)
 
 
 class NoAnswer(Exception):
@@ -60,6 +72,8 @@ def _as_no_answer() -> Iterator[None]:
         yield
     except (OSError, HTTPException, ValueError) as error:
         raise NoAnswer(error) from None
+    except RuntimeError as error:  # What pytest-socket and pytest-recording raise.
+        raise NoAnswer(f"{error} {_UNBLOCK}") from None
 
 
 def _connection_to(url: str) -> HTTPConnection:
@@ -81,6 +95,8 @@ def _request(
 
 def _answer(response: HTTPResponse) -> dict[str, Any]:
     __tracebackhide__ = True
+    if response.status == HTTPStatus.OK and response.headers.get_content_type() == "text/html":
+        return {"html": response.read()}
     answer: dict[str, Any] = json.load(response)
     if response.status >= HTTPStatus.BAD_REQUEST:
         raise EmulatorError(answer.get("error", {}).get("message", answer))
@@ -102,9 +118,11 @@ class ModelInput:
     _read_failure = False
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("stderr", "return_code"):  # Then code that failed is no surprise to it.
+        value = super().__getattribute__(name)
+        # Code that failed is no surprise to a function that looked. A status of 0 shows nothing.
+        if name == "stderr" or (name == "return_code" and value):
             self._read_failure = True
-        return super().__getattribute__(name)
+        return value
 
 
 ModelFunction = Callable[[ModelInput], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
@@ -120,6 +138,8 @@ class FunctionRunner:
         self._loop: asyncio.AbstractEventLoop | None = None
         with suppress(RuntimeError):
             self._loop = asyncio.get_running_loop()
+        self._loop_has_turned = threading.Event()
+        self._loop_has_turned.set()
         self._socket, self._questions = listen(url, api_key)
         threading.Thread(target=self._serve, name="ptc.model", daemon=True).start()
 
@@ -133,11 +153,14 @@ class FunctionRunner:
                 self._answer(**json.loads(line))
 
     def _answer(self, question: str, variables: dict[str, Any]) -> None:
-        seen, answer = ModelInput(**variables), dict[str, Any]()
+        from ptc_emulator.scripts.variables import watched_results
+
+        results = watched_results(variables["results"], read := set[int]())
+        seen, answer = ModelInput(**variables | {"results": results}), dict[str, Any]()
         try:
             step = self._function(seen)
             answer["step"] = self._awaited(step) if inspect.isawaitable(step) else step
-            answer["read_failure"] = seen._read_failure
+            answer |= {"read_failure": seen._read_failure, "read_results": sorted(read)}
         except BaseException as error:  # Also pytest's `fail`, which is no `Exception`.
             own_frames = error.__traceback__ and error.__traceback__.tb_next
             answer["error"] = "".join(traceback.format_exception(type(error), error, own_frames))
@@ -148,11 +171,37 @@ class FunctionRunner:
                 send("POST", f"{self._url}/{question}", self._api_key, {"error": str(error)})
 
     def _awaited(self, step: Awaitable[Any]) -> Any:
-        """In the test's own event loop, if it has one, since the function may share its objects."""
+        """Await in the test's event loop, whose objects the function may share, if that is free.
+
+        A sync client blocks it until the answer comes. Then a loop of our own takes its place.
+        """
 
         async def result() -> Any:
             return await step
 
-        if self._loop and self._loop.is_running():
-            return asyncio.run_coroutine_threadsafe(result(), self._loop).result()
-        return asyncio.run(result())
+        async def in_own_loop() -> Any:
+            task = asyncio.ensure_future(step)
+            await asyncio.wait([task], timeout=_BLOCKED_LOOP_SECONDS)
+            if not (task.done() or self._loop_has_turned.is_set()):
+                raise EmulatorError(_BLOCKED_LOOP)
+            return await task
+
+        if not (self._loop and self._loop.is_running()):
+            return asyncio.run(result())
+        if self._loop_has_turned.is_set():  # Else it has been blocked since an earlier question.
+            self._loop_has_turned.clear()
+            self._loop.call_soon_threadsafe(self._loop_has_turned.set)
+            if self._loop_has_turned.wait(_BUSY_LOOP_SECONDS):
+                return self._in_loop(self._loop, result())
+        return asyncio.run(in_own_loop())
+
+    def _in_loop(self, loop: asyncio.AbstractEventLoop, step: Coroutine[Any, Any, Any]) -> Any:
+        """The step's result, unless the loop becomes blocked on the way to it."""
+        future = asyncio.run_coroutine_threadsafe(step, loop)
+        while not wait([future], _BUSY_LOOP_SECONDS).done:
+            self._loop_has_turned.clear()
+            loop.call_soon_threadsafe(self._loop_has_turned.set)
+            if not self._loop_has_turned.wait(_BLOCKED_LOOP_SECONDS):
+                future.cancel()
+                raise EmulatorError(_BLOCKED_LOOP)
+        return future.result()

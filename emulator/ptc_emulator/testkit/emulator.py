@@ -3,27 +3,35 @@
 import os
 import secrets
 import weakref
-from collections.abc import Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
+from urllib.parse import urlencode
 
 from ptc_emulator.journal.lines import timeline
-from ptc_emulator.journal.records import Call, Execution, Problem, ProblemKind, Request, Verdict
+from ptc_emulator.journal.records import (
+    Call,
+    Execution,
+    Problem,
+    ProblemKind,
+    Request,
+    TokenUsage,
+    Verdict,
+    checked_expectation,
+)
 from ptc_emulator.testkit.control import FunctionRunner, ModelFunction, NoAnswer, send
 from ptc_emulator.testkit.environment import addresses_and_keys
-from ptc_emulator.testkit.expectations import checked_expectation, complaints
 from ptc_emulator.testkit.process import EmulatorError, Option, ServerProcess, as_arguments
 
 if TYPE_CHECKING:
     import anthropic
 
-
 Json = dict[str, Any]
 
-ELSEWHERE = (
-    "The agent may be talking to something else: check that it takes its base URL from "
-    "ANTHROPIC_BASE_URL, or give it `ptc.url`."
-)
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
 
 
 class Emulator:
@@ -49,26 +57,16 @@ class Emulator:
         self._url = url.rstrip("/") if url else None
         self._arguments = [*as_arguments(options), *args]
         self._show_log = options.get("log") in ("text", "json")
-        self._script_owners: dict[str, Path] = {}
-        self._accepted: list[Json] = []
+        self.script_files: list[Path] = []  # Those that `load` has read.
         self._function: FunctionRunner | None = None
         self._process: ServerProcess | None = None
-        self._clients: weakref.WeakSet[anthropic.Anthropic] = weakref.WeakSet()
+        self._dependants: weakref.WeakSet[_Closable] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
-        self.launch()
-        if self._process:
-            try:
-                self._url = self._process.url
-            except BaseException:
-                self._process = None  # It has stopped itself.
-                raise
+        if self._url is None:
+            process = ServerProcess(self._arguments, show_log=self._show_log)
+            self._url, self._process = process.url, process
         return self
-
-    def launch(self) -> None:
-        """Begin to start the server, and leave it to `with` to wait for it."""
-        if self._url is None and self._process is None:
-            self._process = ServerProcess(self._arguments, show_log=self._show_log)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -77,11 +75,15 @@ class Emulator:
         """Close connections, and stop the server if this object started it."""
         if self._function:
             self._function.stop()
-        for client in list(self._clients):
-            client.close()
+        while self._dependants:
+            self._dependants.pop().close()
         if self._process:
             self._process.stop()
             self._process = self._url = None
+
+    def on_close(self, dependant: _Closable) -> None:
+        """Have `close` close this too, if it is still in use by then."""
+        self._dependants.add(dependant)
 
     # Connecting an agent
 
@@ -100,7 +102,7 @@ class Emulator:
         import anthropic
 
         client = anthropic.Anthropic(**self._client_options(anthropic.DefaultHttpxClient, options))
-        self._clients.add(client)
+        self.on_close(client)
         return client
 
     def async_client(self, **options: Any) -> "anthropic.AsyncAnthropic":
@@ -118,16 +120,21 @@ class Emulator:
 
     def load(self, path: str | os.PathLike[str], *, optional: bool = False) -> None:
         """Post the scripts in a file or a folder. `optional` ones rank last, and may go unused."""
-        from ptc_emulator.scripts.loading import ScriptError, load_file, script_files
+        from ptc_emulator.scripts.loading import script_files
 
         try:
-            files = script_files(Path(path))
-            scripts = [script for file in files for script in load_file(file, self._script_owners)]
-        except ScriptError as error:
-            raise EmulatorError(str(error)) from None
-        if not scripts:
+            files = {file: b64encode(file.read_bytes()) for file in script_files(Path(path))}
+        except FileNotFoundError as error:
+            raise EmulatorError(f"{error.filename}: no such file or folder") from None
+        except OSError as error:
+            raise EmulatorError(f"{error.filename}: {error.strerror}") from None
+        named = [
+            {"name": str(file.absolute()), "content": data.decode()} for file, data in files.items()
+        ]
+        route = f"script_files?optional={optional}"
+        if not (files and self._send("POST", route, {"files": named})["scripts"]):
             raise EmulatorError(f"{path}: holds no script")
-        self._send("POST", f"scripts?optional={optional}", [script.as_json() for script in scripts])
+        self.script_files += [file.absolute() for file in files]
 
     def model(self, function: ModelFunction) -> None:
         """Let a function play Claude. It gets what templates see, and returns a step."""
@@ -139,7 +146,7 @@ class Emulator:
             raise EmulatorError(f"no emulator answers at {self.url}: {error}") from None
 
     def fault(self, type: str, **options: Any) -> None:  # noqa: A002 - the field's name
-        """Make something go wrong at the next chance."""
+        """Have the API answer in this way at the next chance. It takes the audit's ids too."""
         self._send("POST", "faults", {"type": type, **options})
 
     def advance(self, seconds: float) -> None:
@@ -160,51 +167,35 @@ class Emulator:
         suffix = f":{tool or rule}" if tool or rule else ""
         self.expected.update(checked_expectation(kind + suffix) for kind in kinds)
 
-    def reset(self) -> None:
-        """Forget scripts, containers, files, faults and the journal."""
+    def reset(self, *, final: bool = False) -> None:
+        """Forget scripts, containers, files, faults and the journal.
+
+        During an audit, only a `final` reset also forgets what the audit has yet to judge.
+        """
         self.expected.clear()
-        self._script_owners.clear()
-        self._accepted.clear()
-        self._send("POST", "reset")
+        self.script_files.clear()
+        self._send("POST", f"reset?final={final}")
 
     # Asserting
 
     @property
     def calls(self) -> list[Call]:
         """Calls of the agent's tools, by code or by the model, in order."""
-        entries = self._whole_journal()
-        results = {entry["id"]: entry for entry in entries if entry["kind"] == "result"}
-        return [
-            Call(
-                id=entry["id"],
-                name=entry["name"],
-                input=entry["input"],
-                from_code=entry["execution"] is not None,
-                result=results.get(entry["id"], {}).get("content"),
-                is_error=results.get(entry["id"], {}).get("is_error", False),
-            )
-            for entry in entries
-            if entry["kind"] == "call" and entry["runs_on"] == "client"
-        ]
+        return [Call(**each) for each in self._send("GET", "calls")["calls"]]
 
     @property
     def executions(self) -> list[Execution]:
-        return [
-            Execution(
-                **{
-                    name: entry[name]
-                    for name in ("id", "tool", "code", "stdout", "stderr", "return_code")
-                },
-                files={file["filename"]: file["id"] for file in entry["files"]},
-            )
-            for entry in self._whole_journal()
-            if entry["kind"] == "execution"
-        ]
+        return [Execution(**each) for each in self._send("GET", "executions")["executions"]]
 
     @property
     def stdout(self) -> str:
         """Everything that code has printed."""
-        return "".join(execution.stdout for execution in self.executions)
+        return str(self._send("GET", "executions")["stdout"])
+
+    @property
+    def usage(self) -> TokenUsage:
+        """The tokens of all responses so far."""
+        return TokenUsage(**self._send("GET", "usage"))
 
     @property
     def model_saw(self) -> str:
@@ -229,47 +220,67 @@ class Emulator:
     def health(self) -> Json:
         return self._send("GET", "health")
 
-    def verify(self, *, everywhere: bool = False) -> Verdict:
-        """The problems in this workspace, or in all of the server's."""
-        verdict = self._send("GET", f"verify?everywhere={everywhere}")
-        problems = (Problem(**each) for each in verdict["problems"])
-        standing = [each for each in problems if each.drift not in self._accepted]
-        return Verdict(standing, verdict["requests"])
-
-    def accept_output(self, *paths: Path, everywhere: bool = False) -> list[Problem]:
-        """Write new output into the `expect` of the loaded files, and of those at `paths`.
-
-        Gives the `output_drift` problems that this has ended.
-        """
-        from ptc_emulator.scripts.accepting import accept_output
-        from ptc_emulator.scripts.loading import ScriptError
-
-        problems = self.verify(everywhere=everywhere).problems
-        if not (drifts := [each.drift for each in problems if each.drift]):
-            return []
-        try:
-            self._accepted += accept_output([*paths, *self._script_owners.values()], drifts)
-        except (ScriptError, OSError) as error:
-            raise EmulatorError(f"can't accept the new output: {error}") from None
-        return [each for each in problems if each.drift in self._accepted]
+    def verify(self, *, everywhere: bool = False, expected: Collection[str] = ()) -> Verdict:
+        """The verdict on this workspace, or on all of the server's. `expected` excuses problems."""
+        query = urlencode({"everywhere": everywhere, "expect": sorted(expected)}, doseq=True)
+        return Verdict.from_json(self._send("GET", f"verify?{query}"))
 
     def check(self) -> None:
         """Raise `AssertionError` unless the problems are exactly the expected ones."""
         __tracebackhide__ = True
-        verdict = self.verify()
-        if not (found := complaints(verdict, self.expected)):
-            return
-        if verdict.problems and not verdict.requests:
-            found = [
-                f"A script or fault was posted, but no request reached {self.url}. {ELSEWHERE}"
-            ]
-        raise AssertionError("\n".join(found))
+        if complaints := self.verify(expected=self.expected).complaints:
+            raise AssertionError("\n".join(complaints))
 
-    def _whole_journal(self) -> list[Json]:
-        journal = self._send("GET", "journal")
-        if journal["dropped"]:  # An assertion on part of it could pass for the wrong reason.
-            raise EmulatorError(f"the journal is incomplete: {'; '.join(journal['limits_hit'])}")
-        return list(journal["entries"])
+    # Traces
+
+    def keep_for_trace(self) -> None:
+        """Have the server remember workspaces that are reset, for a trace of `everywhere`."""
+        self._send("POST", "trace/keep")
+
+    def write_trace(
+        self,
+        file: str | os.PathLike[str],
+        title: str = "",
+        failure: str = "",
+        *,
+        hide: Sequence[str] = (),
+        everywhere: bool = False,
+    ) -> None:
+        """Write the inspector's view as one HTML file. Keys and the texts in `hide` are masked."""
+        texts = {"title": title, "failure": failure}
+        body = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        page = self._send("POST", f"trace?everywhere={everywhere}", {**body, "hide": hide})["html"]
+        try:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_bytes(page)
+        except OSError as error:
+            raise EmulatorError(f"can't write the trace {file}: {error.strerror}") from None
+
+    # Accepting new output
+
+    def accept_output(self, *paths: Path, everywhere: bool = False) -> list[Problem]:
+        """Write new output into the `expect` of the loaded files, and of those at `paths`.
+
+        Gives the `output_drift` problems that this has ended. Raises `EmulatorError` if some
+        output can't be accepted, after it has accepted the rest.
+        """
+        from ptc_emulator.scripts.accepting import accept_outputs
+
+        problems = self.verify(everywhere=everywhere).problems
+        outputs = self.outputs(everywhere=everywhere)
+        outcome = accept_outputs(([*paths, *self.script_files], outputs))
+        self.end_drifts(outcome.accepted, everywhere=everywhere)
+        if outcome.refused:
+            raise EmulatorError("\n".join(["can't accept the new output:", *outcome.refused]))
+        return [each for each in problems if each.drift in outcome.accepted]
+
+    def outputs(self, *, everywhere: bool = False) -> list[Json]:
+        """What each execution with an `expect` gave, in the form that `scripts.accepting` takes."""
+        return list(self._send("GET", f"outputs?everywhere={everywhere}")["outputs"])
+
+    def end_drifts(self, outputs: list[Json], *, everywhere: bool = False) -> None:
+        """Take the `output_drift` problems of these outputs out of the verdict."""
+        self._send("POST", f"accepted?everywhere={everywhere}", {"drifts": outputs})
 
     def _client_options(self, http_client: type, options: Json) -> Json:
         if "http_client" not in options:

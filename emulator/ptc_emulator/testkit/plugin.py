@@ -5,8 +5,10 @@ For the same reason it keeps to what pytest 6.2 and pluggy 1.0 have.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -24,6 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--ptc-accept-output",
         action="store_true",
         help="Write new output into the `expect` of script files, where it has drifted.",
+    )
+    parser.addoption(
+        "--ptc-trace",
+        metavar="DIR",
+        help="Write an HTML file there for each failed test, with all that the emulator saw.",
     )
     parser.addini(
         "ptc_early_env",
@@ -45,6 +52,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{NO_AUDIT}(*variations): leave the test, or these, out of --ptc-audit."
     )
+    if not hasattr(config, "workerinput"):  # Under xdist, only the controller sums up.
+        config.pluginmanager.register(RunSummary())
     if config.getoption("ptc_audit"):
         config.pluginmanager.import_plugin("ptc_emulator.audit.pytest_plugin")
 
@@ -56,13 +65,23 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(map(uses_fixture, session.items)):
-        session_of(session.config).note_addresses()
+    if items := list(filter(uses_fixture, session.items)):
+        session_of(session.config).note_tests(items)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if uses_fixture(item):  # Now, since other fixtures may be set up before ours.
-        session_of(item.config).protect()
+    """If pytest-socket limits this test, add the emulator's host to those that it allows."""
+    options, marker = item.config.option, item.get_closest_marker("allow_hosts")
+    hosts = marker.args[0] if marker else getattr(options, "allow_hosts", None)
+    if (
+        hasattr(options, "disable_socket")
+        and (hosts or options.disable_socket)
+        and uses_fixture(item)
+    ):
+        allowed = hosts.split(",") if isinstance(hosts, str) else list(hosts or ())
+        emulator = session_of(item.config).host()
+        item.add_marker(pytest.mark.allow_hosts([*allowed, emulator]), append=False)
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +109,41 @@ def session_of(config: pytest.Config) -> Session:
 def uses_fixture(item: pytest.Item) -> bool:
     # Not by the name `ptc`, which a project may have given to a fixture of its own.
     return "_ptc_session" in getattr(item, "fixturenames", ())
+
+
+class RunSummary:
+    """Gathers what `Session` has put on the reports, from every xdist worker, for the run's end."""
+
+    def __init__(self) -> None:
+        self._tests_by_notice: dict[str, list[str]] = {}
+        self._outputs: list[tuple[list[Path], list[Any]]] = []
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for notice in getattr(report, "ptc_notices", ()):
+            self._tests_by_notice.setdefault(notice, []).append(report.nodeid)
+        if text := getattr(report, "ptc_outputs", None):
+            paths, outputs = json.loads(text)
+            self._outputs.append(([Path(path) for path in paths], outputs))
+        if trace := getattr(report, "ptc_trace", None):
+            self._lines.append(f"The trace of {report.nodeid} is {trace}")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Write accepted output once, when it is known whether the tests agree on it."""
+        if self._outputs:
+            from ptc_emulator.scripts.accepting import accept_outputs
+
+            outcome = accept_outputs(*self._outputs)
+            self._lines += [f"Accepted {len(outcome.accepted)} new output(s).", *outcome.refused]
+            if outcome.refused and not session.exitstatus:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._tests_by_notice:
+            terminalreporter.section("ptc-emulator notices", yellow=True)
+        for notice, (first, *others) in self._tests_by_notice.items():
+            terminalreporter.line(first + (f" and {len(others)} more" if others else ""))
+            terminalreporter.line(f"  {notice}")
+        if self._lines:
+            terminalreporter.section("ptc-emulator")
+            terminalreporter.line("\n".join(self._lines))

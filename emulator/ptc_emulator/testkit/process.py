@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import IO, Any
 
+from ptc_emulator.testkit.guard import VARIABLE as GUARD_VARIABLE
+
 Option = str | float | bool | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 PROGRESS_PREFIX = "[ptc-emulator] "
@@ -44,7 +46,7 @@ class ServerProcess:
         arguments, keys = _keys_apart(arguments)
         self._process = subprocess.Popen(
             [*command, *defaults, *arguments],
-            env=os.environ | keys,
+            env=os.environ | keys | {GUARD_VARIABLE: ""},  # Its upstream may be production.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if show_log else subprocess.PIPE,

@@ -1,14 +1,18 @@
-"""What the tests of one pytest process share: a server, and the means of keeping them on it."""
+"""What the tests of one pytest process share: a server, and the steps around each test."""
 
 from __future__ import annotations
 
+import _socket
+import hashlib
+import json
 import os
+import re
 import shlex
+import socket
 import sys
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,132 +20,223 @@ from urllib.parse import urlsplit
 import pytest
 
 from ptc_emulator.testkit.control import NoAnswer, send
-from ptc_emulator.testkit.emulator import ELSEWHERE, Emulator
-from ptc_emulator.testkit.environment import addresses_in, redirection_to
-from ptc_emulator.testkit.expectations import unexpected
-from ptc_emulator.testkit.network_guard import NetworkGuard
-from ptc_emulator.testkit.patches import Patches
+from ptc_emulator.testkit.emulator import Emulator
+from ptc_emulator.testkit.environment import credentials_in
+from ptc_emulator.testkit.guard import VARIABLE, Patches
+from ptc_emulator.testkit.plugin import uses_fixture
 from ptc_emulator.testkit.process import EmulatorError
-from ptc_emulator.testkit.sdk_redirect import SdkRedirect, allow_foundry_resource, is_nearby
+from ptc_emulator.testkit.protection import Protection
 
-_SERVER_VARIABLES = ("PTC_EMULATOR_", "DOCKER_", "CONTAINER_", "PATH", "TMPDIR")
+_Wrapper = Generator[None, Any, None]
+
+_SERVER_VARIABLES = ("PTC_EMULATOR_", "DOCKER_", "CONTAINER_")
+_LONGEST_NAME = 120
 
 
 class Session:
-    """A test is protected from before its first fixture is set up until its last is torn down."""
+    """Starts the server, resets and judges each test's workspace, and adds to pytest's reports."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._credentials = credentials_in(os.environ)
+        self._protection = Protection()
         self._emulator: Emulator | None = None
-        self._launched: tuple[Emulator, dict[str, str]] | None = None
-        self._inherited: set[str] = set()
-        self._changes: dict[str, str | None] = {}
-        self._run_patches, self._test_patches = Patches(), Patches()
-        self._guard: NetworkGuard | None = None
-        self._was_reset = self._went_wrong = False
+        self._started_with: dict[str, str] | None = None  # Until a test has been given the server.
+        self._shared_fixtures: set[object] = set()  # Of wider scope, in tests that use `ptc`.
+        self._borrower: object = None  # The one that protection is on for, in another test.
+        self._in_test = self._went_wrong = False
+        self._failures: list[str] = []
+        self._outputs: str | None = None
         config.add_cleanup(self.pytest_unconfigure)  # For a run that never gets as far.
 
     @property
     def emulator(self) -> Emulator:
-        """The workspace of this process's tests. The first use waits for the server."""
+        """The workspace of this process's tests. The first use starts the server."""
         if self._emulator is None:
-            url = self._url()
-            self._emulator = SharedServer(url, self._scripts()) if url else self._started()
+            self._emulator, self._started_with = self._connect(), _server_variables()
         return self._emulator
 
-    def launch(self) -> None:
-        """Start the server, unless there is one, without waiting for it."""
-        if not (self._emulator or self._launched or self._url()):
-            self._launched = self._new_server(), _server_variables()
-
-    def note_addresses(self) -> None:
-        """Remember where the environment sends the clients that have been built so far."""
-        self._inherited |= addresses_in(os.environ)
-
     def redirect_whole_run(self) -> None:
-        self.launch()
-        if _sdk_is_installed():
-            allow_foundry_resource(self._run_patches)
         try:
-            self._run_patches.enter_context(self._redirected_environment())
+            self._protection.redirect_whole_run(self.emulator)
         except EmulatorError as error:
             raise pytest.UsageError(str(error)) from None
+        self._started_with = None
 
-    def protect(self) -> None:
-        """Keep the current test away from production."""
-        if self._guard:
+    def note_tests(self, items: Sequence[Any]) -> None:
+        """Learn of the collected tests that use the fixture."""
+        self._protection.note_addresses()
+        self._shared_fixtures = {
+            fixture
+            for item in items
+            for overrides in item._fixtureinfo.name2fixturedefs.values()
+            for fixture in overrides
+            if fixture.scope != "function" and not _is_built_in(fixture)
+        }
+
+    # Around a test
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """pytest calls this after it has read the marks that skip, and before any fixture."""
+        if uses_fixture(item):
+            self._begin_test()
+        else:
+            self._protection.switch_off()
+
+    def _begin_test(self) -> None:
+        """Give the test an empty workspace, and keep it away from production."""
+        if self._in_test:
             return
-        self.launch()
-        self.note_addresses()
-        self._was_reset = self._went_wrong = False
-        self._test_patches.callback(self._restore_variables, dict(os.environ))
-        self._guard = NetworkGuard(self._test_patches, _remote_hosts(self._inherited))
-        if _sdk_is_installed():
-            SdkRedirect(self._test_patches, self._emulator_of_test, self._inherited)
+        with _failing_the_test():
+            self.emulator.reset(final=True)
+            self.emulator.journal()  # From its first use, a workspace notes other keys' requests.
+        self._protection.switch_on(self.emulator)
+        self._in_test, self._went_wrong, self._failures, self._outputs = True, False, [], None
 
     @contextmanager
     def serving_a_test(self) -> Iterator[Emulator]:
-        self.protect()
-        with _failing_the_test():
-            emulator = self._emulator_of_test()
-        with self._redirected_environment():
+        self._follow_fixtures()
+        self._begin_test()
+        emulator = self.emulator
+        with self._protection.renewed(emulator), self._past_pytest_recording():
             yield emulator
-        if self._config.getoption("ptc_accept_output"):
-            with _failing_the_test():
-                emulator.accept_output(*self._scripts())
-        if not self._went_wrong:
-            with _failing_the_test():
-                emulator.check()
+            if not self._went_wrong:  # A verdict on a test that stopped early is noise.
+                with _failing_the_test():
+                    if self._config.getoption("ptc_accept_output"):
+                        self._excuse_new_output()
+                    emulator.check()
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
-        outcome = yield
-        if not self._guard or outcome.excinfo:
+    def pytest_fixture_setup(self, fixturedef: Any) -> _Wrapper:
+        """Protect a fixture that tests with `ptc` share, even if another test sets it up."""
+        if fixturedef not in self._shared_fixtures:
+            yield
             return
-        report: pytest.TestReport = outcome.get_result()
-        if self._guard.blocked and not report.failed:  # Whatever made the request hid the error.
-            report.outcome, report.longrepr = "failed", self._guard.blocked[0]
-        self._guard.blocked.clear()
-        self._went_wrong |= not report.passed  # A verdict on a test that stopped early is noise.
-        if report.failed and self._was_reset:
-            account = _account(self.emulator, hints=report.when != "teardown")
-            report.sections.append(("ptc-emulator timeline", account))
+        self._borrow_protection(fixturedef)
+        yield
+        self.pytest_fixture_post_finalizer(fixturedef)
+        fixturedef.addfinalizer(lambda: self._borrow_protection(fixturedef))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: object) -> None:
+        if self._borrower is fixturedef:
+            self._borrower = None
+            self._protection.switch_off()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:
+        outcome = yield
+        if outcome.excinfo:
+            return
+        report: Any = outcome.get_result()
+        if self._protection.stopped and not report.failed:  # Its sender hid the error.
+            report.outcome, report.longrepr = "failed", self._protection.stopped[0]
+        self._protection.stopped.clear()
+        if not self._in_test:
+            return
+        self._went_wrong |= not report.passed
+        if report.failed:
+            self._failures.append(report.longreprtext)
+            _add_section(report, "ptc-emulator timeline", self._account(report.when))
         if report.when == "teardown":
-            self._guard = None
-            self._test_patches.close()
-            if self._was_reset:
-                with suppress(EmulatorError):  # The next test to need the server will say so.
-                    self.emulator.reset()  # Tests without the fixture may reach it too.
+            self._in_test = False
+            with suppress(EmulatorError):  # The next test to need the server will say so.
+                self._end_test(item, report)
 
     def pytest_unconfigure(self) -> None:
-        self._test_patches.close()
-        self._run_patches.close()
-        for emulator in filter(None, [self._emulator, self._launched and self._launched[0]]):
+        self._protection.close()
+        if self._emulator:
             # The sandboxes are removed while pytest finishes. Python waits for this before it ends.
-            threading.Thread(target=emulator.close).start()
-        self._emulator = self._launched = None
+            threading.Thread(target=self._emulator.close).start()
+        self._emulator = None
 
-    def _emulator_of_test(self) -> Emulator:
-        if not self._was_reset:
-            self.emulator.reset()
-            self._was_reset = True
-        return self.emulator
+    def _borrow_protection(self, fixture: object) -> None:
+        if not self._protection.is_on:
+            with _failing_the_test():
+                self._protection.switch_on(self.emulator)
+            self._borrower = fixture
+
+    def _end_test(self, item: pytest.Item, report: Any) -> None:
+        """Put what `plugin.RunSummary` needs on the report, as text that xdist can carry."""
+        verdict = self.emulator.verify()
+        report.ptc_notices = [str(notice) for notice in verdict.notices]
+        if self._outputs and not self._went_wrong:
+            report.ptc_outputs = self._outputs
+        if self._failures and (folder := self._config.getoption("ptc_trace")):
+            file = self._config.invocation_params.dir / folder / _trace_name(item.nodeid)
+            try:
+                failure = "\n\n".join(self._failures)
+                self.emulator.write_trace(file, item.nodeid, failure, hide=self._credentials)
+                report.ptc_trace = str(file)
+            except EmulatorError as error:
+                report.ptc_notices.append(str(error))
+        self.emulator.reset(final=True)  # Tests without the fixture may reach it too.
+
+    def _account(self, when: str) -> str:
+        """The conversation, and what may have caused the failure unless the verdict was it."""
+        try:
+            verdict = self.emulator.verify(expected=self.emulator.expected)
+            causes = [] if when == "teardown" and verdict.requests else verdict.causes
+            timeline = [self.emulator.timeline()] if verdict.requests else []
+            return "\n\n".join([*timeline, *causes])
+        except EmulatorError as error:
+            return str(error)
+
+    def _excuse_new_output(self) -> None:
+        """End the drifts that will be accepted when the run ends, if this test passes."""
+        from ptc_emulator.scripts.accepting import acceptable
+
+        paths, outputs = [*self._scripts(), *self.emulator.script_files], self.emulator.outputs()
+        self.emulator.end_drifts(acceptable(paths, outputs))
+        self._outputs = json.dumps([[str(path) for path in paths], outputs])
 
     @contextmanager
-    def _redirected_environment(self) -> Iterator[None]:
-        self.note_addresses()
-        self._changes = redirection_to(self.emulator)
-        earlier = {name: os.environ.get(name) for name in self._changes}
-        _set_variables(self._changes)
-        try:
-            yield
-        finally:
-            _set_variables(earlier)
+    def _past_pytest_recording(self) -> Iterator[None]:
+        """Let connections to the emulator through that plugin's `block_network`."""
+        url = urlsplit(self.emulator.url)
 
-    def _restore_variables(self, before_test: dict[str, str]) -> None:
-        """A `monkeypatch` that outlives the fixture puts back the values that we had set."""
-        ours = [name for name, value in self._changes.items() if os.environ.get(name) == value]
-        _set_variables({name: before_test.get(name) for name in ours})
+        def connect(blocked: Callable[..., None], connection: socket.socket, address: Any) -> None:
+            is_ours = isinstance(address, tuple) and address[:2] == (url.hostname, url.port)
+            (_socket.socket.connect if is_ours else blocked)(connection, address)
+
+        with Patches() as patches:
+            if getattr(socket.socket.connect, "__module__", "") == "pytest_recording.network":
+                patches.around(socket.socket, "connect", connect)
+            yield
+
+    # The server
+
+    def host(self) -> str:
+        """Where the server is, or will be."""
+        return urlsplit(self._url()).hostname or "127.0.0.1"
+
+    def _follow_fixtures(self) -> None:
+        """Replace the server if the first test's fixtures have changed its variables.
+
+        The new one has the same port and key, for the services that they have started.
+        """
+        old, variables, self._started_with = self._emulator, self._started_with, None
+        if old and variables is not None and variables != _server_variables():
+            port, self._emulator, self._in_test = urlsplit(old.url).port, None, False
+            is_ours = not isinstance(old, SharedServer)
+            self._protection.switch_off()
+            old.close()
+            self._protection.forget_server()
+            with _failing_the_test():
+                self._emulator = self._connect(old.api_key, port) if is_ours else self._connect()
+
+    def _connect(self, key: str | None = None, port: int | None = None) -> Emulator:
+        if url := self._url():
+            return SharedServer(url, self._scripts())
+        emulator = Emulator(
+            api_key=None if os.environ.get("PTC_EMULATOR_CLIENT_KEY") else key,
+            args=["--started-by=pytest", *_split(self._config.getini("ptc_options"))],
+            scripts=self._scripts(),
+            single_workspace=True,
+            port=port,
+        )
+        capture: Any = self._config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            return emulator.__enter__()  # Downloads report to where standard error points now.
 
     def _url(self) -> str:
         return str(os.environ.get("PTC_EMULATOR_URL") or self._config.getini("ptc_url"))
@@ -150,24 +245,6 @@ class Session:
         settings_file = self._config.inipath
         folder = settings_file.parent if settings_file else self._config.invocation_params.dir
         return [folder / name for name in self._config.getini("ptc_scripts")]
-
-    def _new_server(self) -> Emulator:
-        arguments = ["--started-by=pytest", *_split(self._config.getini("ptc_options"))]
-        emulator = Emulator(args=arguments, scripts=self._scripts(), single_workspace=True)
-        capture: Any = self._config.pluginmanager.getplugin("capturemanager")
-        with capture.global_and_fixture_disabled() if capture else nullcontext():
-            emulator.launch()  # Downloads report to where standard error points now.
-        return emulator
-
-    def _started(self) -> Emulator:
-        """A conftest or a fixture may have prepared things since the server was launched."""
-        if self._launched:
-            (emulator, variables), self._launched = self._launched, None
-            if variables == _server_variables():
-                with suppress(EmulatorError):
-                    return emulator.__enter__()
-            emulator.close()
-        return self._new_server().__enter__()
 
 
 class SharedServer(Emulator):
@@ -183,8 +260,8 @@ class SharedServer(Emulator):
                 "other's tests. Start it without --single-workspace and --client-key."
             )
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, *, final: bool = False) -> None:
+        super().reset(final=final)
         for path in self._standing_scripts:
             self.load(path, optional=True)
 
@@ -212,41 +289,25 @@ def _split(options: str) -> list[str]:
     return list(words)
 
 
-def _sdk_is_installed() -> bool:
-    try:
-        import_module("anthropic")
-    except ImportError:
-        return False
-    return True
-
-
-def _set_variables(values: dict[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
 def _server_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(_SERVER_VARIABLES)}
+    names = (name for name in os.environ if name.startswith(_SERVER_VARIABLES))
+    return {name: os.environ[name] for name in names if name != VARIABLE}
 
 
-def _remote_hosts(addresses: set[str]) -> set[str]:
-    hosts = (urlsplit(address).hostname for address in addresses)
-    return {host for host in hosts if host and not is_nearby(host)}
+def _is_built_in(fixture: Any) -> bool:
+    return str(getattr(fixture.func, "__module__", "")).startswith(("_pytest.", "ptc_emulator."))
 
 
-def _account(emulator: Emulator, *, hints: bool) -> str:
-    """The conversation, and with `hints` what the verdict suggests as the failure's cause."""
-    try:
-        timeline, verdict = emulator.timeline(), emulator.verify()
-    except EmulatorError as error:
-        return str(error)
-    if not verdict.requests:
-        return "No request reached the emulator." + (f" {ELSEWHERE}" if hints else "")
-    # Any failure leaves steps and faults over, and the timeline already shows each error.
-    plain = {"unreached_steps", "fault_not_fired", "script_miss", "refused_request"}
-    problems = unexpected(verdict, emulator.expected) if hints else []
-    causes = [str(each) for each in problems if each.kind not in plain]
-    return "\n\n".join([timeline, *causes])
+def _add_section(report: Any, title: str, text: str) -> None:
+    """Add to the failure itself, since JUnit files leave a report's other sections out."""
+    if hasattr(report.longrepr, "addsection"):
+        report.longrepr.addsection(title, text)
+    else:
+        report.longrepr = f"{report.longreprtext}\n\n--- {title} ---\n{text}"
+
+
+def _trace_name(test: str) -> str:
+    """A file name that any system allows. The digest keeps tests with like names apart."""
+    digest = hashlib.sha256(test.encode(errors="replace")).hexdigest()[:8]
+    readable = re.sub(r"[^\w.]+", "-", test, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.")
+    return f"{readable}-{digest}.html"

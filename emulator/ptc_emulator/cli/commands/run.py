@@ -1,19 +1,22 @@
 """`ptc-emulator run`."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ptc_emulator.cli.options import server_options
 from ptc_emulator.cli.wrapping import NO_REQUEST, WrapsCommand, options_as_typed
+from ptc_emulator.journal.records import Verdict, checked_expectation
 from ptc_emulator.testkit.emulator import Emulator
-from ptc_emulator.testkit.environment import command_environment
-from ptc_emulator.testkit.expectations import checked_expectation, complaints
+from ptc_emulator.testkit.environment import command_environment, credentials_in
 from ptc_emulator.testkit.process import EmulatorError, ServerProcess
 
 if sys.platform == "win32":
@@ -37,6 +40,12 @@ else:
     is_flag=True,
     help="Where code prints other than a step's `expect`, write the new output into its script.",
 )
+@click.option(
+    "--trace",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="If the run fails, write an HTML file there, with all that the emulator saw.",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.pass_context
 def command(
@@ -45,6 +54,7 @@ def command(
     words: tuple[str, ...],
     expected: tuple[str, ...],
     accept_output: bool,
+    trace: Path | None,
     **options: Any,
 ) -> None:
     """Run a command against a server of its own, and print the verdict.
@@ -52,24 +62,32 @@ def command(
     The command gets ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. The exit status is the command's,
     or 1 if it succeeded although the verdict is bad or no request arrived.
     """
-    typed = options_as_typed(without=["--expect", "--accept-output"])
+    typed = options_as_typed(without=["--expect", "--accept-output", "--trace"])
+    remarks = []
     try:
         arguments = ["--started-by=command", f"--port={options['port']}", *typed]
         server = ServerProcess(arguments, show_log=True)
         try:
             with Emulator(server.url, api_key=options["client_key"]) as emulator:
-                status = _run(words, emulator)
+                if trace:
+                    emulator.keep_for_trace()
+                own_status = _run(words, emulator)
+                verdict = emulator.verify(everywhere=True, expected=expected)
                 if accept_output:
-                    accepted = emulator.accept_output(*options["scripts"], everywhere=True)
-                    click.echo(f"ptc-emulator: accepted {len(accepted)} new output(s).", err=True)
-                verdict = emulator.verify(everywhere=True)
+                    remarks.append(_accept(emulator, options["scripts"], verdict, own_status))
+                    verdict = emulator.verify(everywhere=True, expected=expected)
+                status = own_status or int(not (verdict.ok and verdict.requests))
+                if trace and status:
+                    failure = f"The command exited with {own_status}.\n{_describe(verdict)}"
+                    remarks.append(_write_trace(emulator, trace, shlex.join(words), failure))
         finally:
             server.stop()  # This flushes its log, so the verdict comes last.
     except EmulatorError as error:
         raise click.ClickException(str(error)) from None
-    found = complaints(verdict, expected)
-    click.echo(_describe(verdict.requests, found), err=True)
-    context.exit(status or int(bool(found) or not verdict.requests))
+    for remark in remarks:
+        click.echo(f"ptc-emulator: {remark}", err=True)
+    click.echo(_describe(verdict), err=True)
+    context.exit(status)
 
 
 def _run(words: tuple[str, ...], emulator: Emulator) -> int:
@@ -77,7 +95,7 @@ def _run(words: tuple[str, ...], emulator: Emulator) -> int:
     if sys.platform == "win32":  # Only its shell knows that `npm` means `npm.cmd`.
         words = (shutil.which(words[0]) or words[0], *words[1:])
     try:
-        child = subprocess.Popen(words, env=command_environment(emulator))
+        child = subprocess.Popen(words, env=command_environment(emulator, keep_keys=True))
     except OSError as error:
         click.echo(f"Error: can't run {words[0]}: {error.strerror}", err=True)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
@@ -104,12 +122,44 @@ def _from_the_terminal(number: int) -> bool:
         return False
 
 
-def _describe(requests: int, found: list[str]) -> str:
-    if not requests:
-        return f"ptc-emulator: {NO_REQUEST}"
-    problems = _counted(len(found), "problem") if found else "no problems"
-    summary = f"ptc-emulator: {_counted(requests, 'request')}, {problems}."
-    return "\n".join([summary, *(f"  {problem}" for problem in found)])
+def _accept(emulator: Emulator, scripts: list[Path], verdict: Verdict, status: int) -> str:
+    """Accept new output if nothing else went wrong, and say what was done."""
+    if status:
+        return "accepted no new output, because the command failed."
+    if any(not each.expected and each.kind != "output_drift" for each in verdict.problems):
+        return "accepted no new output, because the verdict has other problems."
+    try:
+        return f"accepted {len(emulator.accept_output(*scripts, everywhere=True))} new output(s)."
+    except EmulatorError as error:  # What was refused stays in the verdict.
+        return str(error)
+
+
+def _write_trace(emulator: Emulator, folder: Path, title: str, failure: str) -> str:
+    file = folder / f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.html"
+    try:
+        emulator.write_trace(file, title, failure, hide=credentials_in(os.environ), everywhere=True)
+    except EmulatorError as error:
+        return str(error)
+    return f"the trace is {file}"
+
+
+def _describe(verdict: Verdict) -> str:
+    """The notices, the problems, and a last line with the totals."""
+    lines = [f"  notice: {notice}" for notice in verdict.notices]
+    if not verdict.requests:
+        stopped = [f"  {each}" for each in verdict.problems if each.kind == "escaped_request"]
+        return "\n".join([*lines, *stopped, f"ptc-emulator: {NO_REQUEST}"])
+    lines += [f"  {complaint}" for complaint in verdict.complaints]
+    counts = [_counted(verdict.requests, "request")]
+    counts.append(
+        _counted(len(verdict.complaints), "problem") if verdict.complaints else "no problems"
+    )
+    usage = verdict.usage
+    tokens = [f"{usage.input_tokens:,} input", f"{usage.output_tokens:,} output"]
+    if usage.cache_creation_input_tokens or usage.cache_read_input_tokens:
+        tokens.append(f"{usage.cache_creation_input_tokens:,} written to the cache")
+        tokens.append(f"{usage.cache_read_input_tokens:,} read from it")
+    return "\n".join([*lines, f"ptc-emulator: {', '.join(counts)}. Tokens: {', '.join(tokens)}."])
 
 
 def _counted(count: int, noun: str) -> str:

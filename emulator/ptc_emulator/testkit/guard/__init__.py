@@ -1,0 +1,465 @@
+"""Keeps a Python process, and the processes that it starts, away from production.
+
+1. The official SDK's clients are redirected to the emulator, whatever address they were given.
+2. Any other request to production is stopped before it is sent.
+3. A child gets this guard if it is Python, `guard.cjs` if it is Node, and in any case the
+   variables of a proxy that stops such requests (`testkit/proxy.py`).
+
+Children load this file through `sitecustomize.py`, in any environment. So it keeps to the standard
+library of Python 3.9, and patches other modules only once the program has imported them.
+`rules.json` holds the hosts and variables that it shares with `guard.cjs`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from functools import cache, partial, wraps
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+VARIABLE = "PTC_EMULATOR_GUARD"
+"""Holds a child's `Target`, as JSON. A child that is given an empty value is not guarded."""
+
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+_HERE = Path(__file__).parent
+RULES: dict[str, Any] = json.loads((_HERE / "rules.json").read_bytes())
+
+_HEAD_BYTES = 8192
+_REQUEST_LINE = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
+_HOST_HEADER = re.compile(rb"\r\nhost: *(\S+)", re.IGNORECASE)
+_CLOUD_ADDRESSES = {
+    "BaseMantleClient": "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+    "BaseVertexClient": "ANTHROPIC_VERTEX_BASE_URL",
+}
+
+# Where to send, and what to stop
+
+
+class ProductionBlocked(BaseException):
+    """Not an `Exception`, which a client would retry and an agent might swallow."""
+
+
+class Target(NamedTuple):
+    """The emulator that a guard sends requests to."""
+
+    url: str
+    key: str
+    keep_keys: bool  # Whether a client that already points at `url` keeps a key of its own.
+    inherited: list[str]  # Each `host:port` that the user's environment sent clients to.
+    users_proxies: Mapping[str, str] = {}  # The values of PROXY_VARIABLES that the user has,
+    our_proxies: Mapping[str, str] = {}  # and those that take their place in a child.
+
+    def is_production(self, host: str) -> bool:
+        """Whether the host serves Claude: Anthropic, a cloud, or the user's remote gateway."""
+        host = host.lower().rstrip(".")
+        if re.fullmatch("|".join(RULES["production_hosts"]), host):
+            return True
+        is_gateway = any(each.rpartition(":")[0] == host for each in self.inherited)
+        return is_gateway and not self._is_nearby(host)
+
+    def would_escape(self, url: str) -> bool:
+        """Whether a request for Claude that is sent there misses the emulator.
+
+        A nearby address is taken for a test's own gateway, unless the environment had it before.
+        """
+        address = address_of(url)
+        if address == address_of(self.url):
+            return False
+        return address in self.inherited or not self._is_nearby(address.rpartition(":")[0])
+
+    def forbidden_host(self, data: bytes, *, tls: bool = False) -> str | None:
+        """The host, if `data` begins an HTTP request that must not be sent."""
+        if not (line := _REQUEST_LINE.match(data)):
+            return None
+        head = data.partition(b"\r\n\r\n")[0]
+        named = _HOST_HEADER.search(head)
+        netloc = line[2] if line[1] == b"CONNECT" else named[1] if named else b""
+        url = ("https://" if tls else "http://") + netloc.decode("latin-1")
+        host = address_of(url).rpartition(":")[0]
+        is_for_claude = b"\r\nanthropic-version:" in head.lower()
+        is_forbidden = self.is_production(host) or (is_for_claude and self.would_escape(url))
+        return host if host and is_forbidden else None
+
+    def guard_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The variables that start the guard in a Python or Node child with this environment."""
+        folders = environment.get("PYTHONPATH", "").split(os.pathsep)
+        others = [folder for folder in folders if folder != str(_HERE)] if any(folders) else []
+        preload = "--require " + json.dumps(str(_HERE / "guard.cjs"), ensure_ascii=False)
+        options = environment.get("NODE_OPTIONS", "")
+        return {
+            VARIABLE: json.dumps(self._asdict()),
+            "PYTHONPATH": os.pathsep.join([str(_HERE), *others]),
+            "NODE_OPTIONS": options if preload in options else f"{options} {preload}".lstrip(),
+        }
+
+    def child_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The environment with the guard's variables, and our proxy in place of the user's."""
+        guarded = {**environment, **self.guard_variables(environment)}
+        # A proxy that was chosen for this one child is not the one that ours forwards to.
+        if proxies_in(environment).items() <= self.users_proxies.items():
+            guarded.update(self.our_proxies)
+        return guarded
+
+    def _is_nearby(self, host: str) -> bool:
+        """This machine, the emulator's, or a name without a dot, such as a Compose service's."""
+        return (
+            bool(re.fullmatch(RULES["nearby_hosts"], host)) or host == urlsplit(self.url).hostname
+        )
+
+
+def address_of(url: str) -> str:
+    """The URL's `host:port`. It is `:` for one that has neither."""
+    try:
+        parts = urlsplit(url)
+        return f"{parts.hostname or ''}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+    except ValueError:
+        return ":"
+
+
+def proxies_in(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[name] for name in PROXY_VARIABLES if name in environment}
+
+
+# Patching
+
+
+class Patches(ExitStack):
+    """Changes to other libraries' functions and objects. Closing it undoes them, newest first."""
+
+    def replace(self, owner: object, name: str, value: object) -> None:
+        """Set an attribute. If someone else replaces it meanwhile, theirs is left in place."""
+        had_one, earlier = name in vars(owner), vars(owner).get(name)
+
+        def restore() -> None:
+            if vars(owner).get(name) is not value:
+                return
+            if had_one:
+                setattr(owner, name, earlier)
+            else:
+                delattr(owner, name)
+
+        setattr(owner, name, value)
+        self.callback(restore)
+
+    def around(self, owner: object, name: str, advice: Callable[..., Any]) -> None:
+        """Call `advice` in place of a function, with that function as its first argument."""
+        original = getattr(owner, name)
+        pending = [advice]  # Emptied on closing, for whoever has kept hold of the wrapper.
+
+        @wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            for active in pending:
+                return active(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        self.replace(owner, name, wrapper)
+        self.callback(pending.clear)
+
+    def around_all(self, advice_by_place: Mapping[str, Callable[..., Any]]) -> None:
+        """`around` for each `module:function` or `module:Class.method`, once it is imported."""
+
+        def patch(module: ModuleType) -> None:
+            for place, advice in advice_by_place.items():
+                module_name, _, path = place.partition(":")
+                class_name, _, name = path.rpartition(".")
+                owner = getattr(module, class_name, None) if class_name else module
+                if module_name == module.__name__ and hasattr(owner, name):
+                    self.around(owner, name, advice)
+
+        names = {place.partition(":")[0] for place in advice_by_place}
+        for name in names & sys.modules.keys():
+            if sys.modules[name]:
+                patch(sys.modules[name])
+        sys.meta_path.insert(0, watcher := _ImportWatcher(names, patch))
+        self.callback(watcher.stop)
+
+
+class _ImportWatcher:
+    """A finder that lets the others find a module, and calls `then` when it has been run."""
+
+    def __init__(self, names: set[str], then: Callable[[ModuleType], None]) -> None:
+        self._names = names
+        self._then = then
+
+    def find_spec(self, name: str, *args: Any, **kwargs: Any) -> ModuleSpec | None:
+        if name not in self._names or self not in sys.meta_path:
+            return None
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (f.find_spec(name, *args, **kwargs) for f in finders if hasattr(f, "find_spec"))
+        if (spec := next(filter(None, specs), None)) and spec.loader:
+            spec.loader = _WatchedLoader(spec.loader, self._then)  # type: ignore[assignment]
+        return spec
+
+    def stop(self) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+
+class _WatchedLoader:
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader = loader
+        self._then = then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
+
+
+# The guard
+
+
+class Guard(Patches):
+    """Guards this process until it is closed, whenever `target` gives one.
+
+    `report` hears of each request that is stopped, and gives the error's message. The changes to
+    the SDK's clients are made through `client_patches`, if they are to be undone.
+    """
+
+    def __init__(
+        self,
+        target: Callable[[], Target | None],
+        report: Callable[[Target, str], str],
+        client_patches: Patches | None = None,
+    ) -> None:
+        super().__init__()
+        self._target = target
+        self._report = report
+        self._client_patches = client_patches
+        self._lock = threading.Lock()
+        checks = {
+            place: partial(self._checked, hosts_of)
+            for hosts_of, places in _CHECKPOINTS.items()
+            for place in places
+        }
+        self.around_all(
+            {
+                **checks,
+                "subprocess:Popen.__init__": self._start_child,
+                "anthropic._base_client:SyncAPIClient.request": self._request,
+                "anthropic._base_client:AsyncAPIClient.request": self._request,
+                "anthropic.lib.foundry:AnthropicFoundry.__init__": self._build_foundry,
+                "anthropic.lib.foundry:AsyncAnthropicFoundry.__init__": self._build_foundry,
+            }
+        )
+
+    def check_connections(self, patches: Patches) -> None:
+        """Wrap `connect` again, since pytest-socket puts the original back after each test."""
+        patches.around(sys.modules["socket"].socket, "connect", partial(self._checked, _dialled))
+
+    def _checked(self, hosts_of: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if (target := self._target()) and (host := next(hosts_of(target, *args, **kwargs), None)):
+            raise ProductionBlocked(self._report(target, host))
+        return original(*args, **kwargs)
+
+    def _start_child(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if (target := self._target()) and len(args) <= 10:  # Else `env` is among `args`.
+            given = os.environ if kwargs.get("env") is None else kwargs["env"]
+            environment = {os.fsdecode(name): os.fsdecode(given[name]) for name in given}
+            # Another value is for another emulator, or is empty to do without the guard.
+            if environment.get(VARIABLE) in (None, os.environ.get(VARIABLE)):
+                target = _parsed(os.environ.get(VARIABLE, "")) or target
+                kwargs["env"] = target.child_environment(environment)
+        original(*args, **kwargs)
+
+    def _build_foundry(self, original: Any, client: object, /, **options: Any) -> None:
+        """Drop `resource=`, which Foundry's clients refuse beside the variable that we set."""
+        url = os.environ.get("ANTHROPIC_FOUNDRY_BASE_URL")
+        if url and options.get("base_url") is None:
+            options |= {"resource": None, "base_url": url}
+        original(client, **options)
+
+    def _request(self, original: Any, client: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if target := self._target():
+            with self._lock:
+                _redirect(client, target, self._client_patches or Patches())
+        return original(client, *args, **kwargs)
+
+
+def stopped(host: str) -> str:
+    return (
+        f"ptc-emulator stopped a request to {host} before it was sent. "
+        "Have that client take its address from ANTHROPIC_BASE_URL."
+    )
+
+
+def _looked_up(target: Target, host: object = None, *_: object, **__: object) -> Iterator[str]:
+    name = host.decode("latin-1") if isinstance(host, bytes) else host
+    if isinstance(name, str) and target.is_production(name):
+        yield name.lower().rstrip(".")
+
+
+def _dialled(target: Target, _: object, address: object) -> Iterator[str]:
+    return _looked_up(target, address[0] if isinstance(address, tuple) else None)
+
+
+def _written(target: Target, stream: object, *args: Any, **kwargs: Any) -> Iterator[str]:
+    server = getattr(stream, "server_hostname", None)
+    yield from _looked_up(target, server)
+    data = next(iter([*args, *kwargs.values()]), None)
+    if isinstance(data, (list, tuple)) and data:  # Several chunks at once.
+        data = data[0]
+    if isinstance(data, (bytes, bytearray, memoryview)):
+        head = bytes(data[:_HEAD_BYTES])
+        yield from filter(None, [target.forbidden_host(head, tls=bool(server))])
+
+
+def _looked_up_by_loop(target: Target, _: object, *args: Any, **kwargs: Any) -> Iterator[str]:
+    return _looked_up(target, *args, **kwargs)
+
+
+def _dialled_by_loop(target: Target, _: object, *args: Any, **kwargs: Any) -> Iterator[str]:
+    return _looked_up(target, *args[1:], **kwargs)
+
+
+# Writes are checked too, since a connection may be open already, or lead to a proxy. uvloop's
+# sockets are in C, so under it the streams that HTTP libraries write to stand in for them.
+_CHECKPOINTS: dict[Callable[..., Iterator[str]], list[str]] = {
+    _looked_up: ["socket:getaddrinfo", "socket:gethostbyname", "socket:gethostbyname_ex"],
+    _dialled: ["socket:socket.connect", "socket:socket.connect_ex"],
+    _looked_up_by_loop: ["uvloop:Loop.getaddrinfo"],
+    _dialled_by_loop: ["uvloop:Loop.create_connection"],
+    _written: [
+        "socket:socket.send",
+        "socket:socket.sendall",
+        "ssl:SSLSocket.do_handshake",
+        "ssl:SSLSocket.send",
+        "ssl:SSLSocket.write",
+        "ssl:SSLObject.do_handshake",
+        "ssl:SSLObject.write",
+        "asyncio.streams:StreamWriter.write",
+        "anyio._backends._asyncio:SocketStream.send",
+        "aiohttp.http_writer:StreamWriter._write",
+        "aiohttp.http_writer:StreamWriter._writelines",
+    ],
+}
+
+# Redirecting the official SDK
+
+
+def _redirect(client: Any, target: Target, patches: Patches) -> None:
+    """Point a client at the emulator, with the target's key and past any proxy."""
+    must_move = target.would_escape(str(client.base_url))
+    if must_move:
+        _move(client, target.url, patches)
+    if _is_under(client.base_url, target.url):
+        _bypass_proxies(client._client, target.url, patches)
+        if (must_move or not target.keep_keys) and "_prepare_request" not in vars(client):
+            _replace_credentials(client, target.key, patches)
+
+
+def _move(client: Any, url: str, patches: Patches) -> None:
+    variables = (_CLOUD_ADDRESSES.get(kind.__name__) for kind in type(client).__mro__)
+    path = RULES["address_variables"][next(filter(None, variables), "ANTHROPIC_BASE_URL")]
+    # The setter knows what else each kind of client has to change.
+    moved = object.__new__(type(client))
+    vars(moved).update(vars(client))
+    moved.base_url = url + path
+    for name, value in vars(moved).items():
+        if value is not vars(client).get(name):
+            patches.replace(client, name, value)
+    vars(moved).clear()  # A subclass's `__del__` must not close what the two share.
+    patches.replace(client, "_validate_headers", lambda *_: None)  # It may have no key.
+
+
+def _replace_credentials(client: Any, key: str, patches: Patches) -> None:
+    """Skip the SDK's own preparation, which only signs, and might ask a cloud for credentials."""
+    prepare = client._prepare_request
+    is_the_users = not type(client)._prepare_request.__module__.startswith("anthropic.")
+
+    def set_key(request: Any) -> None:
+        sent = (request.headers.get(name, "") for name in RULES["credential_headers"])
+        invalid = tuple(RULES["invalid_keys"])  # A test sends these to get a 401.
+        if not any(each.removeprefix("Bearer ").startswith(invalid) for each in sent):
+            for name in RULES["credential_headers"]:
+                request.headers.pop(name, None)
+            request.headers["x-api-key"] = key
+
+    def prepare_sync(request: Any) -> None:
+        if is_the_users:
+            prepare(request)
+        set_key(request)
+
+    async def prepare_async(request: Any) -> None:
+        if is_the_users:
+            await prepare(request)
+        set_key(request)
+
+    is_async = isinstance(client, sys.modules["anthropic._base_client"].AsyncAPIClient)
+    patches.replace(client, "_prepare_request", prepare_async if is_async else prepare_sync)
+    for name, stand_in in (("_custom_auth", None), ("_azure_ad_token_provider", lambda: key)):
+        if getattr(client, name, None):
+            patches.replace(client, name, stand_in)
+
+
+def _bypass_proxies(http: Any, url: str, patches: Patches) -> None:
+    """Send the emulator's traffic directly: an HTTP client keeps the proxies it was built with."""
+
+    def transport_for(original: Callable[[object], object], address: object) -> object:
+        return http._transport if _is_under(address, url) else original(address)
+
+    if getattr(http, "_mounts", None) and "_transport_for_url" not in vars(http):
+        patches.around(http, "_transport_for_url", transport_for)
+
+
+def _is_under(address: object, url: str) -> bool:
+    return f"{address}/".startswith(f"{url}/")
+
+
+# In a child
+
+_target_of_child: Target | None = None
+
+
+def guard_this_process() -> None:
+    follow_environment()
+    Guard(lambda: _target_of_child, report_to_emulator)
+
+
+def follow_environment() -> None:
+    """Take the target from the environment. A fork that is given a new one calls this again.
+
+    Python code needs no proxy of ours, so `os.environ` gets the user's own variables back. The
+    process's real environment keeps ours, for native libraries and for `os.system`.
+    """
+    global _target_of_child
+    target = _target_of_child = _parsed(os.environ.get(VARIABLE, ""))
+    if target and target.our_proxies.items() <= proxies_in(os.environ).items():
+        for name in target.our_proxies:
+            os.environ.pop(name, None)
+        os.environ.update(target.users_proxies)
+        for name, value in target.our_proxies.items():
+            os.putenv(name, value)
+
+
+def report_to_emulator(target: Target, host: str) -> str:
+    """Put a stopped request into the verdict, so that it fails the run even if it is caught."""
+    from urllib.request import ProxyHandler, Request, build_opener
+
+    body, headers = json.dumps({"url": host}).encode(), {"x-api-key": target.key}
+    with suppress(OSError):  # The run is over.
+        request = Request(f"{target.url}/_emulator/escaped", body, headers)
+        build_opener(ProxyHandler({})).open(request, timeout=30).close()
+    return stopped(host)
+
+
+@cache
+def _parsed(text: str) -> Target | None:
+    return Target(**json.loads(text)) if text else None
