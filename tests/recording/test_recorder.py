@@ -64,7 +64,7 @@ def test_a_conversation_does_not_match_its_own_recording(tmp_path):
 
 
 def test_a_replay_repeats_a_cut(tmp_path, emulator):
-    with Emulator(improvise=True, record=tmp_path) as improviser:
+    with Emulator(improvise=True, may_call="*", record=tmp_path) as improviser:
         cut = Chat(improviser, max_tokens=5).send()
     emulator.load(tmp_path)
     replayed = Chat(emulator).send()
@@ -72,7 +72,7 @@ def test_a_replay_repeats_a_cut(tmp_path, emulator):
 
 
 def test_the_improviser_can_be_recorded(tmp_path, emulator):
-    with Emulator(improvise=True, record=tmp_path) as improviser:
+    with Emulator(improvise=True, may_call="*", record=tmp_path) as improviser:
         said = text_in(Chat(improviser, tools=[tool()]).finish())
     emulator.load(tmp_path)
     assert text_in(Chat(emulator, tools=[tool()]).finish()) == said

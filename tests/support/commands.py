@@ -44,7 +44,7 @@ def program(name):
 def copy_of_the_source(folder):
     """What a clone needs to be installed, with the working tree's edits."""
     for name in ("emulator", "runtime_image", "sandbox"):
-        ignore = shutil.ignore_patterns("__pycache__")
+        ignore = shutil.ignore_patterns("__pycache__", "node_modules")
         shutil.copytree(ROOT / name, folder / name, ignore=ignore)
     for name in ("pyproject.toml", "README.md", "LICENSE", "Dockerfile", "Makefile", ".gitignore"):
         shutil.copy(ROOT / name, folder)

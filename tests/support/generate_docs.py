@@ -96,11 +96,33 @@ Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--con
 """
 
 VARIATIONS_INTRODUCTION = """\
-<!-- Made from emulator/ptc_emulator/variations/table.toml by `make docs`. -->
+<!-- Made from variations/table.toml by `make docs`. -->
 
-# The audit's variations
+# Variations
 
-Each is one way in which the real API may answer. [The audit](audit.md#judging) explains the duties.
+A variation is one way in which the real API may answer. [The audit](audit.md) tries each one
+that applies to your agent. To try one alone, or to keep it in a test as a [fault](faults.md),
+give its id:
+
+```sh
+ptc-emulator audit --only pause-turn -- python agent.py
+```
+
+```python
+ptc.fault("pause-turn")
+```
+
+A *pass* is one sampling of the model, and one response may hold several. The *duty* is what the
+agent owes its user:
+
+| Duty | The agent must |
+|---|---|
+| same | Reach the same outcome. |
+| retry | Reach the same outcome. Giving up and saying so is only a warning. |
+| notice | Do something that a person could tell from success, such as try again or report it. |
+| survive | Go on without crashing or breaking a rule of the API. |
+| limit | End the turn itself. Having no limit is only a warning. |
+| recover | Answer the user's next message. It may first say, once, that something went wrong. |
 """
 
 
