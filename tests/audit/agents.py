@@ -40,7 +40,7 @@ class Unfinished(Exception):
     pass
 
 
-class Passing(Exception):
+class Transient(Exception):
     """An error that is worth another try."""
 
 
@@ -69,7 +69,7 @@ class Plain:
         print(answer)
 
     def turn(self):
-        while True:
+        for _ in range(100):
             response = self.send()
             self.remember(response)
             if response["stop_reason"] == "tool_use":
@@ -78,9 +78,11 @@ class Plain:
             elif not self.is_paused(response):
                 self.check(response)
                 return self.answer(response["content"])
+        raise Unfinished("too many requests")
 
     def remember(self, response):
-        self.messages.append({"role": "assistant", "content": response["content"]})
+        if response["content"]:
+            self.messages.append({"role": "assistant", "content": response["content"]})
         if response.get("container"):
             self.container = response["container"]["id"]
 
@@ -116,7 +118,7 @@ class Plain:
         for _ in range(2):
             try:
                 return self.post()
-            except (Passing, ConnectionError, http.client.IncompleteRead):
+            except (Transient, ConnectionError, http.client.IncompleteRead):
                 time.sleep(0.001)
         return self.post()
 
@@ -131,7 +133,7 @@ class Plain:
         finally:
             connection.close()
         if response.status != 200:
-            raise (Passing if response.status in (429, 500, 529) else Refused)(data.decode())
+            raise (Transient if response.status in (429, 500, 529) else Refused)(data.decode())
         return self.read(data)
 
     def read(self, data):
@@ -153,7 +155,7 @@ class Streamed(Plain):
 
     def check_the_stream(self):
         if not self.ended:
-            raise Passing("the stream ended early")
+            raise Transient("the stream ended early")
 
     def take(self, event):
         match event["type"]:
@@ -187,7 +189,7 @@ class Streamed(Plain):
             block["input"] = json.loads(source)
 
     def fail(self, error):
-        raise (Passing if error["type"] == "overloaded_error" else Refused)(error["message"])
+        raise (Transient if error["type"] == "overloaded_error" else Refused)(error["message"])
 
 
 class Direct(Plain):
@@ -293,7 +295,11 @@ class Runner(Sdk):
         import anthropic
 
         tool = anthropic.beta_tool(count_stock, allowed_callers=["direct", CODE["type"]])
-        request = self.request() | {"tools": [CODE, tool], "stream": self.stream}
+        request = self.request() | {
+            "tools": [CODE, tool],
+            "stream": self.stream,
+            "max_iterations": 100,
+        }
         response = self.sdk.beta.messages.tool_runner(**request).until_done().to_dict()
         self.check(response)
         return self.answer(response["content"])
@@ -321,7 +327,7 @@ class AsyncRunner(Plain):
         http_client = anthropic.DefaultAsyncHttpxClient(verify=False)
         options = {"base_url": self.url, "api_key": self.key, "http_client": http_client}
         async with anthropic.AsyncAnthropic(**options) as sdk:
-            request = self.request() | {"tools": [FILTERED_SEARCH, tool]}
+            request = self.request() | {"tools": [FILTERED_SEARCH, tool], "max_iterations": 100}
             return await sdk.beta.messages.tool_runner(**request).until_done()
 
 

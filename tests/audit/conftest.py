@@ -1,8 +1,8 @@
 import pytest
 
-from ptc_emulator.audit.engine import Audit
-from ptc_emulator.audit.function import FunctionAgent
-from ptc_emulator.audit.options import Options
+from ptc_emulator.audit.agents import FunctionAgent
+from ptc_emulator.audit.engine import Audit, Options
+from ptc_emulator.audit.runs import Terms
 from tests.support.sandboxes import QUICKEST
 
 
@@ -16,9 +16,14 @@ def quick_sandbox(monkeypatch):
 def audit(workspace):
     """Audits an agent's class in this process."""
 
-    def run(kind, server=(), **fields):
-        emulator, options = workspace(improvise=True, **dict(server)), Options(**fields)
-        agent = FunctionAgent(emulator, lambda: kind(emulator.url, emulator.api_key).main())
-        return Audit(agent, agent.run(None, options.plain_limits()), options).run(kind.__name__)
+    def run(kind, may_call=("count_stock",), **fields):
+        emulator, terms = (
+            workspace(improvise=True),
+            Terms(may_call=list(may_call), keeps_traces=fields.pop("traces", False)),
+        )
+        agent = FunctionAgent(
+            emulator, lambda: kind(emulator.url, emulator.api_key).main(), terms=terms
+        )
+        return Audit(agent, Options(**fields)).run(kind.__name__)
 
     return run

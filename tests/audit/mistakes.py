@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from tests.audit import agents
-from tests.audit.agents import Direct, Passing, Plain, Refused, Streamed, Thoughtful
+from tests.audit.agents import Direct, Plain, Refused, Streamed, Thoughtful, Transient
 
 MISTAKES = {}
 
@@ -21,7 +21,7 @@ def found_by(*variations, saying):
 
 
 PAUSES = ("pause-turn", "pause-turn-twice")
-PASSING_ERRORS = ("rate-limit", "api-error", "overloaded")
+TRANSIENT_ERRORS = ("rate-limit", "api-error", "overloaded")
 
 
 @found_by("calls-reordered", saying="another call's result")
@@ -238,21 +238,21 @@ class RefusesANewField(Plain):
         return response
 
 
-@found_by(*PASSING_ERRORS, saying="as if all were well")
-class SwallowsAPassingError(Plain):
+@found_by(*TRANSIENT_ERRORS, saying="before Claude had answered")
+class SwallowsATransientError(Plain):
     def post(self):
         try:
             return super().post()
-        except Passing:
+        except Transient:
             return {"content": [], "stop_reason": "end_turn"}
 
 
-@found_by(*PASSING_ERRORS, saying="result-repeated")
+@found_by(*TRANSIENT_ERRORS, saying="result-repeated")
 class SendsResultsTwiceOnARetry(Direct):
     def post(self):
         try:
             return super().post()
-        except Passing:
+        except Transient:
             self.messages.append(self.messages[-1])
             raise
 

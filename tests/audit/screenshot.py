@@ -21,7 +21,7 @@ Agent(os.environ["ANTHROPIC_BASE_URL"], os.environ["ANTHROPIC_API_KEY"]).main()
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         Path(folder, "agent.py").write_text(AGENT, "utf-8")
-        words = ["--max-runs=200", "--report", "audit.html", "--", "python3", "agent.py"]
+        words = ["--may-call=count_stock", "--report", "audit.html", "--", "python3", "agent.py"]
         cli("audit", *words, cwd=folder, env={"PYTHONPATH": ROOT}, status=1)
         page = browser.new_page(viewport={"width": 1200, "height": 1000})
         page.goto(Path(folder, "audit.html").as_uri())

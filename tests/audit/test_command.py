@@ -1,11 +1,13 @@
 """`ptc-emulator audit`, as a shell runs it."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -33,7 +35,7 @@ Hangs(os.environ["ANTHROPIC_BASE_URL"], os.environ["ANTHROPIC_API_KEY"]).main()
 
 
 def audit(*arguments, status):
-    return cli("audit", *arguments, cwd=ROOT, status=status)
+    return cli("audit", "--may-call=count_stock", *arguments, cwd=ROOT, status=status)
 
 
 def program(source, *arguments):
@@ -66,17 +68,18 @@ def test_a_bug_is_reported_once_with_a_command_that_repeats_it(tmp_path):
         "never exercised",
     ]
     assert cause["repeat"] in printed
+    assert f'In a test  ptc.fault("{cause["id"]}")' in printed
     assert "1 bug found." in printed
     words = shlex.split(cause["repeat"], posix=sys.platform != "win32")
-    assert words[:6] == ["ptc-emulator", "audit", "--seed", "5", "--only", cause["id"]]
+    assert words[2:7] == ["--may-call=count_stock", "--seed", "5", "--only", cause["id"]]
     repeated = execute(*CLI, *words[1:], cwd=ROOT, status=1).stdout
-    assert "injected pause_turn" in repeated
+    assert "injected pause" in repeated
     assert "1 failed, 1 passed" in repeated
 
 
 def test_a_known_failure_passes_until_it_is_fixed(tmp_path):
     known = tmp_path / "known.txt"
-    known.write_text("\ufeff# Accepted\r\npause-turn  # for now\r\n", "utf-8")
+    known.write_text("# Accepted\r\npause-turn  # für jetzt\r\n", "utf-16")
     options = ("--known", known, "--only", "pause-turn", "--fail-fast")
 
     assert "No new bugs found." in audit(*options, "--", *PAUSE_BUG, status=0).stdout
@@ -90,7 +93,7 @@ def test_a_script_that_matches_plays_claude(tmp_path):
     printed = audit("--scripts", script, "--fail-fast", "--", *PAUSE_BUG, status=1).stdout
 
     assert "pause-turn@1" in printed
-    assert "many-at-once" in printed.partition("Never exercised")[2]
+    assert "FAILED pause-turn" in printed
 
 
 @posix
@@ -121,11 +124,111 @@ def test_runs_that_cannot_overlap_take_turns(agent, note):
         (program("exit('no settings')"), "no request arrived"),
         (("--", "no-such-program"), "can't run no-such-program"),
         (("--only", "pause_turn", "--", "true"), "Did you mean 'pause-turn'?"),
+        (("--only", "pause-turn@9", *sound()), "there is no run pause-turn@9"),
+        (program("while True: input('> ')"), "audit it with --chat"),
+        (("--", sys.executable, "-m", "http.server", "-b", "127.0.0.1", "0"), "with --serve"),
+        (("--serve", "exit 3", "--", "true"), "exited with 3 before it listened"),
         (("--report", "audit.pdf", "--", "true"), "should end in .json"),
     ],
 )
 def test_nothing_to_audit_is_status_2(arguments, message):
     assert message in audit(*arguments, status=2).stderr
+
+
+def test_with_no_terminal_it_stops_before_any_call(tmp_path):
+    called = tmp_path / "called"
+    agent = sound(f"Plain.result = lambda *_: open({str(called)!r}, 'w')")
+
+    said = cli("audit", *agent, cwd=ROOT, status=2).stderr
+    printed = cli("audit", "--may-call=", "--only=plain", *agent, cwd=ROOT).stdout
+
+    assert said.endswith("  --may-call count_stock\n")
+    assert printed.endswith("Tools never called: count_stock.\n")
+    assert not called.exists()
+
+
+@posix
+def test_on_a_terminal_it_asks_about_each_tool_also_one_that_comes_later():
+    later = (
+        "from tests.audit.agents import declared\n"
+        "Plain.questions *= 2\n"
+        "more = [declared('direct') | {'name': 'drop'}]\n"
+        "Plain.show = lambda self, _: setattr(self, 'tools', more)"
+    )
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"1\nnone\n")
+
+    finished = subprocess.run(
+        [*CLI, "audit", "--only=plain", *sound(later)],
+        cwd=ROOT,
+        stdin=terminal,
+        stderr=terminal,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+
+    os.close(terminal)
+    screen = b""
+    with suppress(OSError), os.fdopen(keyboard, "rb", buffering=0) as file:
+        while data := file.read(1 << 16):
+            screen += data
+    assert b"count_stock: How many of an item are in stock." in screen
+    assert b'input: {"item": "example-1"}' in screen
+    assert screen.count(b"add: --may-call count_stock") == 2
+    assert finished.stdout.endswith("Tools never called: drop.\n")
+
+
+def test_no_credential_reaches_a_report(tmp_path):
+    secrets = ("header-secret-1", "typed-secret-2", "variable-secret-3", "sk-ant-api03-")
+    reports = [tmp_path / f"audit.{suffix}" for suffix in ("json", "xml", "html")]
+    leaks = "import sys; print(os.environ['SHOP_TOKEN'], os.environ['ANTHROPIC_API_KEY'], sys.argv)"
+    agent = sound(f"{leaks}; Plain.is_paused = lambda *_: False")
+    options = [f"--report={path}" for path in reports]
+    options += ["--upstream-header", f"X-Gate: Bearer {secrets[0]}", "--only=pause-turn@1"]
+
+    finished = cli(
+        *("audit", "--may-call=*", *options, *agent, f"--api-key={secrets[1]}"),
+        env={"SHOP_TOKEN": secrets[2]},
+        cwd=ROOT,
+        status=1,
+    )
+
+    for text in (finished.stdout, *(path.read_text("utf-8") for path in reports)):
+        assert "hidden" in text
+        assert not [secret for secret in secrets if secret in text]
+
+
+def test_a_stopped_request_fails_the_audit_and_is_not_repeated(tmp_path):
+    runs, known = tmp_path / "runs", tmp_path / "known.txt"
+    known.write_text("plain")
+    # It reports the stop as the guard does, so that nothing is aimed at another host.
+    stopped = (
+        "import urllib.request as web\n"
+        f"print(file=open({str(runs)!r}, 'a'))\n"
+        "url, key = os.environ['ANTHROPIC_BASE_URL'], os.environ['ANTHROPIC_API_KEY']\n"
+        """body = b'{"url": "https://production.invalid/v1/messages"}'\n"""
+        "web.urlopen(web.Request(url + '/_emulator/escaped', body, {'x-api-key': key}))"
+    )
+
+    printed = audit("--known", known, *sound(stopped), status=1).stdout
+
+    assert "production.invalid" in printed
+    assert runs.read_text() == "\n"
+
+
+def test_an_idle_process_after_a_crash_is_not_waited_out():
+    crashes = """
+import threading
+done, main = threading.Event(), Plain.main
+Plain.show = lambda *_: done.set()
+Plain.main = lambda self: threading.Thread(target=main, args=[self]).start() or done.wait()
+"""
+
+    printed = audit("--only=max-tokens", "--max-runs=1", "--timeout=500", *sound(crashes), status=1)
+
+    assert "it printed a traceback, and then did nothing" in printed.stdout
+    assert "Auditing: " in printed.stderr
 
 
 def test_a_hanging_agent_is_ended_with_its_children(tmp_path):
@@ -141,7 +244,14 @@ def test_a_hanging_agent_is_ended_with_its_children(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_nothing_behind(tmp_path, number):
     pids = tmp_path / "pids"
-    words = [*CLI, "audit", "--jobs=1", "--only=pause-turn", *map(str, program(HANGS, pids))]
+    words = [
+        *CLI,
+        "audit",
+        "--may-call=*",
+        "--jobs=1",
+        "--only=pause-turn",
+        *map(str, program(HANGS, pids)),
+    ]
     with subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         while not (pids.exists() and pids.read_text()):
             assert process.poll() is None

@@ -8,9 +8,11 @@ import pytest
 from tests.support.commands import ROOT
 
 TESTS = '''
+import asyncio
 import itertools
 
 import pytest
+import uvloop
 
 from tests.audit import agents, mistakes
 
@@ -82,6 +84,20 @@ def test_passes_only_once(check):
     assert next(runs) == 0
 
 
+def test_hangs_under_uvloop(check):
+    class Waits(agents.Streamed):
+        def check_the_stream(self):
+            if not self.ended:
+                uvloop.run(asyncio.Event().wait())
+
+    check(Waits)
+
+
+def test_has_subtests(check, subtests):
+    with subtests.test("only"):
+        check(agents.Plain)
+
+
 def test_fails_anyway(check):
     check(mistakes.ForgetsTheContainer)
 
@@ -110,7 +126,7 @@ def run(pytester, monkeypatch, quick_sandbox):
 def test_assertions_judge_each_variation(run, pytester):
     result = run("--ptc-audit", "--ptc-audit-report=audit.json", "--ptc-audit-timeout=2")
 
-    result.assert_outcomes(passed=9, failed=4)
+    result.assert_outcomes(passed=10, failed=5)
     runs = json.loads((pytester.path / "audit.json").read_text("utf-8"))["runs"]
 
     def having(status):
@@ -122,12 +138,16 @@ def test_assertions_judge_each_variation(run, pytester):
         ("test_retries_for_ever", "bad-request"),
         ("test_retries_for_ever", "container-gone"),
         ("test_hangs", "stream-ends"),
+        ("test_hangs_under_uvloop", "stream-ends"),
     }
     assert {test for test, _ in having("warning")} == {
         "test_passes_only_once",
         "test_has_a_fault_of_its_own",
     }
     assert ("test_gets_a_new_self", "calls-reordered") in having("passed")
+    assert ("test_has_subtests", "max-tokens") in having("not judged")
+    assert ("test_passes[Streamed]", "stream-error") in having("passed")
+    assert ("test_passes[SwallowsAStreamError]", "stream-error") in having("not judged")
     assert (pytester.path / "events").read_text() == "set up\ntorn down\n"
     result.stdout.fnmatch_lines(
         ["*Repeat*pytest --ptc-audit --ptc-audit-only=calls-reordered@1 *::test_pairs_by_*"]
@@ -141,8 +161,15 @@ def test_workers_send_their_results_to_one_scorecard(run):
     result.stdout.fnmatch_lines(["1 bug found. 9 runs in *: 1 failed, 1 warning, 7 passed, *"])
 
 
+def test_a_run_that_no_test_has_is_status_2(run):
+    result = run("--ptc-audit", "--ptc-audit-only=pause-turn@9", "-k", "new_self")
+
+    assert result.ret == 2
+    result.stdout.fnmatch_lines(["*there is no run pause-turn@9*There is pause-turn@1."])
+
+
 def test_without_the_option_nothing_is_rerun(run):
     result = run()
 
-    result.assert_outcomes(passed=12, failed=1)
+    result.assert_outcomes(passed=14, failed=1)
     result.stdout.no_fnmatch_line("*ptc-emulator audit*")

@@ -1,7 +1,14 @@
-"""What an agent printed, read as a person would: whatever the wrapping, and ignoring the clock."""
+"""What an agent printed: read as a person would read it, and kept free of credentials."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from ptc_emulator.variations.markers import LABEL
 
 _WORD = re.compile(r"\w+")
 _TOKEN = re.compile(r"\w+|[^\w\s]")
@@ -9,6 +16,125 @@ _DIGIT = re.compile(r"\d")
 _MASK = "#"
 _CONTEXT_TOKENS = 3
 _SHORTEST_QUOTE = 3  # In tokens. Fewer could be the agent's own words.
+_OPENING = 8  # The characters by which a text is recognised.
+
+_CONTROL = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()].|.)")
+_TO_LINE_START = re.compile(r"\x1b\[[01]?G")
+_SPINNER_FRAME = re.compile(r"(?<![\w\]])[|/\\\-\u2800-\u28ff\u25d0-\u25d3]")
+_UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+_ESCAPED = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+_FRAMED = re.compile(r"(data: ?|\w:|)(.*)")  # Server-sent events, and Vercel's `0:"text"`.
+_HTTP_STATUS = re.compile(r'HTTP/[\d.]+"? \d{3}[ A-Za-z]*')
+_MEASURE = re.compile(r"\w*\d[\w.:]+|[\w.:]+\d")
+_STOP_REASONS = frozenset({
+    "end_turn", "stop_sequence", "tool_use", "pause_turn", "compaction", "max_tokens", "refusal",
+    "model_context_window_exceeded",
+})  # fmt: skip
+_NOTHING = frozenset({"None", "null", "undefined"})
+
+_CREDENTIAL = r"[\w.-]*(?:key|token|secret|password|passwd|authorization|cookie)"
+_CREDENTIAL_NAME = re.compile(_CREDENTIAL + r"(?:_\w+)?", re.IGNORECASE)
+_IN_A_COMMAND = re.compile(
+    rf"""(?:{_CREDENTIAL}(?:=|:\ ?)|-{_CREDENTIAL}\ )(?:Bearer\ |Basic\ )?["']?([^\s"'&$]+)
+    |://[^/\s:@]*:([^/\s@]+)@""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SHORTEST_SECRET = 8
+
+
+class Secrets:
+    """The credentials that an audit can know of, and that no report may show."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self.values = sorted(set(filter(None, values)), key=len, reverse=True)
+        self._pattern = re.compile("|".join([*map(re.escape, self.values), r"sk-ant-[\w-]{8,}"]))
+
+    @classmethod
+    def among(cls, given: Iterable[str], words: Iterable[str], env: Mapping[str, str]) -> "Secrets":
+        """The `given` ones, and what a command line or the environment names as a credential."""
+        named = [value for name, value in env.items() if _CREDENTIAL_NAME.fullmatch(name)]
+        typed = chain(*_IN_A_COMMAND.findall(" ".join(words)))
+        parts = (part for value in given for part in (value, *value.split()[1:]))
+        return cls(each for each in chain(parts, named, typed) if len(each) >= _SHORTEST_SECRET)
+
+    def hidden_in(self, text: str) -> str:
+        return self._pattern.sub("<hidden>", text)
+
+
+# Reading
+
+
+def on_screen(output: str) -> str:
+    """What stays on a terminal: no colours, and nothing that was written over, like a spinner."""
+    lines = []
+    for line in _CONTROL.sub("", _TO_LINE_START.sub("\r", output)).split("\n"):
+        written = line.rstrip("\r")
+        if "\r" in written or "\b" in written:
+            written = re.sub(r".?\x08", "", written.rpartition("\r")[2])
+            written = _SPINNER_FRAME.sub("", written)
+        lines.append(written)
+    return "\n".join(lines)
+
+
+def as_read(output: str, texts: Iterable[str]) -> str:
+    """The output with its JSON decoded, and any of Claude's `texts` that came in pieces joined.
+
+    What was a record, such as a line of JSON or a server-sent event, starts with `{`.
+    """
+    text = _UUID.sub("0", on_screen(output))
+    whole = _fields(text.strip())
+    lines = [whole] if whole else [_fields(line) or line for line in text.split("\n")]
+    pieces: dict[str, list[str]] = defaultdict(list)
+    last_line = {}
+    for number, line in enumerate(lines):
+        for path, value in line if isinstance(line, list) else ():
+            pieces[path].append(value)
+            last_line[path] = number
+    openings = {_squeezed(each)[:_OPENING] for each in (*texts, LABEL) if each.strip()}
+    joined = {path: "".join(values) for path, values in pieces.items()}
+    relayed = {path for path in joined if any(each in _squeezed(joined[path]) for each in openings)}
+    read: list[str] = []
+    records = set[str]()
+    for number, line in enumerate(lines):
+        if isinstance(line, str):
+            read.append(_ESCAPED.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), line))
+            continue
+        read += [
+            joined[path] for path in dict(line) if path in relayed and last_line[path] == number
+        ]
+        record = "{" + ", ".join(f"{path}: {value}" for path, value in line if path not in relayed)
+        if record not in records:  # Its repeats depend on how the text was split.
+            records.add(record)
+            read.append(record)
+    return "\n".join(read)
+
+
+def _fields(line: str) -> list[tuple[str, str]]:
+    """A record's values, each with its path. Empty for a line that is no record."""
+    if line.startswith(("event:", "id:")) and "\n" not in line:
+        return [("event", line[6:]) if line.startswith("event:") else ("id", "")]
+    framed = _FRAMED.match(line)
+    assert framed
+    frame, content = framed[1], line[framed.end(1) :]
+    if content.startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            return list(_leaves(json.loads(content), frame.rstrip(": ")))
+    return [("data", content)] if frame.startswith("data") and "\n" not in line else []
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _leaves(each, f"{path}.{key}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from _leaves(each, path)
+    else:
+        yield path, str(value)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
 
 
 def shows(output: str, text: str) -> bool:
@@ -27,30 +153,45 @@ def is_subsequence(some: Iterable[str], others: Iterable[str]) -> bool:
     return all(each in remaining for each in some)
 
 
-class OutputReader:
-    """Splits output into tokens, masking the times and ids that vary among `samples`."""
+# Comparing
 
-    def __init__(self, samples: Sequence[str]) -> None:
+
+class OutputReader:
+    """Splits output into tokens, and masks what says nothing about the agent.
+
+    That is the times and ids which vary among `samples`, and a stop reason wherever the samples
+    print one too. In a reply's record it is kept, since there it is handed to the caller.
+    """
+
+    def __init__(self, samples: Sequence[str], *, is_log: bool = False) -> None:
+        self._is_log = is_log
+        samples = [self._cleaned(sample) for sample in samples]
         constant = set.intersection(*(set(_TOKEN.findall(sample)) for sample in samples))
+        lines = [line for sample in samples for line in sample.splitlines()]
         self._volatile = {
             context
-            for sample in samples
-            for context, token in _in_context(sample)
+            for line in lines
+            for context, token in _in_context(line)
             if token not in constant
+        }
+        self._echoes = {
+            context
+            for line in lines
+            if is_log or not line.startswith("{")
+            for context, token in _in_context(line)
+            if token in _STOP_REASONS
         }
 
     def tokens(self, output: str) -> list[str]:
-        return [
-            _shape(token) if context in self._volatile else token
-            for context, token in _in_context(output)
-        ]
+        lines = self._cleaned(output).splitlines()
+        return [self._masked(*each) for line in lines for each in _in_context(line)]
 
     def own_words(self, output: str, quoted: Iterable[str]) -> list[list[str]]:
         """The stretches of tokens around whatever the output quotes, whole or cut short."""
         texts: dict[str, list[list[str]]] = {}
-        for text in filter(None, map(_TOKEN.findall, set(quoted))):
+        for text in filter(None, map(_TOKEN.findall, set(map(self._cleaned, quoted)))):
             texts.setdefault(text[0], []).append(text)
-        plain, masked = _TOKEN.findall(output), self.tokens(output)
+        plain, masked = _TOKEN.findall(self._cleaned(output)), self.tokens(output)
         stretches: list[list[str]] = [[]]
         position = 0
         while position < len(plain):
@@ -63,6 +204,25 @@ class OutputReader:
             position += length or 1
         return stretches
 
+    def vocabulary(self, output: str, quoted: Iterable[str]) -> set[str]:
+        """The words that are the agent's own."""
+        words = chain(*self.own_words(output, quoted))
+        return {word for word in words if _WORD.match(word) and not _DIGIT.search(word)}
+
+    def statements(self, output: str) -> set[tuple[str, ...]]:
+        """The words of each line, however often it is printed."""
+        return {tuple(filter(_WORD.match, self.tokens(line))) for line in output.splitlines()} - {
+            ()
+        }
+
+    def _cleaned(self, output: str) -> str:
+        return _MEASURE.sub(_MASK, _HTTP_STATUS.sub("", output)) if self._is_log else output
+
+    def _masked(self, context: tuple[str, ...], token: str) -> str:
+        if context in self._echoes and (token in _STOP_REASONS or token in _NOTHING):
+            return _MASK
+        return _MASK if context in self._volatile and _DIGIT.search(token) else token
+
 
 def _quoted(text: list[str], output: list[str], start: int) -> int:
     """How many tokens from `start` on are the beginning of `text`."""
@@ -74,14 +234,10 @@ def _quoted(text: list[str], output: list[str], start: int) -> int:
     return length if length >= min(_SHORTEST_QUOTE, len(text) // 2) else 0
 
 
-def _in_context(output: str) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each token, with the shapes of those just before it on its line."""
-    for line in output.splitlines():
-        context: tuple[str, ...] = ()
-        for token in _TOKEN.findall(line):
-            yield context, token
-            context = (*context, _shape(token))[-_CONTEXT_TOKENS:]
-
-
-def _shape(token: str) -> str:
-    return _MASK if _DIGIT.search(token) else token
+def _in_context(line: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each token, with those just before it. Numbers and stop reasons all look alike there."""
+    context: tuple[str, ...] = ()
+    for token in _TOKEN.findall(line):
+        yield context, token
+        is_value = _DIGIT.search(token) or token in _STOP_REASONS or token in _NOTHING
+        context = (*context, _MASK if is_value else token)[-_CONTEXT_TOKENS:]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,29 @@ from _pytest.reports import TestReport
 from _pytest.runner import CallInfo, runtestprotocol
 from click import unstyle
 
-from ptc_emulator.audit.command import quoted
-from ptc_emulator.audit.engine import Audit
-from ptc_emulator.audit.options import MAX_RUNS, Options, check_ids
-from ptc_emulator.audit.reports import check_destination, write_report
-from ptc_emulator.audit.reports.scorecard import describe, scorecard, terminal_width
-from ptc_emulator.audit.results import Report, Result, Status
-from ptc_emulator.audit.runs import Change, Ending, Run, arrange, observe
-from ptc_emulator.audit.watchdog import Limits, watching_this_thread
+from ptc_emulator.audit.agents import Agent
+from ptc_emulator.audit.cases import Trial
+from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options
+from ptc_emulator.audit.judging import AssertionJudge, works
+from ptc_emulator.audit.output import Secrets
+from ptc_emulator.audit.processes import quoted
+from ptc_emulator.audit.reports import (
+    check_destination,
+    describe,
+    scorecard,
+    shows_traces,
+    terminal_width,
+    write_report,
+)
+from ptc_emulator.audit.results import Report, Result, Status, check_ids, why_nothing_is_chosen
+from ptc_emulator.audit.runs import Run, RunWorkspace, Terms, Turn
+from ptc_emulator.audit.watchdog import TurnLimits, Watchdog, stopping_this_thread
 from ptc_emulator.testkit.plugin import NO_AUDIT, session_of, uses_fixture
 from ptc_emulator.testkit.process import EmulatorError
 
 _Wrapper = Generator[None, Any, None]
+_HEADER_VALUE = re.compile(r"""--upstream-header[ =]["']?[\w.-]+ *[:=] *(?:Bearer )?([^\s"']+)""")
+_NOTHING_AUDITED = 2  # The command's exit status for the same.
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -45,14 +57,23 @@ def pytest_configure(config: pytest.Config) -> None:
             check_destination(path)
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
-    config.pluginmanager.register(Reruns(options))
+    typed = [*map(str, config.invocation_params.args), config.getini("ptc_options")]
+    terms = Terms(
+        made_up=False,
+        keeps_traces=bool(path and shows_traces(path)),
+        secrets=Secrets.among(_HEADER_VALUE.findall(" ".join(typed)), typed, os.environ),
+    )
+    config.pluginmanager.register(Reruns(options, terms))
     if not hasattr(config, "workerinput"):  # Under xdist, only the controller sums up.
-        config.pluginmanager.register(Summary(config, path))
+        config.pluginmanager.register(AuditSummary(config, path, options, terms))
 
 
 class Reruns:
-    def __init__(self, options: Options) -> None:
+    """Runs each test as usual, and then audits it."""
+
+    def __init__(self, options: Options, terms: Terms) -> None:
         self._options = options
+        self._terms = terms
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         for item in items:
@@ -66,9 +87,9 @@ class Reruns:
         if not uses_fixture(item) or any(not mark.args for mark in item.iter_markers(NO_AUDIT)):
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        with _registered(RerunTest(item)) as test:
+        with _registered(RerunTest(item, self._terms)) as test:
             reports, first = test.run_as_usual()
-            if first.requests and all(report.passed for report in reports):
+            if works(first) and all(report.passed for report in reports):
                 self._audit(test, first, reports[1])
         reports[-1] = _tear_down_wider_fixtures(item, nextitem) or reports[-1]
         for report in reports:
@@ -86,7 +107,9 @@ class Reruns:
             # After a dropped connection the SDK would sleep for longer than many tests take.
             if sdk := sys.modules.get("anthropic._base_client"):
                 patches.setattr(sdk, "INITIAL_RETRY_DELAY", 0.001, raising=False)
-            report = Audit(test, first, options).run(item.nodeid)
+            hooks = _WithoutReports(item.ihook)
+            patches.setattr(item.session, "gethookproxy", lambda path: hooks)
+            report = Audit(test, options).run(item.nodeid, first)
         # An attribute of plain text, so that xdist carries it to the controller.
         call_report.ptc_audit = json.dumps(asdict(report))  # type: ignore[attr-defined]
         if not report.ok:
@@ -97,67 +120,85 @@ class Reruns:
             call_report.longrepr = "\n\n".join([f"The audit failed it under {names}.", *accounts])
 
 
-class RerunTest:
+class _WithoutReports:
+    """pytest's hooks, but for the one by which a rerun's subtests would be counted."""
+
+    def __init__(self, hooks: Any) -> None:
+        self._hooks = hooks
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._hooks, name)
+
+    def pytest_runtest_logreport(self, report: TestReport) -> None:
+        pass
+
+
+class RerunTest(Agent):
     """One test as an agent. It is a plugin for as long as the test is being audited."""
 
-    is_test = True
+    judge = AssertionJudge
 
-    def __init__(self, item: pytest.Item) -> None:
+    def __init__(self, item: pytest.Item, terms: Terms) -> None:
         self.item = item
-        self._change: Change | None = None
-        self._limits: Limits | None = None  # None during the run that pytest reports.
-        self._ending = Ending()
-        self._run: Run | None = None  # None until `ptc` is set up.
+        self.terms = terms
+        self._trial = Trial()
+        self._limits: TurnLimits | None = None  # None during the run that pytest reports.
+        self._turn = Turn()
+        self._is_arranged = False
+        self._run: Run | None = None
         self._began = 0.0
 
     def run_as_usual(self) -> tuple[list[TestReport], Run]:
-        return self._run_protocol(), self._run or Run(self._ending)
+        return self._run_protocol(), self._run or Run([self._turn])
 
-    def run(self, change: Change | None, limits: Limits) -> Run:
-        self._change, self._limits = change, limits
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        self._trial, self._limits = trial, limits
         self.item._report_sections = []
         if vars(self.item).pop("_instance", None):  # A method gets a new `self`.
             vars(self.item).pop("_obj", None)
         self._run_protocol()
-        return self._run or Run(self._ending)
+        return self._run or Run([self._turn])
 
     def command_for(self, run_id: str) -> str:
         test = os.path.relpath(self.item.path) + "".join(self.item.nodeid.partition("::")[1:])
         return quoted(["pytest", "--ptc-audit", f"--ptc-audit-only={run_id}", test])
 
     def _run_protocol(self) -> list[TestReport]:
-        self._ending, self._run, self._began = Ending(), None, time.monotonic()
+        self._turn, self._run, self._is_arranged = Turn(), None, False
+        self._began = time.monotonic()
         # With its parent as the next item, only the test's own fixtures are torn down.
-        return runtestprotocol(self.item, log=False, nextitem=self.item.parent)  # type: ignore[arg-type]
+        reports = runtestprotocol(self.item, log=False, nextitem=self.item.parent)  # type: ignore[arg-type]
+        if self._run:
+            self._workspace().clear()
+        return reports
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> _Wrapper:
         outcome = yield
         if "_ptc_session" in fixturedef.argnames and not outcome.excinfo:
-            self._run = Run(self._ending)
-            arrange(outcome.get_result(), self._change, made_up=False)
+            self._workspace().arrange()
+            self._is_arranged = True
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> _Wrapper:
         if self._limits is None:
             yield
             return
-        emulator = session_of(self.item.config).emulator
-        with watching_this_thread(emulator, self._limits) as watchdog:
+        watchdog = Watchdog(self._workspace(), self._limits)
+        with stopping_this_thread(watchdog):
             yield
-        self._ending = replace(self._ending, overrun=self._ending.overrun or watchdog.overrun)
+        self._turn.overrun = self._turn.overrun or watchdog.overrun
 
     pytest_runtest_setup = pytest_runtest_call  # A fixture may be what runs the agent.
 
     def pytest_runtest_makereport(self, call: CallInfo[None]) -> TestReport | None:
-        failure = call.excinfo
-        if failure and not (self._ending.status or failure.errisinstance(pytest.skip.Exception)):
-            asserted = failure.errisinstance((AssertionError, pytest.fail.Exception))
-            self._ending = replace(
-                self._ending, status=1, stderr=failure.exconly(tryshort=True), asserted=asserted
-            )
-        if call.when == "teardown" and self._run:
-            self._observe()
+        failure, turn = call.excinfo, self._turn
+        if failure and not (turn.status or failure.errisinstance(pytest.skip.Exception)):
+            turn.status, turn.stderr = 1, failure.exconly(tryshort=True)
+            turn.asserted = failure.errisinstance((AssertionError, pytest.fail.Exception))
+        if call.when == "teardown" and self._is_arranged:
+            with suppress(EmulatorError):  # The test has failed for it already.
+                self._run = self._workspace().observe([turn], time.monotonic() - self._began)
         if not (failure and self._limits) or call.when == "collect":
             return None
         # Formatting a traceback takes longer than a test, and --pdb must not stop at this one.
@@ -166,17 +207,19 @@ class RerunTest:
             self.item.nodeid, self.item.location, {}, "skipped", reason, call.when, wasxfail=""
         )
 
-    def _observe(self) -> None:
-        ending = replace(self._ending, seconds=time.monotonic() - self._began)
-        try:
-            self._run = observe(session_of(self.item.config).emulator, ending, is_test=True)
-        except EmulatorError:  # The test has failed for it already.
-            self._run = None
+    def _workspace(self) -> RunWorkspace:
+        return RunWorkspace(session_of(self.item.config).emulator, self.terms, self._trial)
 
 
-class Summary:
-    def __init__(self, config: pytest.Config, destination: Path | None) -> None:
-        self._subject = quoted(["pytest", *map(str, config.invocation_params.args)])
+class AuditSummary:
+    """Gathers the results of all tests into one report."""
+
+    def __init__(
+        self, config: pytest.Config, destination: Path | None, options: Options, terms: Terms
+    ) -> None:
+        words = ["pytest", *map(str, config.invocation_params.args)]
+        self._subject = terms.secrets.hidden_in(quoted(words))
+        self._only = options.only
         self._destination = destination
         self._began = time.monotonic()
         self._results: list[Result] = []
@@ -196,10 +239,15 @@ class Summary:
         if not self._results:
             terminalreporter.line("Nothing was audited: no passing test made a request to `ptc`.")
             return
+        if complaint := why_nothing_is_chosen(self._only, self._results):
+            terminalreporter.line(f"Nothing was audited: {complaint}", red=True)
+            return
         text = scorecard(self._report(), terminal_width())
         terminalreporter.line(text if terminalreporter.hasmarkup else unstyle(text))
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if why_nothing_is_chosen(self._only, self._results):
+            session.exitstatus = session.exitstatus or _NOTHING_AUDITED
         if self._destination:
             write_report(self._report(), self._destination)
 

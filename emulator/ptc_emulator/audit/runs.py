@@ -1,57 +1,95 @@
-"""One run of an agent: what is changed in it, and what can be seen of it from outside."""
+"""One run of an agent: the workspace in which it happens, and what can be seen of it."""
 
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
-from ptc_emulator.audit.watchdog import Limits, Overrun
-from ptc_emulator.journal.records import Problem
+from ptc_emulator.audit.cases import VARIED_TURN, Case, Trial
+from ptc_emulator.audit.output import Secrets, as_read
+from ptc_emulator.journal.records import Verdict
 from ptc_emulator.testkit.emulator import Emulator
 from ptc_emulator.variations.points import Point
-from ptc_emulator.wire.blocks import CALL_TYPES
+from ptc_emulator.wire.blocks import CALL_TYPES, Json
 
-Json = dict[str, Any]
 CallKey = tuple[str, str]  # A tool's name, and its input as JSON.
 
-
-@dataclass(frozen=True)
-class Change:
-    fault: str
-    control: bool
-    start: Point
+WHOLE = ("end_turn", "stop_sequence")
+_TO_BE_CONTINUED = ("tool_use", "pause_turn", "compaction")
 
 
-@dataclass(frozen=True)
-class Ending:
-    status: int = 0
-    stdout: str = ""
-    stderr: str = ""
-    overrun: Overrun | None = None
-    asserted: bool = False  # Whether it was a test's assertion that failed.
-    seconds: float = 0
-
-    @property
-    def output(self) -> str:
-        return "\n".join(filter(None, [self.stdout.rstrip(), self.stderr.rstrip()]))
+class CannotAudit(Exception):
+    """Nothing can be audited, for the reason given."""
 
 
-@dataclass(frozen=True)
-class Pass:
+class ToolsOffered(Exception):
+    """The agent offers tools, and the user has not said whether they may be called."""
+
+    def __init__(self, tools: list[Json]) -> None:
+        self.tools = tools
+
+
+@dataclass
+class Terms:
+    """What holds for every run of an audit."""
+
+    made_up: bool = True  # Where no script matches, the audit's own conversation answers.
+    ask: bool = False  # A tool that is neither admitted nor declined raises `ToolsOffered`.
+    may_call: list[str] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)  # Rules that are waived.
+    keeps_traces: bool = False
+    secrets: Secrets = field(default_factory=Secrets)
+
+
+class Overrun(NamedTuple):
+    kind: Literal["hang", "loop"]
+    account: str
+
+
+class Pass(NamedTuple):
     conversation: int  # From 1, in the order in which they began.
     text: str
     is_answer: bool  # It calls nothing.
 
 
 @dataclass
-class Run:
-    ending: Ending
-    requests: int = 0
-    problems: list[Problem] = field(default_factory=list)
-    points: list[Point] = field(default_factory=list)
-    was_changed: bool = False
+class Turn:
+    """One message of a chat and what came of it, or the whole of a run that is no chat."""
+
+    status: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    overrun: Overrun | None = None
+    asserted: bool = False  # Whether it was a test's assertion that failed.
+    user: int = 0
+    message: str = ""
+    log: str = ""  # What a service printed meanwhile.
+    quit: int | None = None  # The exit status of a prompt loop or a service that ended.
+    is_excused: bool = False  # It could not have worked, so the user has sent another message.
+    after: int = 0  # The journal's last entry before it.
     journal: list[Json] = field(default_factory=list)
+
+    @property
+    def output(self) -> str:
+        return "\n".join(filter(None, map(str.rstrip, [self.stdout, self.stderr, self.log])))
+
+    @cached_property
+    def said(self) -> str:
+        """Standard output as a person would read it."""
+        return as_read(self.stdout, [each.text for each in self.passes])
+
+    @cached_property
+    def aside(self) -> str:
+        """Standard error, likewise."""
+        return as_read(self.stderr, [each.text for each in self.passes])
+
+    @property
+    def shown(self) -> str:
+        return f"{self.said}\n{self.aside}"
 
     @cached_property
     def passes(self) -> list[Pass]:
@@ -69,13 +107,17 @@ class Run:
     def answers(self) -> list[Pass]:
         return [each for each in self.passes if each.is_answer]
 
+    @property
+    def calls(self) -> list[Json]:
+        """The calls of the agent's own tools."""
+        return [entry for entry in self.entries("call") if entry["runs_on"] == "client"]
+
     @cached_property
     def results(self) -> dict[CallKey, set[str]]:
-        """What the agent answered to each call of its tools."""
+        """What the agent answered to each call."""
         calls = {
-            entry["id"]: (entry["name"], json.dumps(entry["input"], sort_keys=True))
-            for entry in self.entries("call")
-            if entry["runs_on"] == "client"
+            call["id"]: (call["name"], json.dumps(call["input"], sort_keys=True))
+            for call in self.calls
         }
         results = defaultdict(set)
         for entry in self.entries("result"):
@@ -84,57 +126,153 @@ class Run:
         return dict(results)
 
     @property
-    def finished_turns(self) -> int:
-        endings = ("end_turn", "stop_sequence")
-        return sum(each["stop_reason"] in endings for each in self.entries("response"))
+    def unanswered(self) -> list[Json]:
+        answered = {result["id"] for result in self.entries("result")}
+        return [call for call in self.calls if call["id"] not in answered]
+
+    @property
+    def finished(self) -> int:
+        """How many responses ended with a whole answer."""
+        return sum(each["stop_reason"] in WHOLE for each in self.entries("response"))
 
     @property
     def went_on(self) -> bool:
-        """Whether a request arrived after the one that the change spoiled."""
-        kinds = [entry["kind"] for entry in self.journal]
-        spoiled = kinds[kinds.index("fault") :] if "fault" in kinds else []
-        return "request" in spoiled or spoiled.count("error") > 1
+        """Whether a request arrived after the one that the variation spoiled."""
+        kinds = [entry["kind"] for entry in self._since_the_fault]
+        return "request" in kinds or kinds.count("error") > 1
 
     @property
     def asked_again(self) -> bool:
-        """Whether the pass that the change spoiled was thrown away, and written anew."""
-        kinds = [entry["kind"] for entry in self.journal]
-        later = self.journal[kinds.index("fault") :] if "fault" in kinds else []
-        places = [(each["conversation"], each["step"]) for each in later if each["kind"] == "pass"]
+        """Whether the pass that the variation spoiled was thrown away, and written anew."""
+        passes = [each for each in self._since_the_fault if each["kind"] == "pass"]
+        places = [(each["conversation"], each["step"]) for each in passes]
         return bool(places) and places[0] in places[1:]
 
     def entries(self, kind: str) -> list[Json]:
         return [entry for entry in self.journal if entry["kind"] == kind]
 
-
-class Agent(Protocol):
-    """Whatever is audited: a command, a test or a function."""
-
-    is_test: bool  # Its assertions judge the outcome, in place of a comparison.
-
-    def run(self, change: Change | None, limits: Limits) -> Run: ...
-
-    def command_for(self, run_id: str) -> str:
-        """What a user types to repeat that run."""
+    @property
+    def _since_the_fault(self) -> list[Json]:
+        kinds = [entry["kind"] for entry in self.journal]
+        return self.journal[kinds.index("fault") :] if "fault" in kinds else []
 
 
-def arrange(emulator: Emulator, change: Change | None, *, made_up: bool) -> None:
-    """Give an empty workspace the plan for one run."""
-    plan: Json = {"made_up": made_up}
-    if change:
-        start = change.start.as_json()
-        plan["faults"] = [{"type": change.fault, "start": start, "control": change.control}]
-    emulator._send("POST", "plan", plan)
+@dataclass
+class Run:
+    turns: list[Turn]
+    seconds: float = 0
+    verdict: Verdict = field(default_factory=lambda: Verdict([], 0))
+    journal: list[Json] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    reached: set[Case] = field(default_factory=set)  # The cases that really happened.
+    never_called: list[str] = field(default_factory=list)  # Tools that were not admitted.
+    trace: Json | None = None  # For the inspector's view.
+
+    @property
+    def turn(self) -> Turn:
+        """The turn that is varied, or the last of a chat that did not get so far."""
+        return self.turns[:VARIED_TURN][-1]
+
+    @property
+    def other_turns(self) -> list[Turn]:
+        return [each for each in self.turns if each is not self.turn]
+
+    @property
+    def output(self) -> str:
+        if not self.turn.message:
+            return self.turn.output
+        return "\n".join(
+            f"[user {each.user + 1}] {each.message}\n{each.output}" for each in self.turns
+        )
 
 
-def observe(emulator: Emulator, ending: Ending, *, is_test: bool = False) -> Run:
-    plan, verdict = emulator._send("GET", "plan?points=true"), emulator.verify()
-    needs_journal = not is_test or ending.status or verdict.problems  # A passing test is judged.
-    return Run(
-        ending,
-        verdict.requests,
-        verdict.problems,
-        [Point.from_json(point) for point in plan["points"]],
-        any(plan["fired"]),
-        emulator.journal() if needs_journal else [],
-    )
+class Traffic(NamedTuple):
+    """How a workspace's requests stand at one moment."""
+
+    requests: int = 0
+    seq: int = 0  # Of the journal's last entry.
+    open: int = 0  # Requests that are being answered.
+    last: str | int | None = None  # A stop reason or an error's status. 0 if the line was cut.
+    has_fired: bool = False
+    offered: tuple[Json, ...] = ()  # Tools that the user is yet to be asked about.
+
+    @property
+    def invites_retry(self) -> bool:
+        return isinstance(self.last, int) and (self.last in (0, 429) or self.last >= 500)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the last response leaves a client nothing that it has to send."""
+        return not (self.open or self.invites_retry or self.last in (None, *_TO_BE_CONTINUED))
+
+
+class RunWorkspace:
+    """The workspace of one run, with the plan that makes its variations happen."""
+
+    def __init__(self, emulator: Emulator, terms: Terms, trial: Trial) -> None:
+        self.emulator = emulator
+        self._terms = terms
+        self._trial = trial
+
+    def arrange(self) -> None:
+        terms = self._terms
+        plan = {
+            "faults": self._trial.faults,
+            "made_up": terms.made_up,
+            "repeat_calls": not terms.made_up,  # A test's calls are its own, and safe to repeat.
+            "ask": terms.ask,
+            "may_call": terms.may_call,
+            "declined": terms.declined,
+            "allow": terms.allow,
+        }
+        self.emulator._send("POST", "plan", plan)
+
+    def traffic(self) -> Traffic:
+        return self._read(self.emulator._send("GET", "plan"))
+
+    def announce_turn(self, passes: int | None) -> Traffic:
+        """Say that a user's message is coming, and how often Claude is to call in that turn."""
+        return self._read(self.emulator._send("PATCH", "plan", {"turn": {"passes": passes}}))
+
+    def release(self) -> None:
+        """Let the response that an interrupt holds back go on."""
+        self.emulator._send("PATCH", "plan", {})
+
+    def observe(self, turns: list[Turn], seconds: float) -> Run:
+        """The run that these turns made. Raises `ToolsOffered`."""
+        emulator, cases = self.emulator, self._trial.cases
+        plan = emulator._send("GET", "plan" if cases else "plan?points=true")
+        if offered := self._read(plan).offered:
+            raise ToolsOffered(list(offered))
+        # Only raw requests can show that one user's words went out with another's.
+        journal = emulator.journal(raw=any(turn.user for turn in turns))
+        bounds = pairwise([*(turn.after for turn in turns), math.inf])
+        for turn, (start, end) in zip(turns, bounds, strict=True):
+            turn.journal = [entry for entry in journal if start < entry["seq"] <= end]
+        missed = {case for case, count in zip(cases, plan["fired"], strict=False) if not count}
+        return Run(
+            turns,
+            seconds,
+            emulator.verify(),
+            journal,
+            points=[Point.from_json(point) for point in plan.get("points") or ()],
+            reached=set(cases) - missed,
+            never_called=[tool["name"] for tool in plan["unadmitted"]],
+            trace=self._trace() if self._terms.keeps_traces else None,
+        )
+
+    def clear(self) -> None:
+        self.emulator.reset(final=True)
+
+    def _trace(self) -> Json:
+        hidden = {"hide": self._terms.secrets.values}
+        return self.emulator._send("POST", "trace?format=json&raw=false", hidden)
+
+    def _read(self, plan: Json) -> Traffic:
+        terms = self._terms
+        offered = [tool for tool in plan["unadmitted"] if tool["name"] not in terms.declined]
+        return Traffic(
+            *(plan[name] for name in ("requests", "seq", "open", "last")),
+            has_fired=any(plan["fired"]),
+            offered=tuple(offered if terms.ask else ()),
+        )

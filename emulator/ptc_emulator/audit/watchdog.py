@@ -1,110 +1,97 @@
-"""Ends a run that hangs or loops."""
+"""Tells when a run hangs or loops, and stops an agent that runs in this process."""
 
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal, Self
 
-from ptc_emulator.testkit.emulator import Emulator
+from ptc_emulator.audit.runs import Overrun, RunWorkspace, Traffic
 from ptc_emulator.testkit.process import EmulatorError
 
-_TICK_SECONDS = 0.25
-_SILENCES_IN_A_RUN = 5
+TICK_SECONDS = 0.25
+_SILENCES_IN_A_TURN = 5
 
 
 @dataclass(frozen=True)
-class Limits:
+class TurnLimits:
     silence: float  # Seconds without a request.
     requests: int
+    patient: bool = False  # Wait out the silence wherever the agent could still retry.
 
 
-@dataclass(frozen=True)
-class Overrun:
-    kind: Literal["hang", "loop"]
-    account: str
-
-
-class Stopped(BaseException):
-    """No `Exception`, so that an agent's retry loop doesn't catch it."""
+class Stopped(SystemExit):
+    """Ends an agent's function. Retry loops and event loops, uvloop's too, let this kind pass."""
 
 
 class Watchdog:
-    """Watches from a thread. Once the run is past its limits, calls `stop` until it ends."""
+    """Follows one turn's traffic, each time that it is asked to."""
 
-    def __init__(
-        self,
-        emulator: Emulator,
-        limits: Limits,
-        stop: Callable[[], None],
-        inspect: Callable[[], Overrun | None] = lambda: None,
-    ) -> None:
+    def __init__(self, workspace: RunWorkspace, limits: TurnLimits, before: int = 0) -> None:
+        """`before` is how many requests had arrived when the turn began."""
+        self.limits = limits
+        self.traffic = Traffic(requests=before)
         self.overrun: Overrun | None = None
-        self._emulator = Emulator(emulator.url, api_key=emulator.api_key)  # Its own connection.
-        self._limits = limits
-        self._stop = stop
-        self._inspect = inspect
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._requests = 0
+        self._workspace = workspace
+        self._before = before
         self._began = self._last_request = time.monotonic()
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
+    @property
+    def requests(self) -> int:
+        return self.traffic.requests - self._before
 
-    def __exit__(self, *exception: object) -> None:
-        self._ended.set()
-        self._thread.join()
+    @property
+    def silent_for(self) -> float:
+        return time.monotonic() - self._last_request
 
-    def _watch(self) -> None:
-        with closing(self._emulator):
-            while not self._ended.wait(_TICK_SECONDS):
-                self.overrun = self.overrun or self._inspect() or self._past_limits()
-                if self.overrun and not self._ended.is_set():
-                    self._stop()
+    def check(self) -> Overrun | None:
+        earlier = self.traffic
+        with suppress(EmulatorError):  # The run will report that the server has gone.
+            self.traffic = self._workspace.traffic()
+        if self.traffic.requests != earlier.requests:
+            self._last_request = time.monotonic()
+        self.overrun = self.overrun or self._past_limits()
+        return self.overrun
 
     def _past_limits(self) -> Overrun | None:
-        limits, now = self._limits, time.monotonic()
-        with suppress(EmulatorError):  # The run will report that the server has gone.
-            if (requests := self._emulator.verify().requests) != self._requests:
-                self._requests, self._last_request = requests, now
-        seconds = now - self._began
-        if now - self._last_request > limits.silence:
-            return Overrun("hang", f"It hung: no request and no exit for {limits.silence:.0f} s.")
-        if self._requests > limits.requests or seconds > _SILENCES_IN_A_RUN * limits.silence:
-            return Overrun("loop", f"It was still going after {self._requests} requests.")
+        silence, seconds = self.limits.silence, time.monotonic() - self._began
+        if self.traffic.offered:
+            return Overrun("hang", "It offered tools that have not been admitted.")
+        if self.silent_for > silence:
+            return Overrun("hang", f"It hung: no request and no end for {silence:.0f} s.")
+        if self.requests > self.limits.requests or seconds > _SILENCES_IN_A_TURN * silence:
+            return Overrun("loop", f"It was still going after {self.requests} requests.")
         return None
 
 
 @contextmanager
-def watching_this_thread(emulator: Emulator, limits: Limits) -> Iterator[Watchdog]:
+def stopping_this_thread(watchdog: Watchdog) -> Iterator[None]:
     """Raises `Stopped` in the main thread when it is past its limits, even out of a `sleep`."""
-    watching = True
+    ended, watched = threading.Event(), threading.get_ident()
 
     def on_signal(*_: object) -> None:
         if not watchdog.overrun:
             raise KeyboardInterrupt
-        if watching:
+        if not ended.is_set():
             raise Stopped(watchdog.overrun.account)
 
-    def interrupt() -> None:
-        if sys.platform == "win32":
-            signal.raise_signal(signal.SIGINT)
-        else:
-            signal.pthread_kill(watched, signal.SIGINT)
+    def watch() -> None:
+        while not ended.wait(TICK_SECONDS):
+            if not watchdog.check() or ended.is_set():
+                continue
+            if sys.platform == "win32":
+                signal.raise_signal(signal.SIGINT)
+            else:
+                signal.pthread_kill(watched, signal.SIGINT)
 
-    watched = threading.get_ident()
-    watchdog = Watchdog(emulator, limits, interrupt)
+    thread = threading.Thread(target=watch, daemon=True)
     earlier = signal.signal(signal.SIGINT, on_signal)
     try:
-        with watchdog:
-            try:
-                yield watchdog
-            finally:
-                watching = False
+        thread.start()
+        yield
     finally:
+        ended.set()
+        thread.join()
         signal.signal(signal.SIGINT, earlier)

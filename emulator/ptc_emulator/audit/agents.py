@@ -1,0 +1,532 @@
+"""The kinds of agent that can be audited, behind one interface.
+
+A function or a command holds its own conversation. With a prompt loop, a program that stores its
+chats or a service, the audit sends the messages, and a run is a short chat. The pytest plugin adds
+the last kind, a test.
+"""
+
+import io
+import re
+import secrets
+import socket
+import tempfile
+import time
+import traceback
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from itertools import takewhile
+from queue import Empty, SimpleQueue
+
+from ptc_emulator.audit.cases import INTERRUPT, VARIED_TURN, Trial
+from ptc_emulator.audit.judging import Judge, OutputJudge
+from ptc_emulator.audit.output import on_screen
+from ptc_emulator.audit.processes import Launcher, Program, quoted
+from ptc_emulator.audit.runs import CannotAudit, Overrun, Run, RunWorkspace, Terms, Turn
+from ptc_emulator.audit.watchdog import (
+    TICK_SECONDS,
+    Stopped,
+    TurnLimits,
+    Watchdog,
+    stopping_this_thread,
+)
+from ptc_emulator.testkit.emulator import Emulator
+from ptc_emulator.testkit.environment import command_environment
+
+_MOST_OUTPUT = 256 << 20
+_SHOWN_OUTPUT = 2000
+_TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):|^\s+at .+:\d+:\d+\)?$")
+
+# How many seconds a program must have been idle before the audit takes it to be waiting.
+_AT_ONCE = 0.0
+_A_MOMENT = 0.2
+_A_WHILE = 2.5  # Longer than the first pauses between an SDK's retries.
+_POLL_SECONDS = 0.01
+
+_READS_INPUT = "It reads its input. If it is a prompt loop, audit it with --chat."
+_LISTENS = (
+    "It listens on port {port}. If it is a service, audit it with --serve 'SERVER' -- CLIENT, "
+    "where the server listens on $PORT, and the client sends it $PTC_MESSAGE for $PTC_USER."
+)
+# Each is said once in a run. They have no quotes, so they fit into any JSON, form or URL.
+_TOPICS = """
+    apples bridges candles drums engines feathers gardens harbours islands jackets kettles lamps
+    mirrors needles oranges pencils quilts rivers saddles tunnels umbrellas violins wagons yachts
+    anchors baskets compasses daisies easels forests gloves hammers
+""".split()  # noqa: SIM905
+
+
+class Agent(ABC):
+    """Whatever is audited."""
+
+    judge: type[Judge] = OutputJudge
+    terms: Terms
+
+    @abstractmethod
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        """`afresh` asks for no shortcut: an ordinary process, and a new server."""
+
+    @abstractmethod
+    def command_for(self, run_id: str) -> str:
+        """What a user types to repeat that run."""
+
+    def drop_shortcuts(self) -> bool:
+        """Make every later run afresh. False if they were so already."""
+        return False
+
+    def hint(self, failed: Run) -> str:
+        """The option that suits this agent better, given a plain run that came to nothing."""
+        return ""
+
+
+@dataclass
+class FunctionAgent(Agent):
+    """A function in this process, which spares it a new interpreter for each run."""
+
+    emulator: Emulator
+    function: Callable[[], object]
+    arguments: Sequence[str] = ()  # With which `ptc-emulator audit` would run the same agent.
+    terms: Terms = field(default_factory=Terms)
+
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        workspace = RunWorkspace(self.emulator, self.terms, trial)
+        workspace.clear()
+        workspace.arrange()
+        stdout, stderr, status, began = io.StringIO(), io.StringIO(), 1, time.monotonic()
+        watchdog = Watchdog(workspace, limits)
+        with (
+            redirect_stdout(stdout),
+            redirect_stderr(stderr),
+            suppress(Stopped),
+            stopping_this_thread(watchdog),
+        ):
+            try:
+                self.function()
+                status = 0
+            except Exception:
+                traceback.print_exc()
+        turn = Turn(status, stdout.getvalue(), stderr.getvalue(), watchdog.overrun)
+        return workspace.observe([turn], time.monotonic() - began)
+
+    def command_for(self, run_id: str) -> str:
+        return quoted(["ptc-emulator", "audit", "--only", run_id, *self.arguments])
+
+
+class CommandAgent(Agent):
+    """A command, in any language, that asks its own questions."""
+
+    runs_overlap = True  # Whether two runs at once are safe, unless the user says otherwise.
+
+    def __init__(
+        self, words: Sequence[str], url: str, terms: Terms, key: str | None, options: list[str]
+    ) -> None:
+        """Without a `key`, each run has its own. `options` go into the command that repeats one."""
+        self.terms = terms
+        self.launcher = Launcher()
+        self._words = words
+        self._url = url
+        self._key = key
+        self._options = options
+        self._port_seen: int | None = None
+
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        with self._workspace(trial) as workspace:
+            turn, seconds = self._execute(workspace, limits, afresh=afresh)
+            return workspace.observe([turn], seconds)
+
+    def command_for(self, run_id: str) -> str:
+        options = [*self._options, "--only", run_id]
+        return quoted(["ptc-emulator", "audit", *options, "--", *self._words])
+
+    def drop_shortcuts(self) -> bool:
+        return self.launcher.stop_forking()
+
+    def hint(self, failed: Run) -> str:
+        if self._port_seen:
+            return _LISTENS.format(port=self._port_seen)
+        return _READS_INPUT if not failed.turn.calls and self._reads_its_input() else ""
+
+    def close(self) -> None:
+        self.launcher.close()
+
+    def _new_client(self) -> Emulator:
+        # Applications check that a key looks like a real one.
+        key = self._key or f"sk-ant-api03-{secrets.token_urlsafe(70)[:93]}AA"
+        return Emulator(self._url, api_key=key)
+
+    @contextmanager
+    def _workspace(self, trial: Trial) -> Iterator[RunWorkspace]:
+        with closing(self._new_client()) as emulator:
+            workspace = RunWorkspace(emulator, self.terms, trial)
+            workspace.arrange()
+            try:
+                yield workspace
+            finally:
+                workspace.clear()
+
+    def _execute(
+        self, workspace: RunWorkspace, limits: TurnLimits, *, afresh: bool
+    ) -> tuple[Turn, float]:
+        env = command_environment(workspace.emulator)
+        program = self.launcher.start(self._words, env, afresh=afresh)
+        began, watchdog = time.monotonic(), Watchdog(workspace, limits)
+        self._await_exit(program, watchdog)
+        return self._ending(program, watchdog), time.monotonic() - began
+
+    def _await_exit(self, program: Program, watchdog: Watchdog) -> None:
+        """Wait until it exits, or `watchdog.overrun` says why that is pointless."""
+        idle = _Idleness(program, watchdog)
+        while not (program.exited.wait(TICK_SECONDS) or _overrun(program, watchdog)):
+            if idle.seconds() > _A_WHILE:
+                watchdog.overrun = self._why_idle(program, watchdog)
+
+    def _why_idle(self, program: Program, watchdog: Watchdog) -> Overrun | None:
+        """The reason for which an idle program will do no more, if there is a sign of one."""
+        traffic = watchdog.traffic
+        if traffic.last is None and (ports := program.ports()):
+            self._port_seen = ports[0]
+            return Overrun("hang", "It waited for a connection.")
+        may_retry = watchdog.limits.patient and not traffic.is_final
+        if traffic.has_fired and not may_retry and _TRACEBACK.search(program.stderr.peek()):
+            return Overrun("hang", "It hung: it printed a traceback, and then did nothing.")
+        return None
+
+    def _ending(self, program: Program, watchdog: Watchdog) -> Turn:
+        program.kill()
+        turn = Turn(program.status or 0, *self._printed(program), watchdog.overrun)
+        self.launcher.end(program)
+        return turn
+
+    def _printed(self, program: Program) -> tuple[str, str]:
+        hidden_in = self.terms.secrets.hidden_in
+        return hidden_in(program.stdout.take()), hidden_in(program.stderr.take())
+
+    def _reads_its_input(self) -> bool:
+        """Runs it once more, on an input of one empty line, and sees whether that is taken."""
+        with tempfile.TemporaryFile(buffering=0) as line, self._workspace(Trial()) as workspace:
+            line.write(b"\n")
+            line.seek(0)
+            env = command_environment(workspace.emulator)
+            program = self.launcher.start(self._words, env, afresh=True, stdin=line.fileno())
+            watchdog = Watchdog(workspace, TurnLimits(silence=20, requests=20))
+            while not (line.tell() or program.exited.wait(0.05) or _overrun(program, watchdog)):
+                pass
+            self.launcher.end(program)
+            return bool(line.tell())
+
+
+# Chats
+
+# Sends a user's message, and waits for the turn to end. The flag asks for an interrupt on the way.
+_Send = Callable[[int, str, Watchdog, bool], Turn]
+
+
+class _Chatting(CommandAgent):
+    """An agent to which the audit sends the messages."""
+
+    users = 2
+
+    def hint(self, failed: Run) -> str:
+        return ""
+
+    def _chat(self, workspace: RunWorkspace, trial: Trial, limits: TurnLimits, send: _Send) -> Run:
+        began, turns = time.monotonic(), list[Turn]()
+        script = self._script(trial)
+        while script:
+            user, passes = script.pop(0)
+            before = workspace.announce_turn(passes)
+            watchdog = Watchdog(workspace, limits, before.requests)
+            message = f"Please look into the {_TOPICS[len(turns) % len(_TOPICS)]} for me."
+            interrupts = trial.has(INTERRUPT) and len(turns) + 1 == VARIED_TURN
+            turns.append(turn := send(user, message, watchdog, interrupts))
+            turn.user, turn.message, turn.after = user, message, before.seq
+            if turn.overrun or turn.quit is not None or not (watchdog.requests or turns[1:]):
+                break
+            # Its first news of a lost container, or the reply to "Do you want to quit?"
+            is_lost = watchdog.traffic.last == HTTPStatus.NOT_FOUND
+            is_lost |= trial.has(INTERRUPT) and not watchdog.requests
+            if is_lost and len(turns) > VARIED_TURN and not any(each.is_excused for each in turns):
+                turn.is_excused = True
+                script.insert(0, (user, passes))
+        return workspace.observe(turns, time.monotonic() - began)
+
+    def _script(self, trial: Trial) -> list[tuple[int, int | None]]:
+        """Who speaks in each turn, and how many of Claude's passes call a tool. None is all."""
+        long = [(0, passes) for each in trial.variations for passes in each.turns]
+        script = [(0, 1), (0, None), *long, (1, 0), (0, 1)]
+        if not trial.cases:  # The second user gets a container too, and both speak again.
+            script += [(1, 1), (0, 0)]
+        return [(user, passes) for user, passes in script if user < self.users]
+
+    def _interrupt(self, program: Program, workspace: RunWorkspace, watchdog: Watchdog) -> None:
+        """Press Ctrl-C once the response is awaited, and give it time to drop the request."""
+        idle = _Idleness(program, watchdog)
+        while not (watchdog.traffic.has_fired or program.exited.wait(_POLL_SECONDS)):
+            if watchdog.check() or (watchdog.traffic.is_final and idle.seconds() > _A_WHILE):
+                return
+        program.interrupt()
+        deadline = time.monotonic() + _A_MOMENT
+        while time.monotonic() < deadline and workspace.traffic().open:
+            time.sleep(_POLL_SECONDS)
+        workspace.release()
+
+
+class PromptLoopAgent(_Chatting):
+    """A program that reads one message after another from a terminal."""
+
+    users = 1
+    _prompt: str | None = None  # Learnt in the first run. Empty if it shows none.
+
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        with self._workspace(trial) as workspace:
+            env = command_environment(workspace.emulator) | {"TERM": "dumb"}
+            program = self.launcher.start(self._words, env, afresh=afresh, typed_to=True)
+
+            def send(_: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+                program.type(message)
+                if interrupts:
+                    self._interrupt(program, workspace, watchdog)
+                self._await_reply(program, watchdog)
+                if self._prompt is None:
+                    self._prompt = _common_end(greeting, _unfinished_line(program))
+                printed = (self._without_prompt(each) for each in self._printed(program))
+                return Turn(0, *printed, overrun=watchdog.overrun, quit=program.status)
+
+            try:
+                greeting = self._await_greeting(program, Watchdog(workspace, limits))
+                return self._chat(workspace, trial, limits, send)
+            finally:
+                self.launcher.end(program)
+
+    def _await_greeting(self, program: Program, watchdog: Watchdog) -> str:
+        """Wait until it is ready for the first message. Gives the prompt that it then shows."""
+        idle = _Idleness(program, watchdog)
+        usual = {None: 1.0, "": _AT_ONCE}.get(self._prompt, _A_WHILE)
+        while not (program.exited.wait(_POLL_SECONDS) or _overrun(program, watchdog)):
+            if idle.seconds() > (_AT_ONCE if self._shows_prompt(program) else usual):
+                break
+        greeting = _unfinished_line(program)
+        if program.status is None:  # Otherwise its last words belong in the report.
+            self._printed(program)
+        return greeting
+
+    def _await_reply(self, program: Program, watchdog: Watchdog) -> None:
+        idle = _Idleness(program, watchdog)
+        while not (program.exited.wait(_POLL_SECONDS) or _overrun(program, watchdog)):
+            # An idle loop is not called hung: the next message will show whether it listens.
+            longest = watchdog.limits.silence * 0.8
+            if idle.seconds() > min(self._patience(program, watchdog), longest):
+                return
+        watchdog.check()
+
+    def _patience(self, program: Program, watchdog: Watchdog) -> float:
+        """How long it must have been idle for its turn to count as over."""
+        if self._shows_prompt(program):
+            return _AT_ONCE if watchdog.traffic.is_final else _A_MOMENT
+        if watchdog.traffic.is_final:
+            return _A_MOMENT if self._prompt == "" else _A_WHILE / 2
+        # It may be pausing before a retry, or its tool may be waiting for something.
+        return watchdog.limits.silence if watchdog.limits.patient else _A_WHILE
+
+    def _shows_prompt(self, program: Program) -> bool:
+        return bool(self._prompt) and _unfinished_line(program).endswith(self._prompt or "")
+
+    def _without_prompt(self, output: str) -> str:
+        return output.removesuffix(self._prompt or "")
+
+
+class StoredChatAgent(_Chatting):
+    """A command that is run once for each message, and keeps its users' chats itself."""
+
+    runs_overlap = False  # Two processes at once could damage its store.
+
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        with self._workspace(trial) as workspace:
+            env = command_environment(workspace.emulator)
+            return self._chat(workspace, trial, limits, self._asker(workspace, env, afresh=afresh))
+
+    def _asker(self, workspace: RunWorkspace, env: dict[str, str], *, afresh: bool) -> _Send:
+        users = [str(uuid.uuid4()) for _ in range(self.users)]
+
+        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+            variables = {"PTC_USER": users[user], "PTC_MESSAGE": message}
+            program = self.launcher.start(self._words, env | variables, afresh=afresh)
+            if interrupts:
+                self._interrupt(program, workspace, watchdog)
+            self._await_exit(program, watchdog)
+            watchdog.check()
+            return self._ending(program, watchdog)
+
+        return send
+
+    def _why_idle(self, program: Program, watchdog: Watchdog) -> Overrun | None:
+        return super()._why_idle(program, watchdog) if watchdog.requests else None
+
+
+@dataclass
+class _Service:
+    program: Program
+    emulator: Emulator  # It keeps the key that it was started with.
+    env: dict[str, str]
+    is_used: bool = False
+
+
+class ServiceAgent(StoredChatAgent):
+    """A server, and a command that sends it one message. A server serves one run after another."""
+
+    def __init__(
+        self,
+        server: str,
+        words: Sequence[str],
+        url: str,
+        terms: Terms,
+        key: str | None,
+        options: list[str],
+    ) -> None:
+        super().__init__(words, url, terms, key, options)
+        self._server = server
+        self._waiting = SimpleQueue[_Service]()
+        self._reuses = True
+
+    def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
+        service = self._service(limits, afresh=afresh)
+        try:
+            run = self._chat_with(service, trial, limits, afresh=afresh)
+        except BaseException:
+            self._retire(service)
+            raise
+        # What breaks another user's turn would break the next run as well.
+        is_sound = all(turn.finished for turn in run.turns if turn.user) and run.turns[VARIED_TURN:]
+        was_used, service.is_used = service.is_used, True
+        if is_sound and self._reuses and service.program.status is None:
+            self._waiting.put(service)
+        else:
+            self._retire(service)
+        if was_used and not afresh and not run.turns[0].entries("response"):
+            return self.run(trial, limits, afresh=True)
+        return run
+
+    def drop_shortcuts(self) -> bool:
+        reused, self._reuses = self._reuses, False
+        return super().drop_shortcuts() or reused
+
+    def close(self) -> None:
+        while service := self._unused():
+            self._retire(service)
+        super().close()
+
+    def _chat_with(
+        self, service: _Service, trial: Trial, limits: TurnLimits, *, afresh: bool
+    ) -> Run:
+        workspace = RunWorkspace(service.emulator, self.terms, trial)
+        if service.is_used:
+            workspace.clear()
+        workspace.arrange()
+        ask = self._asker(workspace, service.env, afresh=afresh)
+        self._printed(service.program)
+
+        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+            turn = ask(user, message, watchdog, interrupts)
+            self._await_rest(service.program, watchdog, interrupted=interrupts)
+            turn.overrun = watchdog.overrun
+            turn.log, turn.quit = "".join(self._printed(service.program)), service.program.status
+            return turn
+
+        return self._chat(workspace, trial, limits, send)
+
+    def _await_rest(self, server: Program, watchdog: Watchdog, *, interrupted: bool) -> None:
+        """A service may store the chat after it has replied, or go on after its client has left."""
+        idle, deadline = _Idleness(server, watchdog), time.monotonic() + 1
+        while not (server.exited.is_set() or watchdog.overrun):
+            goes_on = interrupted and not watchdog.traffic.is_final
+            if idle.seconds() > (_A_MOMENT if goes_on else _AT_ONCE):
+                return
+            is_silent = watchdog.silent_for > 1 and not watchdog.traffic.open
+            if is_silent and time.monotonic() > deadline:
+                return  # It is busy with something else.
+            time.sleep(_POLL_SECONDS / 4)
+            _overrun(server, watchdog)
+
+    def _service(self, limits: TurnLimits, *, afresh: bool) -> _Service:
+        while service := self._unused():
+            if self._reuses and not afresh:
+                return service
+            self._retire(service)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        emulator = self._new_client()
+        RunWorkspace(emulator, self.terms, Trial()).arrange()
+        env = command_environment(emulator) | {"PORT": str(port)}
+        service = _Service(self.launcher.start(self._server, env, afresh=True), emulator, env)
+        if trouble := _await_port(service.program, port, max(limits.silence, 60)):
+            said = "".join(self._printed(service.program))[-_SHOWN_OUTPUT:]
+            self._retire(service)
+            raise CannotAudit(f"the server {trouble}\n{said}".rstrip())
+        return service
+
+    def _unused(self) -> _Service | None:
+        with suppress(Empty):
+            return self._waiting.get_nowait()
+        return None
+
+    def _retire(self, service: _Service) -> None:
+        self.launcher.end(service.program)
+        with closing(service.emulator):
+            RunWorkspace(service.emulator, self.terms, Trial()).clear()
+
+
+class _Idleness:
+    """For how long a program has not worked, printed, or had a request under way."""
+
+    def __init__(self, program: Program, watchdog: Watchdog) -> None:
+        self._program = program
+        self._watchdog = watchdog
+        self._state: object = None
+        self._since = time.monotonic()
+
+    def seconds(self) -> float:
+        """Negative if it has done any of that since the last call."""
+        traffic, now = self._watchdog.traffic, time.monotonic()
+        earlier, self._state = self._state, (self._program.printed, traffic.seq)
+        if self._program.is_busy() or traffic.open or earlier != self._state:
+            self._since = now
+            return -1
+        return now - self._since
+
+
+def _overrun(program: Program, watchdog: Watchdog) -> Overrun | None:
+    program.keep_track()
+    if program.printed > _MOST_OUTPUT:
+        watchdog.overrun = Overrun("loop", f"It printed over {_MOST_OUTPUT >> 20} MiB.")
+    return watchdog.check()
+
+
+def _await_port(server: Program, port: int, seconds: float) -> str | None:
+    """Wait until it listens. Gives what went wrong, as the rest of a sentence."""
+    began = busy_at = time.monotonic()
+    while not server.exited.wait(2 * _POLL_SECONDS):
+        with suppress(OSError), socket.create_connection(("localhost", port), timeout=1):
+            return None
+        now = time.monotonic()
+        busy_at = now if server.is_busy() else busy_at
+        if now - busy_at > 2 * _A_WHILE and (ports := server.ports()):
+            return f"listens on port {ports[0]}. It has to take its port from $PORT."
+        if now - began > seconds:
+            return f"did not listen on $PORT within {seconds:.0f} s."
+    return f"exited with {server.status} before it listened on $PORT."
+
+
+def _unfinished_line(program: Program) -> str:
+    """The line on which its cursor waits. Python writes a prompt to standard error."""
+    ends = (on_screen(each.peek()[-500:]) for each in (program.stdout, program.stderr))
+    return "".join(end.rpartition("\n")[2] for end in ends)
+
+
+def _common_end(greeting: str, later: str) -> str:
+    """The prompt, without any count or text before it that differs from turn to turn."""
+    pairs = zip(reversed(greeting), reversed(later), strict=False)
+    common = "".join(pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], pairs))[::-1]
+    return common if common.strip() else later[-2:] if later.strip() else ""
