@@ -13,10 +13,12 @@ from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import api_workspace
 from ptc_emulator.http.responses import json_response, reported
 from ptc_emulator.rules.shape import parse_json
-from ptc_emulator.wire.clouds import MANTLE_PATH, VERTEX_PATH
 from ptc_emulator.wire.errors import ApiError, UsageError
 from ptc_emulator.wire.model_table import model_info
 
+# What these two clients' base URLs end in, on the emulator.
+MANTLE_PATH = "/bedrock-mantle"
+VERTEX_PATH = "/v1"
 # What the real base URLs of Foundry and Google Cloud end in.
 _PREFIX = re.compile(r"(/anthropic|/v1/projects/[^/]+/locations/[^/]+/workspaces/[^/]+/invoke)/")
 _AWS_SIGNATURE = re.compile(rb"AWS4-\S+ Credential=([^/]+)")
