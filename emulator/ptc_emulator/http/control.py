@@ -215,7 +215,7 @@ async def calls(request: Request) -> Response:
 
 
 async def executions(request: Request) -> Response:
-    runs = [
+    runs: list[Json] = [
         {name: entry[name] for name in _EXECUTION_FIELDS}
         | {"files": {file["filename"]: file["id"] for file in entry["files"]}}
         for entry in _whole_journal(await _workspace(request))

@@ -407,7 +407,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         """`~`, which writes its operands as `{{ }}` would."""
         return "".join(map(_printed, operands))
 
-    def concat(self, pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, pieces: Iterable[str]) -> str:
         """Put together the output of a template, a macro or a block."""
         kept, size = [], 0
         for piece in pieces:

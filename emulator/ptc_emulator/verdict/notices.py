@@ -34,6 +34,7 @@ _MANY_TOKENS = 10_000
 _CLOSE_TO_TIMEOUT = 2 / 3
 _MAX_PARSED_LENGTH = 20_000
 _MAX_REMEMBERED = 10_000
+_MAX_KEPT_PROMPTS = 128
 _UNREAD_WRITES = 3  # So many requests in a row must miss the cache.
 
 
@@ -323,15 +324,15 @@ class _Misses:
 class CacheWatch(Watch):
     """A prompt cache that is written again and again, and never read."""
 
-    def __init__(self, quota: Quota) -> None:
+    def __init__(self) -> None:
         self._overall = _Misses()
         # One user's cache may never be read while another's is.
-        self._by_conversation = LruMap[str | None, _Misses](quota)
-        self._awaiting_pass = LruMap[str | None, Request](_MAX_REMEMBERED)
+        self._by_conversation = LruMap[str | None, _Misses](_MAX_KEPT_PROMPTS)
+        self._awaiting_pass = LruMap[str | None, Request](_MAX_KEPT_PROMPTS)
 
     def observe(self, event: events.Event) -> None:
         match event:
-            case HistoryRead():
+            case HistoryRead() if has_cache_markers(event.request):
                 self._awaiting_pass.keep(event.conversation, event.request)
             case events.PassWritten() if request := self._awaiting_pass.get(event.conversation):
                 # Only a request's first pass counts: later ones read what it has just written.
@@ -350,9 +351,6 @@ class CacheWatch(Watch):
                 )
                 yield VerdictNotice("unread_cache", message, conversation)
                 return
-
-    def close(self) -> None:
-        self._by_conversation.clear()
 
     def _note_usage(self, event: events.PassWritten, request: Request) -> None:
         has_read = event.usage["cache_read_input_tokens"] > 0

@@ -70,10 +70,15 @@ class Report:
         self.requests += other.requests
         self.is_overfull |= other.is_overfull
 
+    def forget(self, problems: Collection[Problem]) -> None:
+        """Leave out these problems, and the outputs that they are about."""
+        drifts = {orjson.dumps(each.drift) for each in problems if each.drift}
+        self.problems = {key: each for key, each in self.problems.items() if each not in problems}
+        self.outputs = {key: each for key, each in self.outputs.items() if key not in drifts}
+
     def accept(self, drifts: list[Json]) -> None:
-        """Forget these outputs and their problems, since their scripts now expect them."""
-        self.problems = {k: each for k, each in self.problems.items() if each.drift not in drifts}
-        self.outputs = {key: each for key, each in self.outputs.items() if each not in drifts}
+        """Forget these outputs, since their scripts now expect them."""
+        self.forget({each for each in self.problems.values() if each.drift in drifts})
 
     def verdict(self, expected: Collection[str] = (), other_keys: int = 0) -> Verdict:
         problems = _marked(list(dict.fromkeys(self.problems.values())), expected)

@@ -101,7 +101,7 @@ class OpenTurns:
                 yield from turn.if_dropped
 
     def _note_cut_call(self, reply: ReplyDelivered) -> None:
-        last = reply.content[-1] if reply.content else {"type": None}
+        last: Json = reply.content[-1] if reply.content else {"type": None}
         if reply.stop_reason in _CUTTING_STOPS and last["type"] == "tool_use":
             tool = reply.request.toolbox.by_name.get(last["name"])
             if not (tool and tool.type == "custom" and not tool.properties):  # Nothing to cut.

@@ -56,7 +56,7 @@ class Verifier:
             ToolWatch(self._notify),
             ChangedBlocks(self._notify, allowed_rules),
             RestartedTurns(quota),
-            CacheWatch(quota),
+            CacheWatch(),
         )
         # Conversations that a fault or a refusal has stopped, each with its script's name. What
         # they leave undone follows from that. None stands for a request outside of any.

@@ -56,7 +56,7 @@ class SharedParts:
     bookmarks: Quota = field(default_factory=lambda: Quota(_MAX_BOOKMARKS))
     replies: Quota = field(default_factory=lambda: Quota(_MAX_KEPT_REPLIES))
     dropped: Quota = field(default_factory=lambda: Quota(_MAX_DROPPED_CONTAINERS))
-    verified: Quota = field(default_factory=lambda: Quota(MAX_CONVERSATIONS))
+    verified: Quota = field(default_factory=lambda: Quota(2 * MAX_CONVERSATIONS))
 
 
 class Workspace:
@@ -157,8 +157,7 @@ class Workspace:
     def unread_findings(self) -> Report:
         """What must outlast a reset: all but the problems that its own test has been shown."""
         report = self.findings()
-        unread = (each for each in report.problems.values() if each not in self.read_problems)
-        report.problems = {each: each for each in unread}
+        report.forget(self.read_problems)
         return report
 
     def verdict(self) -> Verdict:
