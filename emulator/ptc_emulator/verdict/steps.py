@@ -17,6 +17,7 @@ from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem, VerdictNotice
 from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script, hide_keys
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import FailureRead, InputWritten, ReplyDelivered, StepStarted
 from ptc_emulator.verdict.report import Report
@@ -137,7 +138,7 @@ class StepChecks:
         progress = self._of(event)
         if isinstance(event, events.ContainerChanged):
             progress.deprived |= _CONTAINER_TOOLS if event.is_by_the_test else set()
-        elif event.type == "tool_error":
+        elif variation_named(event.type).at is PointKind.TOOL_STARTS:
             progress.awaits_tool_error = True
         elif variation_named(event.type).loses_state:
             progress.deprived |= _CONTAINER_TOOLS | {WEB_FETCH}
