@@ -32,9 +32,13 @@ def test_a_reset_during_an_audit_keeps_its_record(emulator):
     verdict = control(emulator, "verify")
     assert [each["kind"] for each in verdict["problems"]] == ["script_miss", "unreached_steps"]
     assert verdict["requests"] == len(control(emulator, "requests")["requests"]) == 2
-    assert control(emulator, "plan")["points"]
+    assert control(emulator, "plan", points="true")["points"]
     control(emulator, "reset", {}, final="true")
-    assert control(emulator, "journal")["entries"] == control(emulator, "plan")["points"] == []
+    assert (
+        control(emulator, "journal")["entries"]
+        == control(emulator, "plan", points="true")["points"]
+        == []
+    )
 
 
 def test_expectations(emulator):

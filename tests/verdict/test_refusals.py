@@ -79,6 +79,23 @@ def test_a_thread_error_counts_only_until_the_agent_recovers(emulator):
     assert kinds(emulator) == []
 
 
+def test_a_thread_that_a_fault_let_expire_is_no_problem(emulator):
+    emulator.script({"text": "One."}, {"text": "Two."})
+    emulator.fault("user-returns")
+    first = post(emulator, betas=[THREADS], thread={"type": "create"}).json()
+    thread = {"type": "continue", "previous_message_id": first["id"]}
+    assert post(emulator, betas=[THREADS], thread=thread).status_code == 404
+    assert "refused_request" not in kinds(emulator)
+
+
+def test_an_injected_error_excuses_no_later_one_with_its_status(emulator):
+    chat = suspended(emulator)
+    emulator.fault("bad_request")
+    chat.post(chat.results())
+    chat.post(chat.results(), container=...)
+    assert only_problem(emulator).rule == "container-required"
+
+
 def test_an_upstreams_failure_is_one_problem_however_often_it_is_retried(workspace):
     with socket.socket() as deaf:  # Bound, but not listening.
         deaf.bind(("127.0.0.1", 0))

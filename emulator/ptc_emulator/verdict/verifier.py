@@ -19,6 +19,7 @@ from ptc_emulator.lru import LruMap, Quota
 from ptc_emulator.scripts.format import Script
 from ptc_emulator.scripts.library import ScriptMiss
 from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.points import PointKind
 from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
 from ptc_emulator.verdict.notices import CacheWatch, ChangedBlocks, RestartedTurns, ToolWatch
@@ -68,6 +69,7 @@ class Verifier:
         self._not_found = LruMap[str, _Prompt](_MAX_REMEMBERED)  # Containers that have had a 404.
         self._failed_path: str | None = None  # Of the latest error outside a conversation.
         self._missed_the_model = False  # A request has ended for good before any script saw it.
+        self._user_was_away = False  # A fault has let things expire, as moving the clock does.
         self._batch_has_ended: dict[str, bool] = {}
 
     def observe(self, _: str, event: events.Event) -> None:
@@ -139,7 +141,8 @@ class Verifier:
         match event:
             case events.FaultFired():
                 variation = variation_named(event.type)
-                if variation.status:
+                self._user_was_away |= variation.at is PointKind.TURN_ENDS
+                if variation.status and variation.at is not PointKind.BATCH_LINE:  # Not a response.
                     self._injected[event.conversation, variation.status] += 1
                 if not variation.must_recover:
                     self._stop(event)
@@ -184,7 +187,8 @@ class Verifier:
         batch = sent.path.removesuffix("/results").rpartition("/")[2]
         is_archived = sent.path.endswith("/results") and self._batch_has_ended.get(batch, False)
         has_expired = is_archived or _error_code(sent) in ("thread_not_found", "file_expired")
-        return sent.rule == "key-invalid" or (has_expired and self._clock_was_moved())
+        was_hurried = self._user_was_away or self._clock_was_moved()
+        return sent.rule == "key-invalid" or (has_expired and was_hurried)
 
     def _check_dead_container(self, body: Json, conversation: str | None) -> None:
         """A container that is not found must be gone from the next turn. A retry may repeat it."""
