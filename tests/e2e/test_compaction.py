@@ -1,10 +1,12 @@
 """Compaction, at a threshold and on demand."""
 
+import json
 import random
 
 import pytest
 from anthropic import beta_tool
 
+from ptc_emulator.wire.seals import seal
 from tests.support.agents import (
     CODE,
     MODEL,
@@ -125,6 +127,27 @@ def test_the_script_goes_on_whatever_the_client_keeps(emulator, keep, pauses):
     assert chat.last["usage"]["input_tokens"] < 500
     assert len({entry["conversation"] for entry in emulator.journal()}) == 1
     emulator.check()
+
+
+@BOTH_WAYS
+def test_a_bare_summary_is_enough_for_a_template_to_read_the_last_result(emulator, stream):
+    emulator.script(ASK, {"text": "{{ results[0][:4] }}"}, summary="They asked.")
+    body = compacting(pause_after_compaction=True)
+    chat = Chat(emulator, tools=[direct_tool()], stream=stream, **body)
+    chat.send()
+    [block] = chat.answer("High " + PAST_TRIGGER)["content"]
+    assert block == {"type": "compaction", "content": "They asked."}
+    chat.body["messages"] = [assistant([block])]
+    assert text_in(chat.send()) == "High"
+
+
+def test_a_history_that_an_earlier_release_stored_still_finds_its_step(emulator):
+    emulator.script(ASK, *TALK)
+    [call] = calls_in(message_of(post(emulator, tools=[direct_tool()])))
+    sealed = seal(b"bookmark:" + json.dumps([call["id"], [], [], 0, "", ""]).encode())
+    block = {"type": "compaction", "content": "Long ago.", "encrypted_content": sealed}
+    resumed = post(emulator, messages=[assistant([block])], tools=[direct_tool()], **compacting())
+    assert text_in(message_of(resumed)) == "One."
 
 
 def test_a_pause_that_is_taken_for_the_answer_is_a_problem(emulator):

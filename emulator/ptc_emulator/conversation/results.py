@@ -140,9 +140,3 @@ def newest_results(transcript: Transcript) -> list[Json]:
         if block["type"] in CALL_TYPES and block["id"] in unread:
             results.append(unread.pop(block["id"]))
     return results[::-1]
-
-
-def newest_execution(transcript: Transcript) -> Json | None:
-    results = (entry.block for entry in reversed(transcript.seen))
-    newest = next((block for block in results if block["type"] in _EXECUTION_RESULTS), None)
-    return execution_outcome(newest) if newest else None
