@@ -4,9 +4,11 @@ No script is loaded, so an accepted request ends in a 422 and nothing runs or is
 with `-s` to see the figures for the docs.
 """
 
+import time
+
 import pytest
 
-from ptc_emulator.wire.model_table import model_exists
+from ptc_emulator.wire.model_table import model_exists, model_info
 from tests.conformance.corpus import exchanges, needs_corpus
 from tests.support.agents import send
 
@@ -32,6 +34,10 @@ def recorded(*statuses):
     ]
 
 
+def is_gone(model):
+    return not model_exists(model) or model_info(model).lifecycle(time.time()) == "retired"
+
+
 @pytest.fixture
 def replay(workspace):
     opened = {}
@@ -40,7 +46,7 @@ def replay(workspace):
         """The emulator's status and error message."""
         body, status = exchange["request"], exchange["status"]
         allow = FOREIGN_VALUES if status == 200 else None
-        if status != 404 and not model_exists(body["model"]):  # It has been retired since.
+        if status != 404 and is_gone(body["model"]):
             allow = f"{FOREIGN_VALUES},model-unknown"
         if allow not in opened:
             opened[allow] = workspace(allow=allow) if allow else workspace()

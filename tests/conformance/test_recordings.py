@@ -30,7 +30,10 @@ def replay(workspace):
         # A recording's code is not the project's own, so it never runs unconfined.
         sandbox = sandbox or ("local" if best == "unconfined" else best)
         sandboxes.require(sandbox)
-        return Replay(workspace() if sandbox == best else workspace(sandbox=sandbox), name)
+        options = {} if sandbox == best else {"sandbox": sandbox}
+        if name != "error_404_model":  # The others' models may have been retired since.
+            options["allow"] = "model-unknown"
+        return Replay(workspace(**options), name)
 
     return run
 

@@ -11,7 +11,7 @@ from ptc_emulator.wire.errors import UsageError
 from tests.conversation.pdfs import pdf_of
 from tests.conversation.test_tokens import attached
 from tests.rules.test_notices import notices
-from tests.support.agents import THREADS, error_of, message_of, post, user
+from tests.support.agents import THREADS, error_of, message_of, post, send, user
 
 CITED = {"citations": {"enabled": True}}
 TEXT = "The tide is high. The harbour closes at nine."
@@ -56,6 +56,29 @@ def test_a_file_costs_what_its_bytes_do_inline(emulator, source):
     blocks = inline(*source), by_id(emulator, *source)
     first, second = (message_of(ask(emulator, block))["usage"] for block in blocks)
     assert first == second
+
+
+def test_so_does_an_image_inside_a_document(emulator):
+    emulator.script({"text": "Fine."})
+    image = "image", "image/png", png(900, 600)
+    first, second = (
+        message_of(
+            ask(emulator, {"type": "document", "source": {"type": "content", "content": [each]}})
+        )
+        for each in (inline(*image), by_id(emulator, *image))
+    )
+    assert first["usage"] == second["usage"]
+
+
+def test_an_audit_makes_up_what_was_uploaded_before_it_but_not_what_was_deleted(emulator):
+    emulator.script({"text": "Fine."})
+    client, block = emulator.client(), by_id(emulator, "image", "image/png", png(9, 9))
+    client.files.delete(block["source"]["file_id"])
+    send(emulator, "POST", "/_emulator/plan", json={"made_up": True}).raise_for_status()
+    assert error_of(ask(emulator, block), 404).startswith("File not found")
+    assert client.files.retrieve_metadata("file_earlier").size_bytes > 0
+    assert client.skills.retrieve("skill_earlier").source.type == "custom"
+    message_of(ask(emulator, block | {"source": {"type": "file", "file_id": "file_earlier"}}))
 
 
 def test_a_long_file_overflows_the_window(emulator):

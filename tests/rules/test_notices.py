@@ -19,12 +19,12 @@ from tests.support.agents import (
 
 
 def notices(emulator):
-    """Those of the rules, which have no topic of their own."""
+    """Those about requests. A tool's designer gets others."""
     entries = (entry for entry in emulator.journal() if entry["kind"] == "notice")
-    return [entry["message"] for entry in entries if entry["topic"] == "other"]
+    return [entry["message"] for entry in entries if entry["topic"] in ("other", "changed_block")]
 
 
-@pytest.mark.parametrize(("options", "count"), [({}, 2), ({"allow": "ptc-caller-dropped"}, 0)])
+@pytest.mark.parametrize(("options", "count"), [({}, 1), ({"allow": "ptc-caller-dropped"}, 0)])
 def test_a_call_that_lost_its_caller_still_resumes_the_code(workspace, options, count):
     emulator = workspace(**options)
     emulator.script({"code": "print(await lookup({}), await lookup({}))"}, {"text": "{{ stdout }}"})

@@ -119,8 +119,10 @@ class Media:
     @cached_property
     def whole_pdf(self) -> PdfText:
         start = self.pdf_start
-        is_whole = len(start.pages) == start.page_count and not start.problem
-        return start if is_whole else _read_pdf(self.read(), _WHOLE)
+        has_more = (
+            start.problem == "too complex" if start.problem else start.page_count > _FIRST_PAGES
+        )
+        return _read_pdf(self.read(), _WHOLE) if has_more else start
 
     def text(self) -> str:
         data = self.read()
@@ -170,6 +172,20 @@ class _OverBudget(BaseException):
     """Not an `Exception`, which pypdf would catch before going on with the page."""
 
 
+class _WatchedBytes(io.BytesIO):
+    """Checks the budget while pypdf reads, as it may search a damaged file byte by byte."""
+
+    def __init__(self, data: bytes, check_budget: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._check_budget, self._reads = check_budget, 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads += 1
+        if self._reads % 1000 == 0:
+            self._check_budget()
+        return super().read(size)
+
+
 def _read_pdf(data: bytes, budget: _PdfBudget) -> PdfText:
     key = blake2b(data, digest_size=16).digest(), budget
     pdf = _pdfs_read.get(key) or _extract(data, budget)
@@ -190,7 +206,7 @@ def _extract(data: bytes, budget: _PdfBudget) -> PdfText:
 
     try:
         with _limited_decompression():
-            pages = list(pypdf.PdfReader(io.BytesIO(data)).pages)
+            pages = list(pypdf.PdfReader(_WatchedBytes(data, check_budget)).pages)
             page_count = len(pages)
             for page in pages[: budget.pages]:
                 drawing = page.get_contents()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ptc_emulator.conversation import tokens
 from ptc_emulator.conversation.context import COMPACT, Context
 from ptc_emulator.conversation.tokens import tokenizer_of
-from ptc_emulator.conversation.toolbox import Toolbox
+from ptc_emulator.conversation.toolbox import PYDANTIC_AI_NAME, Tool, Toolbox
 from ptc_emulator.conversation.transcript import Answer, Transcript
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.wire.headers import BINDING_BETA, ApiHeaders
@@ -93,6 +93,12 @@ class Request:
             {"type": "thinking_dropped", "path": self.transcript.seen[place].path, "reason": reason}
             for place, reason in self.dropped_thoughts.items()
         ]
+
+    def takes_the_answer(self, tool: Tool) -> bool:
+        """Whether a framework gets the answer through this tool, judging by the whole request."""
+        # Pydantic AI requires a call, and may describe the tool with the output type's docstring.
+        is_documented = tool.name == PYDANTIC_AI_NAME and self.tool_choice["type"] == "any"
+        return tool.is_for_the_answer or (is_documented and tool.type == "custom")
 
     def copy(self) -> "Request":
         """A copy whose transcript can grow without this one's."""

@@ -15,6 +15,9 @@ from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
 
 MCP = "mcp"
 
+PYDANTIC_AI_NAME = "final_result"
+_PYDANTIC_AI_DESCRIPTION = "The final response which ends this conversation"
+
 
 @dataclass(frozen=True, eq=False)
 class Tool:
@@ -66,6 +69,22 @@ class Tool:
     @property
     def code_callers(self) -> list[str]:
         return [caller for caller in self.callers if caller != server_tools.DIRECT]
+
+    @property
+    def is_for_the_answer(self) -> bool:
+        """Whether a framework added this tool to get the answer. No function is behind it."""
+        name, description = self.name, self.description
+        if self.type != "custom":
+            return False
+        if name == PYDANTIC_AI_NAME:
+            return description == _PYDANTIC_AI_DESCRIPTION
+        if name.startswith(f"{PYDANTIC_AI_NAME}_"):  # One of several output types.
+            return description.rpartition(": ")[2] == _PYDANTIC_AI_DESCRIPTION
+        return (
+            (name, description) == ("json", "Respond with a JSON object.")  # Vercel's AI SDK
+            or (name, list(self.properties)) == ("final_answer", ["answer"])  # smolagents
+            or name == "json_tool_call"  # LiteLLM
+        )
 
     def tokens(self, tokenizer: Tokenizer) -> int:
         if self.type in client_tools.TOOLSET_MEMBERS:
@@ -130,8 +149,16 @@ class Toolbox:
         """The tools that a name may mean; several only if groups share a member's name."""
         if tool := self.by_name.get(f"{group}_{wire_name}" if group else wire_name):
             return [tool]
-        members = (tool for tool in self.by_name.values() if tool.group and not group)
-        return [tool for tool in members if tool.wire_name == wire_name]
+        return [] if group else self._members.get(wire_name, [])
+
+    @cached_property
+    def _members(self) -> dict[str, list[Tool]]:
+        """The members of toolsets and MCP servers, by their own names."""
+        members: dict[str, list[Tool]] = {}
+        for tool in self.by_name.values():
+            if tool.group:
+                members.setdefault(tool.wire_name, []).append(tool)
+        return members
 
     def caller_type(self, tool: Tool) -> str:
         callers = tool.code_callers

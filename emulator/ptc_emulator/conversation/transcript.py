@@ -89,7 +89,6 @@ class MessageNotes:
     findings: list[Flaw | UnusualBlock] = field(default_factory=list)  # In the messages' order.
     cache_markers: list[tuple[str, Json]] = field(default_factory=list)  # With their blocks' paths.
     attachments: list[Attachment] = field(default_factory=list)
-    lost_callers: set[str] = field(default_factory=set)  # Calls by code that lack their `caller`.
     has_system_messages: bool = False
     used_lookups: bool = False  # If so, the same messages may mean something else another time.
 
@@ -564,7 +563,6 @@ class Transcript:
         is_later = running.message < self._message and not block.get("caller")
         if not (origin.from_code if origin else is_later):
             return block
-        self.notes.lost_callers.add(block["id"])
         caller = {"type": server_tools.PERSISTENT_CODE, "tool_id": running.block["id"]}
         return block | {"caller": caller}
 
@@ -595,6 +593,9 @@ class Transcript:
         self.notes.attachments.append(attachment)
         self._asks_for_citations |= attachment.asks_for_citations
         self._has_images |= attachment.type == "image"
+        for n, part in enumerate(blocks_of(source.get("content"))):
+            if part["type"] == "image":
+                self._note_attachment(part, f"{path}.source.content.{n}", False, lookups)
 
     def _is_orphaned(self, citation: Json) -> bool:
         """Whether it cites a search result that is gone. Code may search without leaving one."""

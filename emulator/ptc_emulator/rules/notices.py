@@ -18,22 +18,18 @@ def notices_for(request: Request, rules: RuleSet) -> list[str]:
 
 
 def _suspicions(request: Request) -> Iterator[Violation]:
-    transcript = request.transcript
-    lost = [
-        call["id"] for call, _ in transcript.answers if call["id"] in transcript.notes.lost_callers
-    ]
-    if lost:
-        yield Violation("ptc-caller-dropped", id=lost[0])
-    for attachment in transcript.notes.attachments if transcript.opens_turn else ():
+    transcript, model = request.transcript, request.model
+    if not transcript.opens_turn:  # Once in a turn is enough.
+        return
+    if 0 < (model.days_left(request.received_at) or 0) <= _DAYS_OF_NOTICE:
+        yield Violation("model-retiring", model=model.id, date=model.retires_on)
+    for attachment in transcript.notes.attachments:
         media = attachment.media if attachment.type == "document" else None
         if media and media.is_pdf and media.pdf_start.problem == "damaged":
             yield Violation("pdf-damaged", path=attachment.path)
         elif media and not media.is_pdf and media.media_type != "text/plain":
             yield Violation("document-type", path=attachment.path, type=media.media_type)
     if not transcript.passes:  # Once in a conversation.
-        model = request.model
-        if 0 < (model.days_left(request.received_at) or 0) <= _DAYS_OF_NOTICE:
-            yield Violation("model-retiring", model=model.id, date=model.retires_on)
         roots = [tool.schema for tool in request.toolbox.strict]
         roots += [request.output_format["schema"]] if request.output_format else []
         keywords = {name for root in roots for _, schema in subschemas(root) for name in schema}

@@ -37,7 +37,6 @@ class ApiError(Exception):
         self.details = details
         self.headers = headers or {}
         self.conversation: str | None = None  # For the journal, where the request was accepted.
-        self.on_purpose = False  # Whether the test asked for it, so that it is nobody's mistake.
 
     @property
     def invites_retry(self) -> bool:

@@ -74,13 +74,6 @@ class Threads:
             message_id, Thread(message_id, earlier, conversation, fingerprint, expires_at)
         )
 
-    def expire(self, thread: Thread) -> RuleError:
-        """End a thread before its time. Returns the error for the request that continues it."""
-        self._open.pop(thread.message_id, None)
-        error = RuleError(Violation("thread-not-found"))
-        error.on_purpose = True
-        return error
-
     def expire_all_of(self, conversation: Conversation) -> None:
         for thread in [each for each in self._open.values() if each.conversation is conversation]:
             del self._open[thread.message_id]
