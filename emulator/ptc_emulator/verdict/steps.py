@@ -23,7 +23,6 @@ from ptc_emulator.verdict.events import FailureRead, InputWritten, ReplyDelivere
 from ptc_emulator.verdict.report import Report
 from ptc_emulator.verdict.turns import listing
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json, calling_code
-from ptc_emulator.wire.client_tools import ANSWER_TOOLS
 from ptc_emulator.wire.server_tools import BASH, EDITOR, PYTHON, WEB_FETCH, server_tool_of
 
 _MAX_RUNNING_CALLS = 100_000
@@ -102,7 +101,8 @@ class StepChecks:
         progress, is_forced = self._of(reply), reply.request.forces_tool
         if progress.script is None or progress.script.is_function:
             names = (block["name"] for block in reply.content if block["type"] == "tool_use")
-            return not (is_forced or all(map(ANSWER_TOOLS.fullmatch, names)))
+            tools = (tool for name in names for tool in reply.request.toolbox.named(name))
+            return not (is_forced or all(map(reply.request.takes_the_answer, tools)))
         goes_on = _goes_on_after(progress.script, progress.step, is_forced=is_forced)
         return goes_on or any(block.get("id") in self._running for block in reply.content)
 
