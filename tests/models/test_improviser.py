@@ -26,12 +26,6 @@ BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
 IMPOSSIBLE = {"type": "object", "properties": {"key": False}, "required": ["key"]}
 
 
-@pytest.fixture
-def improviser(workspace):
-    """Free to call anything. `test_permission.py` covers the default."""
-    return workspace(improvise=True, may_call=["*"])
-
-
 def called(emulator):
     return [(call.name, call.from_code) for call in emulator.calls]
 
@@ -168,6 +162,16 @@ def test_the_turn_ends_whatever_the_agent_forces_or_forgets(improviser, choice, 
             chat.send()
     assert chat.last["stop_reason"] == "end_turn"
     assert len(improviser.calls) >= 3
+
+
+def test_a_late_turn_of_a_trimmed_chat_is_as_full_as_the_first(improviser):
+    chat = Chat(improviser, tools=[direct_tool(name) for name in "abcd"], messages=[])
+    chat.body["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+    for _ in range(5):
+        chat.body["messages"] = chat.body["messages"][-10:]  # The turn before.
+        chat.send(user("More."))
+        chat.finish()
+    assert [call.name for call in improviser.calls] == [*"abcd"] * 5
 
 
 def test_the_turn_ends_for_an_agent_that_gives_results_as_prose(improviser):

@@ -36,6 +36,12 @@ MILDEST = {
 }
 
 
+@pytest.fixture
+def improviser(workspace):
+    """With nothing admitted."""
+    return workspace(improvise=True)
+
+
 def called(emulator):
     return {call.name for call in emulator.calls}
 

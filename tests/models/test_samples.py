@@ -116,6 +116,35 @@ def test_every_satisfiable_schema_gets_valid_arguments(schema):
     assert_solved(schema | {"$defs": {"tree": TREE}})
 
 
+def shape(value):
+    """The value, with each string and number blanked."""
+    if isinstance(value, dict):
+        return {name: shape(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(shape, value))
+    return value if value is None or isinstance(value, bool) else "free"
+
+
+@settings(max_examples=100)
+@given(objects(schemas))
+def test_the_arguments_for_one_schema_differ_only_in_strings_and_numbers(schema):
+    first, *others = map(shape, samples(schema | {"$defs": {"tree": TREE}}, 3))
+    assert all(each == first for each in others)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        (r"^.{3}$", ["AAA", "BBB"]),
+        (r"^[^/]{2}\.(log|db)$", ["AA.log", "BB.log"]),
+        (r"^(list|delete)$", ["list"]),
+        (r"^[a-z0-9-]+$", ["example-1", "example-2"]),
+    ],
+)
+def test_a_pattern_gets_plain_letters_and_its_first_alternative(pattern, expected):
+    assert samples({"type": "string", "pattern": pattern}, 2) == expected
+
+
 class Cat(pydantic.BaseModel):
     kind: Literal["cat"]
     born: datetime.date

@@ -31,6 +31,7 @@ from tests.support.agents import (
     types_of,
     user,
 )
+from tests.support.upstream import says
 from tests.variations.support import KEY, OPTIONAL_KEY, TOOLS, faults_of
 
 FROM_CODE = {"code": "result = await lookup({'key': 'a'})\nprint(result)"}
@@ -192,6 +193,20 @@ def test_texts_that_stop_early(emulator, fault, text, stop_reason):
     emulator.fault(fault)
     message = Chat(emulator).send()
     assert (text_in(message), message["stop_reason"]) == (text, stop_reason)
+
+
+@pytest.mark.parametrize("limit", [{"max_tokens": 1}, {"stop_sequences": ["there"]}])
+def test_a_fault_is_not_hidden_by_the_requests_own_limit(emulator, limit):
+    emulator.script(HELLO)
+    emulator.fault("refusal@1")
+    assert Chat(emulator, **limit).send()["stop_reason"] == "refusal"
+
+
+def test_a_live_models_text_is_cut_across_its_deltas(live, upstream):
+    upstream.will(says("Hello ", "there, and", " welcome."))
+    live.fault("max_tokens")
+    message = Chat(live, stream=True).send()
+    assert (text_in(message), message["stop_reason"]) == ("Hello there,", "max_tokens")
 
 
 def test_a_cut_call_is_not_the_scripts_mistake(emulator):

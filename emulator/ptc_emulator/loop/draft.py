@@ -32,6 +32,7 @@ class DraftedPass(NamedTuple):
     start: Start
     parts: list[Part]
     added_by: Fault | None = None
+    ended_by: Fault | None = None
 
 
 class Draft:
@@ -52,6 +53,7 @@ class Draft:
         self.start, self.parts = written.start, written.parts
         self.is_made_up = conversation.script is None
         self.splits_characters = False
+        self.ended_by: Fault | None = None
 
     @cached_property
     def turn(self) -> TourTurn:
@@ -90,7 +92,7 @@ class Draft:
             thoughts = [part for part in self.parts if isinstance(part, Thinking | Whole)]
             self._added[0].parts[:0] = thoughts
             self.parts = [part for part in self.parts if part not in thoughts]
-        return [*self._added, DraftedPass(self.start, self.parts)]
+        return [*self._added, DraftedPass(self.start, self.parts, ended_by=self.ended_by)]
 
     # Calls that a fault could add
 

@@ -117,6 +117,7 @@ class ModelPass:
             )
         if ending:
             on_draft(ending, draft)
+            draft.ended_by = ending
         self._writer.reply.splits_characters |= draft.splits_characters
         return draft.passes()
 
@@ -139,7 +140,7 @@ class ModelPass:
 
     def _write_first_of(self, passes: list[DraftedPass], *, is_new: bool) -> None:
         decisions, conversation = self._workspace.decisions, self._conversation
-        (start, parts, added_by), *later = passes
+        (start, parts, added_by, ended_by), *later = passes
         course = decisions.course_of(conversation)
         course.calls, self._is_added = {}, added_by is not None
         if not is_new:
@@ -153,6 +154,8 @@ class ModelPass:
             self._add(part)
             if self.stop.reason:
                 break
+        if ended_by:  # Even if `max_tokens` or a stop sequence came first, or it would go unseen.
+            self.stop = Stop(ended_by.stop_reason)
         if later and self.blocks and "id" in self.blocks[-1]:
             course.coming = self.blocks[-1]["id"], later
 
