@@ -15,7 +15,7 @@ from ptc_emulator.models.citations import any_citation
 from ptc_emulator.models.defined_tools import called_name, is_defined
 from ptc_emulator.models.improviser.inputs import misfit
 from ptc_emulator.models.improviser.model import Move
-from ptc_emulator.models.improviser.permission import may_call, takes_the_answer
+from ptc_emulator.models.improviser.permission import may_call
 from ptc_emulator.models.improviser.tour import TourTurn, distinct
 from ptc_emulator.variations import markers
 from ptc_emulator.variations.faults import Fault
@@ -156,7 +156,7 @@ class Draft:
         for call in calls:
             tool = self.request.toolbox.by_name.get(called_name(call))
             is_allowed = tool and (may_repeat or self._may_call(tool))
-            if tool and is_allowed and not takes_the_answer(tool, self.request):
+            if tool and is_allowed and not self.request.takes_the_answer(tool):
                 yield ToolCallPart(tool, call["input"])
 
     def _may_call(self, tool: Tool) -> bool:

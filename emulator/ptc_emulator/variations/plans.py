@@ -132,15 +132,17 @@ class Decisions:
         self.announce = announce
         self.queued = QueuedFaults()
         self.plan: Plan | None = None
-        self.admitted = list(may_call)  # Globs.
         self.unadmitted: dict[str, Json] = {}  # The tools that were left alone, by name.
         self.resting: Any = None  # The conversation whose turn ended last, until it goes on.
         self.releases = 0  # Goes up to release the responses that `interrupt` holds.
         self.last_request: Hashable = None
+        self._admitted_names: set[str] = set()
+        self._admitted_globs: set[str] = set()
         self._of_steps: dict[Hashable, ArmedFault] = {}
         self._courses = LruMap[str, Course](_MAX_CONVERSATIONS)
         self._outside = Course(0)
         self._ordinals = count(1)
+        self.admit(may_call)
 
     @property
     def may_vary(self) -> bool:
@@ -192,17 +194,23 @@ class Decisions:
 
     def take_over(self, earlier: "Decisions") -> None:
         """Go on with the plan of a workspace that was reset in the middle of a run."""
-        self.plan, self.admitted, self._ordinals = earlier.plan, earlier.admitted, earlier._ordinals
-        self.unadmitted = earlier.unadmitted
+        self.plan, self._ordinals, self.unadmitted = (
+            earlier.plan,
+            earlier._ordinals,
+            earlier.unadmitted,
+        )
+        self.admit(earlier._admitted_names | earlier._admitted_globs)
 
     def admit(self, globs: Iterable[str]) -> None:
-        self.admitted = list(dict.fromkeys([*self.admitted, *globs]))
+        for each in globs:  # Plain names are kept apart, since there may be thousands.
+            (self._admitted_globs if glob.has_magic(each) else self._admitted_names).add(each)
         self.unadmitted = {
             name: tool for name, tool in self.unadmitted.items() if not self.admits(name)
         }
 
     def admits(self, name: str) -> bool:
-        return any(fnmatchcase(name, each) for each in self.admitted)
+        fitting = (fnmatchcase(name, each) for each in self._admitted_globs)
+        return name in self._admitted_names or any(fitting)
 
     def leave_alone(self, name: str, description: str, mildest_input: Json | None) -> None:
         if len(self.unadmitted) < _MAX_UNADMITTED:

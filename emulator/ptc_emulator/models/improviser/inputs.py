@@ -13,7 +13,6 @@ from typing import Any
 
 from ptc_emulator.conversation.toolbox import Tool
 from ptc_emulator.models.defined_tools import is_defined
-from ptc_emulator.models.improviser.permission import is_for_the_answer
 from ptc_emulator.models.improviser.samples import is_string_or_number, samples
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json
@@ -79,7 +78,7 @@ def search_for(search: Tool, wanted: list[Tool]) -> Json:
 @lru_cache(maxsize=256)
 def _for_custom(tool: Tool, count: int) -> list[Json]:
     if not tool.examples:
-        return samples({**tool.schema, "type": "object"}, count, in_full=is_for_the_answer(tool))
+        return samples({**tool.schema, "type": "object"}, count, in_full=tool.is_for_the_answer)
     choices = list(_choices_in(tool.schema))
     first = list(_settings(tool.examples[0], choices))
     return [each for each in tool.examples if list(_settings(each, choices)) == first]

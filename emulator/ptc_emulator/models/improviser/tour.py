@@ -24,7 +24,6 @@ from ptc_emulator.models.improviser.model import (
     left_alone,
     listing,
 )
-from ptc_emulator.models.improviser.permission import takes_the_answer
 from ptc_emulator.variations import markers
 from ptc_emulator.variations.plans import Plan
 from ptc_emulator.wire import server_tools
@@ -161,7 +160,7 @@ class TourTurn(Turn):
 
     def _last_move(self) -> Move | None:
         """The call that ends the turn, if the request wants one in place of a text."""
-        answering = [t for t in self._direct_tools() if takes_the_answer(t, self._request)]
+        answering = [t for t in self._direct_tools() if self._request.takes_the_answer(t)]
         if answering and answering[0].name not in self._called.values():
             return "Giving the answer.", [self.call(answering[0])]
         if must_call(self._request):
@@ -260,7 +259,7 @@ class TourTurn(Turn):
         return self._own(self._direct_tools())
 
     def _own(self, tools: list[Tool]) -> list[Tool]:
-        return [t for t in tools if not (t.runs_on_server or takes_the_answer(t, self._request))]
+        return [t for t in tools if not (t.runs_on_server or self._request.takes_the_answer(t))]
 
     def _parallel_calls(self, tools: list[Tool], skip: int = 0) -> list[ToolCallPart]:
         each = 3 if len(tools) == 1 else 2
