@@ -142,7 +142,6 @@ class Containers:
         self._dropped = LruMap[str, Container](
             dropped_quota, lambda _, container: self.change(container, Move.LOSE)
         )
-        self.ended_on_purpose = LruMap[str, None](MAX_LATE_OUTCOMES)
 
     def all(self) -> list[Container]:
         return [*self._late.values(), *self._by_deadline.values()]
@@ -275,9 +274,8 @@ class Containers:
         self.change(container, Move.LOSE)
 
     def _note(self, container: Container, change: ContainerChange, cause: ContainerCause) -> None:
-        if on_purpose := cause in ("asked", "clock"):
-            self.ended_on_purpose.keep(container.id, None)
         waiting = [*container.cell.waiting] if container.cell else []
+        conversation = container.used_by.id
         self._emit(
-            ContainerChanged(container.used_by.id, container.id, change, on_purpose, cause, waiting)
+            ContainerChanged(conversation, container.id, change, cause=cause, waiting=waiting)
         )
