@@ -3,6 +3,7 @@
 import base64
 import difflib
 
+from ptc_emulator.journal.events import Notice
 from ptc_emulator.tools.base import Done, ToolContext, text_argument
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.media_types import media_type_of
@@ -11,6 +12,15 @@ from ptc_sandbox import FileProblem, Sandbox
 
 MAX_EDITED_BYTES = 16 << 20
 _CONTEXT_LINES = 3
+# All that the real editor was recorded to say, whatever went wrong. A notice gives the cause.
+_FAILURE = (
+    "Tool response parsing error for {}: Failed to parse tool response as JSON: "
+    "unexpected character: line 1 column 1 (char 0)"
+)
+
+
+class _Refused(Exception):
+    """The command can't be carried out on this file."""
 
 
 async def run(call: Json, context: ToolContext) -> Done:
@@ -20,9 +30,10 @@ async def run(call: Json, context: ToolContext) -> Done:
     async with context.container.running() as sandbox:
         try:
             outcome = await _COMMANDS[command](call, path, sandbox)
-        except FileProblem as problem:
-            code = "file_not_found" if problem.kind == "not_found" else "unavailable"
-            raise ToolFailure(code, str(problem)) from None
+        except (FileProblem, _Refused) as problem:
+            message = f"the editor could not {command} {path}: {problem}"
+            context.emit(Notice(context.conversation.id, message, tool=call["name"]))
+            raise ToolFailure("unavailable", _FAILURE.format(command)) from None
     return Done({"content": {"type": f"text_editor_code_execution_{command}_result", **outcome}})
 
 
@@ -33,15 +44,16 @@ async def _view(call: Json, path: str, sandbox: Sandbox) -> Json:
         file_type = "pdf" if media_type == "application/pdf" else "image"
         no_lines = dict.fromkeys(("num_lines", "start_line", "total_lines"))
         return {"file_type": file_type, "content": base64.b64encode(data).decode(), **no_lines}
-    lines = [line.decode(errors="replace") for line in data.splitlines(keepends=True)]
+    text = data.decode(errors="replace")
+    lines = text.split("\n")  # A final newline begins one more line, as on the real service.
     match call["input"].get("view_range") or [1, -1]:
         case [int(first), int(last)] if first >= 1 and (last == -1 or last >= first):
             shown = lines[first - 1 : None if last == -1 else last]
         case _:
-            raise ToolFailure("invalid_tool_input", "`view_range` must be [first, last], from 1")
+            raise _Refused("`view_range` must be [first, last], counted from 1")
     return {
         "file_type": "text",
-        "content": "".join(shown),
+        "content": "\n".join(shown),
         "num_lines": len(shown),
         "start_line": first,
         "total_lines": len(lines),
@@ -59,8 +71,7 @@ async def _str_replace(call: Json, path: str, sandbox: Sandbox) -> Json:
     before = await _read(path, sandbox)
     if not old or before.count(old) != 1:
         times = before.count(old) if old else 0
-        message = f"`old_str` must appear exactly once in {path}, and appears {times} times"
-        raise ToolFailure("invalid_tool_input", message)
+        raise _Refused(f"`old_str` must appear exactly once, and appears {times} times")
     after = before.replace(old, new)
     await sandbox.write_file(path, [after])
     return _hunk(*(data.decode(errors="replace").splitlines() for data in (before, after)))
@@ -93,8 +104,7 @@ async def _read(path: str, sandbox: Sandbox) -> bytes:
     async for chunk in sandbox.read_file(path):
         data += chunk
         if len(data) > MAX_EDITED_BYTES:
-            message = f"{path} is larger than the editor's {MAX_EDITED_BYTES >> 20} MB"
-            raise ToolFailure("invalid_tool_input", message)
+            raise _Refused(f"it is larger than {MAX_EDITED_BYTES >> 20} MB")
     return bytes(data)
 
 

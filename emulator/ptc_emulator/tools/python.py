@@ -1,5 +1,6 @@
 """`code_execution`: Python that can call tools. This is programmatic tool calling."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from ptc_emulator.conversation.toolbox import Tool
@@ -18,6 +19,20 @@ _RESULT_FOR_CODE = {
     server_tools.WEB_SEARCH: web_search.for_code,
     server_tools.WEB_FETCH: web_fetch.for_code,
 }
+
+# The real service runs a cell that awaits under `asyncio.run`, whose frames its tracebacks show.
+_ASYNCIO_FRAMES = """\
+  File "/usr/local/lib/python3.11/asyncio/runners.py", line 190, in run
+    return runner.run(main)
+           ^^^^^^^^^^^^^^^^
+  File "/usr/local/lib/python3.11/asyncio/runners.py", line 118, in run
+    return self._loop.run_until_complete(task)
+           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  File "/usr/local/lib/python3.11/asyncio/base_events.py", line 654, in run_until_complete
+    return future.result()
+           ^^^^^^^^^^^^^^^
+"""
+_CELL_LINE = re.compile(r'(/tmp/srvtoolu_\w+/cell\.py(?:", line |:))(\d{1,9})')
 
 
 @dataclass(eq=False)
@@ -62,12 +77,13 @@ class Cell:
         if finished.timed_out:
             finished = replace(finished, return_code=1)
         content = await self.execution.finish(finished)
+        content["stderr"] = _as_the_service_reports_it(finished, self.id, len(self.tools))
         if self.searched:
             sealed = seal(content.pop("stdout").encode())
             kind = {"type": "encrypted_code_execution_result", "encrypted_stdout": sealed}
             return {"content": content | kind}
         if self.legacy:
-            content["stdout"] = content["stdout"].removesuffix("\n")
+            content |= {stream: content[stream].rstrip("\n") for stream in ("stdout", "stderr")}
         return {"content": {**content, "abort_reason": None}}
 
 
@@ -135,6 +151,17 @@ async def _answer(cell: Cell, call: StubCall, context: ToolContext) -> str:
     web_fetch.note_urls(context, text, "server_tool_results", call.name)
     cell.searched |= call.name == server_tools.WEB_SEARCH
     return text
+
+
+def _as_the_service_reports_it(finished: Finished, cell_id: str, stubs: int) -> str:
+    """A cell's stderr for the agent. The journal and the verdict keep its true line numbers."""
+    stderr = finished.stderr
+    if finished.awaited and finished.return_code:
+        heading = "Traceback (most recent call last):\n"
+        before, start, after = stderr.rpartition(f'{heading}  File "/tmp/{cell_id}/cell.py"')
+        stderr = before + start.replace(heading, heading + _ASYNCIO_FRAMES) + after
+    hidden_lines = 3 + 4 * stubs if stubs else 0  # The real file defines the stubs above the code.
+    return _CELL_LINE.sub(lambda line: f"{line[1]}{int(line[2]) + hidden_lines}", stderr)
 
 
 def _parameters(tool: Tool) -> tuple[str, ...]:
