@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import ssl
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +17,9 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.context import ContextAPI
 from docker.credentials import StoreError
 from docker.errors import DockerException, ImageNotFound
+from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env, parse_repository_tag
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
 from ptc_sandbox import remedies, tunnel
@@ -35,6 +38,34 @@ class _Client(docker.APIClient):
     def _set_auth_headers(self, headers: dict[str, str]) -> None:
         """A build needs no credentials, since its base is pulled first. The SDK would read them
         all, and fail if any helper is missing."""
+
+
+class _TlsAdapter(HTTPAdapter):
+    """Trusts what the `docker` command trusts: the engine's own authority, on the same terms.
+
+    `requests` would let `REQUESTS_CA_BUNDLE` replace that authority. From Python 3.13 it refuses
+    one without a key usage extension, such as older releases of docker-in-docker make.
+    """
+
+    def __init__(self, tls: TLSConfig) -> None:
+        self._context = ssl.create_default_context(cafile=tls.ca_cert if tls.verify else None)
+        self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._context.check_hostname = self._verify = bool(tls.verify)
+        if tls.cert:
+            self._context.load_cert_chain(*tls.cert)
+        super().__init__()
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options, ssl_context=self._context)
+
+    def proxy_manager_for(self, *arguments: Any, **options: Any) -> Any:
+        return super().proxy_manager_for(*arguments, **options, ssl_context=self._context)
+
+    def cert_verify(self, conn: Any, *arguments: Any, **options: Any) -> None:
+        conn.cert_reqs = "CERT_REQUIRED" if self._verify else "CERT_NONE"
+
+    def send(self, request: Any, *arguments: Any, **options: Any) -> Any:
+        return super().send(request, *arguments, **options | {"verify": self._verify, "cert": None})
 
 
 class Engine:
@@ -140,6 +171,8 @@ def _connect(version: str, timeout: int) -> docker.APIClient:
         api.trust_env = False  # No proxy lies on this way.
     else:
         api = _Client(**options, version=version, timeout=timeout)
+        if isinstance(tls := options.get("tls"), TLSConfig):
+            api.mount("https://", _TlsAdapter(tls))
     # The SDK pools connections by URL, so it would keep idle ones for containers long gone.
     api.headers["Connection"] = "close"
     return api

@@ -4,6 +4,9 @@ import asyncio
 import json
 import os
 import re
+import shutil
+import ssl
+import subprocess
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -63,6 +66,35 @@ async def pool_behind(proxy, monkeypatch, kind="docker", **options):
     finally:
         proxy.cut()
     await eventually(lambda: not launcher.survivors())
+
+
+def as_docker_in_docker(folder, monkeypatch):
+    """Make certificates as its older releases do, trust them, and give the server's context.
+
+    The authority has no key usage extension, and `requests` is told to trust another one.
+    """
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl, to make certificates")
+    new = "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    (folder / "names").write_text("subjectAltName=IP:127.0.0.1")
+    subprocess.run(
+        f"{new} -x509 -keyout ca.key -out ca.pem -subj /CN=dind && "
+        f"{new} -x509 -keyout other.key -out other.pem -subj /CN=other && "
+        f"{new} -keyout key.pem -subj /CN=engine | "
+        "openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out cert.pem",
+        shell=True,
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(folder))
+    monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(folder / "other.pem"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    context.load_verify_locations(folder / "ca.pem")
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
 
 
 def _with_body(head, value):

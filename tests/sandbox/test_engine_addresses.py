@@ -4,10 +4,14 @@ import hashlib
 import json
 import os
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from ptc_sandbox import Pool, SandboxUnavailable, choose_launcher
+from ptc_sandbox.engine import Engine
+from tests.sandbox.engine_proxy import as_docker_in_docker
 from tests.sandbox.support import IMAGE, Recording, printed
 from tests.support import sandboxes
 from tests.support.commands import execute, posix, program
@@ -78,3 +82,27 @@ def test_without_an_ssh_program_that_is_the_reason(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", "ssh://engine")
     with pytest.raises(SandboxUnavailable, match="can't run ssh: No such file"):
         choose_launcher("docker")
+
+
+class _Version(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b'HTTP/1.0 200 OK\r\nContent-Length: 22\r\n\r\n{"ApiVersion": "1.41"}')
+
+
+@posix
+def test_tls_trusts_the_engines_authority_and_no_other(monkeypatch, tmp_path):
+    context = as_docker_in_docker(tmp_path, monkeypatch)
+    with HTTPServer(("127.0.0.1", 0), _Version) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
+        try:
+            assert Engine().api.api_version == "1.41"
+
+            (tmp_path / "ca.pem").rename(tmp_path / "bundle.pem")
+            (tmp_path / "other.pem").rename(tmp_path / "ca.pem")
+            monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "bundle.pem"))
+            with pytest.raises(SandboxUnavailable, match="certificate verify failed"):
+                Engine()
+        finally:
+            server.shutdown()

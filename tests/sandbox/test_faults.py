@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import shutil
 import signal
-import ssl
 import subprocess
 import sys
 import uuid
@@ -13,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ptc_sandbox import Pool, SandboxLost, SandboxUnavailable
-from tests.sandbox.engine_proxy import EngineProxy, pool_behind
+from tests.sandbox.engine_proxy import EngineProxy, as_docker_in_docker, pool_behind
 from tests.sandbox.support import (
     container_exists,
     docker_api,
@@ -189,25 +187,8 @@ async def test_an_engine_that_goes_away_and_comes_back(launcher, monkeypatch):
 
 @pytest.fixture
 def tls(tmp_path, monkeypatch):
-    """One self-signed certificate, as the authority, the server and the client."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl, to make a certificate")
-    subprocess.run(
-        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=engine "
-        "-addext subjectAltName=IP:127.0.0.1 && cp cert.pem ca.pem",
-        shell=True,
-        cwd=tmp_path,
-        check=True,
-        capture_output=True,
-    )
-    docker_api()
-    monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
-    monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # They would override the above.
-        monkeypatch.delenv(name, raising=False)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
-    return context
+    docker_api()  # The tests' own client keeps the direct way.
+    return as_docker_in_docker(tmp_path, monkeypatch)
 
 
 @on("docker")
