@@ -12,7 +12,7 @@ RUN export DEBIAN_FRONTEND=noninteractive \
  && mkdir -p /usr/share/man/man1 \
  && apt-get update \
  && apt-get install -y --no-install-recommends \
-      bc default-jre-headless fd-find fonts-dejavu-core libcairo2 p7zip-full poppler-utils \
+      bc default-jre-headless fd-find file fonts-dejavu-core libcairo2 p7zip-full poppler-utils \
       procps ripgrep sqlite3 unrar-free unzip \
       $(apt-cache search --names-only '^wkhtmltopdf$' | cut -d ' ' -f 1) \
  && ln -s /usr/bin/fdfind /usr/local/bin/fd \
@@ -32,7 +32,7 @@ RUN export DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 \
       matplotlib seaborn \
       pyarrow openpyxl xlsxwriter xlrd pillow python-pptx python-docx \
       pypdf pdfplumber pypdfium2 pdf2image pdfkit tabula-py 'reportlab[pycairo]' img2pdf \
-      sympy mpmath \
+      sympy mpmath opencv-python-headless \
       tqdm python-dateutil pytz joblib \
  && apt-get purge -y --auto-remove $compiler \
  && rm -rf /var/lib/apt/lists/*

@@ -9,10 +9,10 @@ from typing import NoReturn
 _MAX_ARGUMENT_BYTES = 100_000  # Linux refuses a single argument of 128 KiB.
 
 
-def run(command: str, output_folder: str) -> NoReturn:
+def run(command: str, variables: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
-    os.environ["OUTPUT_DIR"] = output_folder
+    os.environ.update(variables)
     shell = "bash" if shutil.which("bash") else "sh"
     script = command.replace("\0", "").encode(errors="replace")  # Shells skip NUL bytes too.
     if len(script) <= _MAX_ARGUMENT_BYTES:

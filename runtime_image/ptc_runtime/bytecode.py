@@ -16,6 +16,10 @@ from importlib.machinery import (
     SourceFileLoader,
 )
 
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every process too.
+if TYPE_CHECKING:
+    from types import CodeType
+
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _COMPLETE = "complete"
 _NEVER_IMPORTED = {"idlelib", "lib2to3", "site-packages", "test", "tkinter", "turtledemo"}
@@ -46,6 +50,12 @@ def read_from(cache: str) -> None:
             cached = folder + path.removeprefix(STANDARD_LIBRARY)
             is_cached = path.endswith(".pyc") and os.path.exists(cached)
             return super().get_data(cached if is_cached else path)
+
+        def get_code(self, fullname: str) -> "CodeType | None":
+            try:
+                return super().get_code(fullname)
+            except (EOFError, ImportError, TypeError, ValueError):  # The bytecode is damaged.
+                return self.source_to_code(self.get_data(self.path), self.path)
 
     def hook(path: str) -> FileFinder:
         if not path.startswith(STANDARD_LIBRARY) or "-packages" in path or not os.path.isdir(path):

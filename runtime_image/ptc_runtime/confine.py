@@ -35,8 +35,8 @@ _LINKS = {
     "dev/stderr": "fd/2",
 }
 _FILES = {
-    "etc/passwd": f"nobody:x:{NOBODY}:{NOBODY}::/workspace:/bin/bash\n",
-    "etc/group": f"nogroup:x:{NOBODY}:\n",
+    "etc/passwd": f"root:x:0:0::/:/bin/bash\nnobody:x:{NOBODY}:{NOBODY}::/workspace:/bin/bash\n",
+    "etc/group": f"root:x:0:\nnogroup:x:{NOBODY}:\n",
     "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
 

@@ -1,6 +1,11 @@
 """The one process that writes to the cache. It has a container of its own, and runs no code.
 
-The host asks what is MISSING, sends those wheels with WRITE, and has them unpacked with INSTALL.
+    request   fields                         it does
+    MISSING   names, wait                    takes the lock, and says which are absent or damaged
+    WRITE     file                           receives a chunk of `<name>.whl` or `<name>.tar`
+    INSTALL   programs, proxies, no_wheel    unpacks what it has received, and downloads programs
+    READ      name, offset                   sends a chunk of a folder's `.tar`, to be kept
+
 Installers take turns by a lock in the cache itself, which ends with its holder.
 """
 
@@ -9,12 +14,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from ptc_runtime import bytecode, libraries
+from ptc_runtime import bytecode, debian, libraries
 from ptc_runtime.files import write_all
+from ptc_runtime.finder import INSTALLED_AT, MANIFEST, checksum, is_intact
+from ptc_runtime.libraries import PROGRAMS
 from ptc_runtime.protocol import CHUNK_BYTES, Frame, FrameParser, Op
 
 _MAX_COMPILERS = 8
@@ -24,29 +33,101 @@ def serve(cache: str) -> None:
     """Answer the host until it hangs up."""
     os.umask(0o022)  # Sandboxes read as another user.
     _answer(Frame(Op.READY, 0))
-    staging = Path(cache, "staging")
-    folders = {name: Path(folder) for name, folder in libraries.folders(cache).items()}
-    locked = False
+    writer = _CacheWriter(Path(cache))
     try:
         for request in _requests():
             fields: dict[str, object] = {}
-            asked = request.fields()
+            body = b""
             if request.op is Op.MISSING:
-                locked = locked or _lock(Path(cache, "lock"), wait=asked["wait"])
-                missing = [name for name in asked["names"] if not folders[name].is_dir()]
-                fields = {"names": missing, "locked": locked, "platform": libraries.platform()}
-                if locked:
-                    shutil.rmtree(staging, ignore_errors=True)  # Left by an interrupted install.
-                    staging.mkdir()
+                fields = writer.missing(**request.fields())
             elif request.op is Op.WRITE:
-                with (staging / f"{asked['name']}.whl").open("ab") as wheel:
-                    wheel.write(request.body)
+                writer.receive(request.body, **request.fields())
+            elif request.op is Op.READ:
+                body = writer.read_archive(**request.fields())
             else:
-                _install(staging, folders)
-            _answer(Frame.of(Op.READY, request.request_id, **fields))
+                fields = writer.install(**request.fields())
+            _answer(Frame.of(Op.READY, request.request_id, body, **fields))
     finally:
-        if locked:
-            shutil.rmtree(staging, ignore_errors=True)
+        writer.clear_staging()
+
+
+class _CacheWriter:
+    """Makes each folder in `staging`, and moves it into place once it is complete."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._staging = cache / "staging"
+        self._folders = {name: Path(path) for name, path in libraries.folders(str(cache)).items()}
+        self._locked = False
+
+    def missing(self, names: list[str], wait: bool) -> dict[str, object]:
+        self._locked = self._locked or _lock(self._cache / "lock", wait=wait)
+        self.clear_staging()  # Of what an interrupted install has left.
+        if self._locked:
+            self._staging.mkdir()
+        folders = {name: self._folders[name] for name in names}
+        return {
+            "names": [name for name in names if not is_intact(str(folders[name]))],
+            "archives": {
+                name: f"{each.parent.name}/{each.name}.tar" for name, each in folders.items()
+            },
+            "locked": self._locked,
+            "platform": libraries.platform(),
+        }
+
+    def receive(self, chunk: bytes, file: str) -> None:
+        with (self._staging / file).open("ab") as received:
+            received.write(chunk)
+
+    def install(
+        self, programs: list[str], proxies: dict[str, str], no_wheel: list[str]
+    ) -> dict[str, object]:
+        for archive in [*self._staging.glob("*.tar")]:
+            self._restore(archive)
+        unpacked = [_unpack(wheel) for wheel in sorted(self._staging.glob("*.whl"))]
+        if unpacked:
+            _compile(self._staging)
+        for folder in unpacked:
+            self._put_in_place(_sealed(folder), folder.name)
+        for name in no_wheel:
+            self._folders[name].parent.mkdir(exist_ok=True)
+            Path(f"{self._folders[name]}.no-wheel").touch()
+        if packages := {PROGRAMS[name]: name for name in programs}:
+            try:
+                debian.unpack([*packages], self._staging, proxies)
+            except debian.AptFailed as failure:
+                return {"failure": str(failure)}
+        for package, name in packages.items():
+            self._put_in_place(_sealed(self._staging / package), name)
+        return {}
+
+    def read_archive(self, name: str, offset: int) -> bytes:
+        path = self._staging / "outgoing"
+        if offset == 0:
+            with tarfile.open(path, "w") as archive:
+                archive.add(self._folders[name], ".")
+        with path.open("rb") as file:
+            return os.pread(file.fileno(), CHUNK_BYTES, offset)
+
+    def clear_staging(self) -> None:
+        if self._locked:
+            shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _restore(self, path: Path) -> None:
+        """Unpack an archive that `read_archive` made. A damaged one leaves its folder missing."""
+        folder = path.with_suffix("")
+        with suppress(tarfile.TarError, OSError), tarfile.open(path, "r:") as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From 3.11.4.
+            archive.extractall(folder)
+        if is_intact(str(folder), read_all=True):
+            self._put_in_place(folder, folder.name)
+
+    def _put_in_place(self, folder: Path, name: str) -> None:
+        (target := self._folders[name]).parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            target.rename(self._staging / f"damaged-{name}")
+        folder.rename(target)
+        Path(f"{target}.no-wheel").unlink(missing_ok=True)
 
 
 def compile_standard_library(cache: str) -> None:
@@ -76,12 +157,15 @@ def _lock(path: Path, *, wait: bool) -> bool:
     return True
 
 
-def _install(staging: Path, folders: dict[str, Path]) -> None:
-    unpacked = [_unpack(wheel) for wheel in sorted(staging.glob("*.whl"))]
-    _compile(staging)
-    for folder in unpacked:
-        folders[folder.name].parent.mkdir(exist_ok=True)
-        folder.rename(folders[folder.name])
+def _sealed(folder: Path) -> Path:
+    """Write its manifest."""
+    lines = []
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+        os.utime(path, (INSTALLED_AT, INSTALLED_AT))
+        if "tests" not in (name := path.relative_to(folder)).parts:
+            lines.append(f"{path.stat().st_size} {checksum(str(path))} {name}\n")
+    (folder / MANIFEST).write_text("".join(lines) + "end", "utf-8")
+    return folder
 
 
 def _unpack(wheel: Path) -> Path:
@@ -98,6 +182,7 @@ def _compile(staging: Path) -> None:
     sources = [path for path in found if "tests" not in path.relative_to(staging).parts]
     count = min(os.cpu_count() or 1, _MAX_COMPILERS)
     command = [sys.executable, "-I", "-W", "ignore", "-m", "compileall", "-qq", "-i", "-"]
+    command += ["--invalidation-mode", "unchecked-hash"]  # It stays valid when the cache is copied.
     compilers = []
     for number in range(count):
         listing = staging / f"sources-{number}"

@@ -32,7 +32,11 @@ _REHEARSED_CELL = Cell(
 )
 _REHEARSAL = (
     Frame.of(
-        Op.RUN_PYTHON, 0, json.dumps(_REHEARSED_CELL).encode(), output_folder="", last=False
+        Op.RUN_PYTHON,
+        0,
+        json.dumps(_REHEARSED_CELL).encode(),
+        folders={"OUTPUT_DIR": ""},
+        last=False,
     ).encode()
     + Frame.of(Op.RESUME, 0, sizes=[(1, 0)]).encode()
 )
@@ -99,9 +103,9 @@ class Interpreter:
         except OSError:  # The code closed the channel. An exit says the same.
             os._exit(return_code)
 
-    def _run(self, cell: Cell, *, output_folder: str, last: bool) -> dict[str, Any]:
+    def _run(self, cell: Cell, *, folders: dict[str, str], last: bool) -> dict[str, Any]:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
-        os.environ["OUTPUT_DIR"] = output_folder
+        os.environ.update(folders)
         self._prepare(cell)
         self._switchboard.open()
         self._mistakes.begin()
@@ -118,7 +122,7 @@ class Interpreter:
         if last:
             ending.shut_down(self._namespace, self._streams.descriptors)
         else:
-            ending.save_files(self._namespace, self._streams.descriptors, output_folder)
+            ending.save_files(self._namespace, self._streams.descriptors, folders["OUTPUT_DIR"])
         self._streams.flush()
         return {
             "return_code": return_code,

@@ -105,9 +105,8 @@ class Lease:
         folder = self._files.new_output_folder()
         documents = self._files.documents(folder)
         self._begin(request, current.process, current.channel, current.output, folder, documents)
-        cell = Frame.of(
-            request.op, request.request_id, request.body, output_folder=folder, last=fresh
-        )
+        folders = self._files.variables(folder)
+        cell = Frame.of(request.op, request.request_id, request.body, folders=folders, last=fresh)
         self.resume(cell, current.output.writers if renew else ())
 
     def run_bash(self, request: Frame) -> None:
@@ -256,7 +255,7 @@ class Lease:
         if execution.output.overflowed:
             notes.append(f"Output was cut off after {self._settings['output_bytes']} bytes.")
             return_code = return_code or _KILLED  # The same, whether or not it got to its end.
-        stdout, stderr = execution.output.take()
+        stdout, stderr = map(self._virtualenv.with_real_paths, execution.output.take())
         if notes and stderr and not stderr.endswith(b"\n"):
             stderr += b"\n"
         stderr += "".join(f"{line}\n" for line in notes).encode()
@@ -316,7 +315,7 @@ class Lease:
         def main() -> NoReturn:
             with suppress(OSError):  # Earlier code may have locked it.
                 os.chdir(self._files.home)
-            bash.run(command, output_folder)
+            bash.run(command, self._files.variables(output_folder))
 
         with Path(os.devnull).open("rb", 0) as null:
             descriptors = (null.fileno(), *output.writers)

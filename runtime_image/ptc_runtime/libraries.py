@@ -1,20 +1,27 @@
-"""The libraries and programs of the real container, and where the cache keeps the libraries.
+"""The libraries and programs of the real container, and where the cache keeps them.
 
-<cache>/<platform>/<name>-<version>/    an unpacked wheel with its bytecode, complete or absent
+    <cache>/<platform>/<library>-<version>/           an unpacked wheel with its bytecode
+    <cache>/<platform>/<library>-<version>.no-wheel   the index had no wheel when it was last asked
+    <cache>/programs-<system>/<package>/              a Debian package with all that it depends on
+
+A folder appears whole or not at all, and holds a manifest by which `finder` notices later damage.
 """
 
 import os
 import sys
+import zlib
 from collections.abc import Iterable
+from pathlib import Path
 
 from ptc_runtime.pins import PINS
 
-DOCUMENTED = (
+INSTALLED = (
     *("pandas", "numpy", "scipy", "scikit-learn", "statsmodels", "sympy", "mpmath"),
     *("matplotlib", "seaborn", "pillow"),
     *("pyarrow", "openpyxl", "xlsxwriter", "xlrd", "python-pptx", "python-docx"),
     *("pypdf", "pdfplumber", "pypdfium2", "pdf2image", "pdfkit", "tabula-py", "reportlab"),
     *("img2pdf", "tqdm", "python-dateutil", "pytz", "joblib"),
+    "opencv-python-headless",  # Announced, though the documentation's list lacks it.
 )
 
 WITHOUT_WHEELS = {"pycairo": "cairo rlPyCairo"}
@@ -22,37 +29,52 @@ WITHOUT_WHEELS = {"pycairo": "cairo rlPyCairo"}
 
 MODULES = {
     module: name
-    for name, modules in ({name: pin[1] for name, pin in PINS.items()} | WITHOUT_WHEELS).items()
+    for name, modules in (
+        {name: pin.modules for name, pin in PINS.items()} | WITHOUT_WHEELS
+    ).items()
     for module in modules.split()
 }
 """The library that provides each top-level module."""
+
+COMMANDS = {command: name for name, pin in PINS.items() for command in pin.commands.split()}
+"""The library that provides each command."""
 
 PROGRAMS = {
     **dict.fromkeys(("7z", "7za", "7zr"), "p7zip-full"),
     "bc": "bc",
     "fdfind": "fd-find",
+    "file": "file",
     "rg": "ripgrep",
     "sqlite3": "sqlite3",
     "unrar": "unrar-free",
-    "unzip": "unzip",
-    # What tabula-py, pdf2image and pdfkit run.
+    **dict.fromkeys(("unzip", "zipinfo"), "unzip"),
+    # What pdf2image, tabula-py and pdfkit run.
+    **dict.fromkeys(
+        ("pdfimages", "pdfinfo", "pdfseparate", "pdftocairo", "pdftoppm", "pdftotext", "pdfunite"),
+        "poppler-utils",
+    ),
     "java": "default-jre-headless",
-    **dict.fromkeys(("pdfinfo", "pdftocairo", "pdftoppm"), "poppler-utils"),
     "wkhtmltopdf": "wkhtmltopdf",
 }
 """The Debian package of each program."""
 
 PROGRAM_ALIASES = {"7zip": "7z", "fd": "fdfind", "sqlite": "sqlite3"}
 
+UNPACKED_PROGRAMS = [name for name in PROGRAMS if name not in ("java", "wkhtmltopdf")]
+"""Those that run from a folder in the cache. The others need their packages' set-up scripts."""
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 CACHE_MOUNT = "/opt/ptc-libraries"
 """Where a confined sandbox sees the cache."""
 
 
-def with_dependencies(names: Iterable[str]) -> list[str]:
-    """These libraries, followed by all that they import."""
+def with_dependencies(names: Iterable[str], *, optional: bool = True) -> list[str]:
+    """These libraries, followed by all that they import, or only by all that they require."""
     found = [*dict.fromkeys(names)]
     for name in found:
-        found += [other for other in PINS[name][2].split() if other not in found]
+        others = f"{PINS[name].requires} {PINS[name].also_imports if optional else ''}"
+        found += [other for other in others.split() if other not in found]
     return found
 
 
@@ -67,6 +89,17 @@ def platform() -> str:
 
 
 def folders(cache: str) -> dict[str, str]:
-    """Where each library is, or would be, for this Python."""
-    parent = f"{cache}/{platform()}"
-    return {name: f"{parent}/{name}-{pin[0]}" for name, pin in PINS.items()}
+    """Where each library and program is, or would be, for this Python and this system."""
+    wheels = f"{cache}/{platform()}"
+    packages = f"{cache}/programs-{os.uname().machine}-{zlib.crc32(_release()):08x}"
+    return {
+        **{name: f"{wheels}/{name}-{pin.version}" for name, pin in PINS.items()},
+        **{name: f"{packages}/{PROGRAMS[name]}" for name in UNPACKED_PROGRAMS},
+    }
+
+
+def _release() -> bytes:
+    """The lines that name the distribution, and stay the same through its updates."""
+    file = Path("/etc/os-release")
+    lines = file.read_bytes().splitlines() if file.exists() else []
+    return b"".join(line for line in lines if line.startswith((b"ID=", b"VERSION_CODENAME=")))

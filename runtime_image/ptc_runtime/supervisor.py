@@ -34,9 +34,7 @@ class Supervisor:
         self._virtualenv.enter()
         self._scrubber = Scrubber(files.work_folders, fixtures, confined=settings["confined"])
         self._parser = FrameParser()
-        os.environ.update(
-            HOME=str(files.home), TMPDIR=str(files.temporary), INPUT_DIR=str(files.inputs)
-        )
+        os.environ.update(HOME=str(files.home), TMPDIR=str(files.temporary))
         self._templates = Templates(settings, self._processes, files.home, _FROM_HOST)
 
         # From inside its namespace, pid 1 gets only the signals that it has a handler for.

@@ -29,6 +29,8 @@ _NAP_SECONDS = 1e-5
 # Nothing here may hold random state that a fork would repeat. `random` reseeds itself.
 _ALWAYS_IMPORTED = ("csv", "dataclasses", "datetime", "random", "statistics")
 
+_MATPLOTLIB_FOLDERS = ("get_configdir", "get_cachedir")
+
 
 def serve(libraries: list[str], *, confined: bool) -> NoReturn:
     """Take orders on the descriptor that each fork's channel will replace."""
@@ -75,6 +77,9 @@ def _import(modules: list[str]) -> None:
         list(_use_pandas())
         _use_matplotlib()
         del os.environ["MPLCONFIGDIR"]
+    if matplotlib := sys.modules.get("matplotlib"):
+        for name in _MATPLOTLIB_FOLDERS:  # Each remembers its first answer, which is now gone.
+            setattr(matplotlib, name, getattr(matplotlib, name).__wrapped__)
     tempfile.tempdir = None
     sys.stdout.flush()
     if os.fstat(2).st_size:  # A cell that does these imports must print the same.
@@ -108,6 +113,9 @@ def _begin(pristine: dict[str, object], *, confined: bool) -> None:
     os.setsid()
     with suppress(OSError):  # Earlier code may have locked it.
         os.chdir(os.environ["HOME"])
+    if "matplotlib.pyplot" in sys.modules:  # Importing it makes these folders.
+        for name in _MATPLOTLIB_FOLDERS:
+            getattr(sys.modules["matplotlib"], name)()
     linux.set_dumpable(True)
     linux.set_oom_score(linux.KILLED_FIRST)
     if not confined:  # A namespace ends with its supervisor anyway.

@@ -26,6 +26,13 @@ from ptc_runtime.template import serve
 
 _MAX_WITH_LIBRARIES = 3  # Each holds about 100 MB.
 _PATIENCE_SECONDS = 20  # Less than the host's.
+_MATPLOTLIB_SETTINGS = (
+    "matplotlibrc",
+    ".config/matplotlib/matplotlibrc",
+    ".config/matplotlib/stylelib",
+    ".fonts",
+    ".local/share/fonts",
+)
 
 _Libraries = tuple[str, ...]
 _PLAIN: _Libraries = ()
@@ -81,7 +88,7 @@ class Templates:
     def _is_overridden(self, modules: Sequence[str]) -> bool:
         """Whether code has made files that would change what these imports do."""
         packages = {module.partition(".")[0] for module in modules}
-        names = {"matplotlibrc", ".config", *packages, *(f"{name}.py" for name in packages)}
+        names = {*_MATPLOTLIB_SETTINGS, *packages, *(f"{name}.py" for name in packages)}
         return any(os.path.lexists(self._home / name) for name in names)
 
     def _take(self, libraries: _Libraries, interrupts: list[int]) -> tuple[Child, Standby] | None:

@@ -18,6 +18,11 @@ def cache_volume() -> str:
     return f"{_VOLUME}-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}" if folder else _VOLUME
 
 
+def archive_folder() -> Path | None:
+    """Where copies of the volume's contents are kept, for a CI system that saves only folders."""
+    return cache_folder() / "archives" if os.environ.get("PTC_EMULATOR_CACHE") else None
+
+
 def _chosen_folder() -> Path | None:
     if folder := os.environ.get("PTC_EMULATOR_CACHE"):
         return Path(folder).expanduser()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from ptc_sandbox import remedies
 from ptc_sandbox.errors import SandboxUnavailable
-from ptc_sandbox.image import BASE_IMAGE, RUNTIME_IMAGE
+from ptc_sandbox.image import default_image
 from ptc_sandbox.launcher import DEFAULT_LIMITS, Launcher, Limits, Link
 from ptc_sandbox.process_launchers import LocalLauncher, UnconfinedLauncher
 
@@ -40,7 +40,8 @@ class NoLauncher(Launcher):
     def launch(self) -> Link:
         raise SandboxUnavailable(self._reason)
 
-    launch_installer = launch
+    def launch_installer(self, *, network: bool = False) -> Link:
+        return self.launch()
 
 
 def choose_launcher(
@@ -119,7 +120,7 @@ def _docker(
 
     engine = Engine()
     try:
-        image = image or (RUNTIME_IMAGE if engine.has(RUNTIME_IMAGE) else BASE_IMAGE)
+        image = image or default_image(engine, progress)
         if not engine.has(image):
             if offline:
                 reason = f"the engine lacks the image {image}, and nothing is pulled offline"

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import Self, cast
 
 from ptc_runtime.protocol import MAX_BATCH_BYTES, Frame, FrameParser, Op, ProtocolError, Role
@@ -34,11 +35,22 @@ class SandboxConnection(asyncio.Protocol):
         self._closed = asyncio.Event()
 
     @classmethod
-    async def open(cls, launcher: Launcher, threads: Executor, *, installer: bool = False) -> Self:
+    async def open(
+        cls,
+        launcher: Launcher,
+        threads: Executor,
+        *,
+        installer: bool = False,
+        network: bool = False,
+    ) -> Self:
         """Start a sandbox or an installer. Never cancel this: nothing would own it."""
         loop = asyncio.get_running_loop()
         try:
-            launch = launcher.launch_installer if installer else launcher.launch
+            launch = (
+                partial(launcher.launch_installer, network=network)
+                if installer
+                else launcher.launch
+            )
             link = await loop.run_in_executor(threads, launch)
         except OSError as error:
             raise SandboxUnavailable(f"could not start a sandbox: {error}") from error

@@ -60,8 +60,8 @@ class DockerLauncher(Launcher):
     def launch(self) -> Link:
         return self._launch(installer=False)
 
-    def launch_installer(self) -> Link:
-        return self._launch(installer=True)
+    def launch_installer(self, *, network: bool = False) -> Link:
+        return self._launch(installer=True, network=network)
 
     def probe(self) -> None:
         """Raise `SandboxUnavailable` unless a sandbox really starts."""
@@ -86,13 +86,15 @@ class DockerLauncher(Launcher):
                 if container["Created"] < time.time() - older_than:
                     self._api.remove_container(container["Id"], v=True)
 
-    def _launch(self, *, installer: bool) -> Link:
+    def _launch(self, *, installer: bool, network: bool = False) -> Link:
         # The rlimit gives one greedy process a MemoryError. The cgroup stops many of them.
         settings = self._settings({"RLIMIT_DATA": self.limits.memory_bytes})
         while True:
             refused = self._refused
             try:
-                return _ContainerLink(self._api, self._create(refused, installer), settings)
+                return _ContainerLink(
+                    self._api, self._create(refused, installer, network), settings
+                )
             except ENGINE_ERRORS as error:
                 why = explain(error)
                 named = {limit for limit, words in _REFUSALS.items() if words.search(why)}
@@ -101,7 +103,7 @@ class DockerLauncher(Launcher):
                     raise SandboxUnavailable(reason) from error
                 self._refused |= named
 
-    def _create(self, refused: frozenset[str], installer: bool) -> str:
+    def _create(self, refused: frozenset[str], installer: bool, network: bool) -> str:
         limits = DEFAULT_LIMITS if installer else self.limits
         tmpfs = f"exec,mode=1777,size={limits.disk_bytes}"
         cgroup: dict[str, Any] = {"pids_limit": limits.processes}
@@ -114,7 +116,7 @@ class DockerLauncher(Launcher):
         host_config = self._api.create_host_config(
             auto_remove=True,
             init=False,  # The supervisor must be pid 1, whatever the engine's default.
-            network_mode="none",
+            network_mode="host" if network else "none",  # So a proxy on localhost is in reach.
             ipc_mode="private",
             read_only=True,
             tmpfs=dict.fromkeys(self._covered, "ro")
@@ -133,10 +135,10 @@ class DockerLauncher(Launcher):
             stdin_open=True,
             detach=False,
             user="0:0" if installer else f"{NOBODY}:{NOBODY}",
-            hostname="sandbox",
+            hostname=None if network else "sandbox",
             # Even the `none` network has endpoints, and Docker 20.10 can deadlock for good when
             # many of them go at once. This gives the same empty namespace without any.
-            network_disabled=True,
+            network_disabled=not network,
             working_dir="/",
             environment=None if installer else ENVIRONMENT,
             use_config_proxy=False,  # Proxy URLs may hold passwords.

@@ -77,7 +77,7 @@ class Launcher(ABC):
         """Start a sandbox, or raise `SandboxUnavailable`. Blocks, and may run in any thread."""
 
     @abstractmethod
-    def launch_installer(self) -> Link:
+    def launch_installer(self, *, network: bool = False) -> Link:
         """Likewise start the same Python where it may write to the cache. No code runs there."""
 
     def _settings(

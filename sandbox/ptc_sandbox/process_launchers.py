@@ -14,7 +14,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ptc_runtime.libraries import CACHE_MOUNT
+from ptc_runtime.libraries import CACHE_MOUNT, SYSTEM_PATH
 from ptc_runtime.protocol import WORK_FOLDERS, Settings
 from ptc_sandbox.cache import cache_folder
 from ptc_sandbox.errors import SandboxUnavailable
@@ -27,7 +27,6 @@ from ptc_sandbox.launcher import (
     bootstrap_payload,
 )
 
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _EXIT_SECONDS = 5
 _PYTHON = Path(vars(sys)["_base_executable"]).resolve()
 
@@ -53,7 +52,7 @@ class _ProcessLauncher(Launcher):
         super().__init__(limits)
         self._cache = cache_folder()
 
-    def launch_installer(self) -> Link:
+    def launch_installer(self, *, network: bool = False) -> Link:
         self._make_cache()
         return _ProcessLink(self._settings({}, cache=str(self._cache)), {})
 
@@ -82,7 +81,7 @@ class LocalLauncher(_ProcessLauncher):
             self._make_cache()
             show[CACHE_MOUNT] = str(self._cache)
         settings = self._settings(rlimits, show=show)
-        return _ProcessLink(settings, ENVIRONMENT | {"PATH": _SYSTEM_PATH})
+        return _ProcessLink(settings, ENVIRONMENT | {"PATH": SYSTEM_PATH})
 
     def probe(self) -> None:
         """Raise `SandboxUnavailable` unless this machine lets a sandbox be set up."""
@@ -106,7 +105,7 @@ class UnconfinedLauncher(_ProcessLauncher):
             (root / folder).mkdir()
         rlimits = {"RLIMIT_DATA": self.limits.memory_bytes} if sys.platform == "linux" else {}
         settings = self._settings(rlimits, root=str(root), cache=str(self._cache))
-        return _ProcessLink(settings, ENVIRONMENT | {"PATH": os.environ.get("PATH", _SYSTEM_PATH)})
+        return _ProcessLink(settings, ENVIRONMENT | {"PATH": os.environ.get("PATH", SYSTEM_PATH)})
 
 
 class _ProcessLink(Link):

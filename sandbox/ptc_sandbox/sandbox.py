@@ -112,7 +112,7 @@ class Sandbox:
         await self.write_file(f"$INPUT_DIR/{PurePosixPath(filename).name}", chunks)
 
     async def missing_libraries(self, names: Iterable[str]) -> list[str]:
-        """Those of these libraries that would have to be installed first."""
+        """Those of these libraries or programs that would have to be installed first."""
         return [*(await self._connection.ask(Op.MISSING, names=[*names])).fields()["names"]]
 
     def _end_lease(self) -> SandboxConnection | None:

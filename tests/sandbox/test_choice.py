@@ -13,6 +13,7 @@ from ptc_sandbox import (
     build_runtime_image,
     choose_launcher,
 )
+from ptc_sandbox.image import _PINS_DIGEST, _PINS_LABEL
 from tests.sandbox.support import IMAGE, docker_api, launcher_for, printed, run
 
 
@@ -29,16 +30,19 @@ def test_auto_prefers_docker():
     assert image in choice.reason
 
 
-def test_the_runtime_image_is_used_once_it_is_built(derive_image, monkeypatch):
-    plain, built = launcher_for("docker").image, derive_image("LABEL built=yes")
-    monkeypatch.setattr("ptc_sandbox.choice.BASE_IMAGE", plain)
+def test_the_runtime_image_is_used_once_it_is_built_with_todays_pins(derive_image, monkeypatch):
+    plain, built = launcher_for("docker").image, derive_image(f"LABEL {_PINS_LABEL}={_PINS_DIGEST}")
+    monkeypatch.setattr("ptc_sandbox.image.BASE_IMAGE", plain)
 
-    monkeypatch.setattr("ptc_sandbox.choice.RUNTIME_IMAGE", f"{built}-not-yet")
+    monkeypatch.setattr("ptc_sandbox.image.RUNTIME_IMAGE", f"{built}-not-yet")
     before = choose_launcher("auto")
-    monkeypatch.setattr("ptc_sandbox.choice.RUNTIME_IMAGE", built)
+    monkeypatch.setattr("ptc_sandbox.image.RUNTIME_IMAGE", built)
     after = choose_launcher("auto")
+    monkeypatch.setattr("ptc_sandbox.image.RUNTIME_IMAGE", derive_image("LABEL release=earlier"))
+    stale = choose_launcher("auto", progress=(lines := []).append)
 
-    assert (before.launcher.image, after.launcher.image) == (plain, built)
+    assert [each.launcher.image for each in (before, after, stale)] == [plain, built, plain]
+    assert "Run `ptc-emulator image build` again" in lines[0]
 
 
 def test_auto_falls_back_to_local_and_says_why(no_engine):

@@ -2,26 +2,35 @@
 
 import asyncio
 import dataclasses
+import os
 import platform
 import socket
+import subprocess
+import sys
 
+import psutil
 import pytest
 
-from ptc_runtime.libraries import DOCUMENTED, with_dependencies
+from ptc_runtime.libraries import INSTALLED, with_dependencies
 from ptc_runtime.pins import PINS
 from ptc_sandbox import Installer, NotInstalled, Pool, SandboxLost, choose_launcher
-from ptc_sandbox.wheels import download
+from ptc_sandbox.cache import cache_volume
+from ptc_sandbox.wheels import DownloadFailed, download
 from tests.sandbox.support import (
     IMAGE,
     LIMITS,
     confined,
     converse,
+    docker_api,
     eventually,
     on,
     printed,
+    process_state,
     run,
+    wait_until,
 )
-from tests.support import sandboxes
+from tests.support import apt, sandboxes
+from tests.support.commands import posix
 from tests.support.index import empty_cache
 
 pytestmark = pytest.mark.anyio
@@ -53,7 +62,7 @@ async def new_pool(kind, index):
 
 
 def test_the_pins_hold_every_documented_library_and_all_that_they_need():
-    assert set(with_dependencies([*DOCUMENTED, "pip", "tzdata"])) == set(PINS)
+    assert set(with_dependencies([*INSTALLED, "pip"])) == set(PINS)
 
 
 # No scan of the text finds these, so each stops code that is running.
@@ -207,26 +216,24 @@ async def test_an_interrupted_install_is_done_again(new_pool, index):
         ("cp313-aarch64-linux", "cp313-cp313-musllinux_1_2_aarch64"),
     ],
 )
-async def test_wheels_suit_the_image_and_not_the_host(index, tmp_path, target, tag):
+async def test_wheels_suit_the_image_and_not_the_host(index, target, tag):
     host = f"cp311-cp311-manylinux_2_28_{platform.machine()}"
     index.tags = [host, "cp313-cp313-macosx_14_0_arm64", tag]
 
-    (wheel,) = (await download(["lxml"], target, tmp_path)).values()
-
-    assert wheel.name.endswith(f"-{tag}.whl")
+    async with download(["lxml"], target) as wheels:
+        assert wheels["lxml"].name.endswith(f"-{tag}.whl")
 
 
 @on("docker")
 @pytest.mark.parametrize(
     "code",
     [
-        "import os; os.system('rg x; true')",
-        "import subprocess; subprocess.run(['fd'], capture_output=True)",
+        "import os; os.system('java; true')",
         "try: import cairo\nexcept ImportError: pass",
     ],
 )
 async def test_what_only_an_image_can_have_is_refused_with_the_command(sandbox, code):
-    if await printed(sandbox, "import os; print(os.path.exists('/usr/bin/rg'))") == "True":
+    if await printed(sandbox, "import os; print(os.path.exists('/usr/bin/java'))") == "True":
         pytest.skip("this image has the programs")
     with pytest.raises(NotInstalled, match="Run `ptc-emulator image build"):
         await run(sandbox, code)
@@ -236,8 +243,8 @@ async def test_what_only_an_image_can_have_is_refused_with_the_command(sandbox, 
 
 @on("local")
 async def test_a_missing_program_names_its_package(sandbox):
-    with pytest.raises(NotInstalled, match="apt-get install ripgrep"):
-        await sandbox.run_bash("PATH=${PATH##*:} rg x")
+    with pytest.raises(NotInstalled, match="apt-get install wkhtmltopdf"):
+        await sandbox.run_bash("PATH=${PATH##*:} wkhtmltopdf")
 
 
 @confined
@@ -264,3 +271,132 @@ async def test_an_image_without_bytecode_gets_it_from_the_cache(derive_image, ne
     for finished in (await run(sandbox, code), await sandbox.run_bash(f'python -c "{code}"')):
         assert finished.stdout.endswith("imported\n")
         assert "wave.py" not in finished.stdout
+
+
+@confined
+async def test_a_librarys_command_installs_it_and_runs(new_pool, index):
+    finished = await (await new_pool().lease()).run_bash("tqdm a 'b c'")
+
+    assert (finished.stdout, index.downloads) == ("a b c\n", ["tqdm"])
+
+
+@on("local")
+async def test_damage_to_the_cache_is_repaired_before_code_meets_it(new_pool, index, tmp_path):
+    def zero(path):
+        path.write_bytes(bytes(path.stat().st_size))
+
+    sandbox = await new_pool().lease()
+    await printed(sandbox, "import tqdm")
+    (folder,) = tmp_path.glob("cache/*/tqdm-*")
+    for damage in (
+        lambda: (folder / "tqdm/__init__.py").unlink(),
+        lambda: zero(next(folder.rglob("*.pyc"))),
+        lambda: (folder / ".manifest").unlink(),  # As an earlier release left it.
+    ):
+        damage()
+        assert await printed(sandbox, "import tqdm; print(tqdm.WHEEL[:4])", keep_variables=False)
+    assert index.downloads == ["tqdm"] * 4
+
+    os.utime(folder / "tqdm/__init__.py")  # As copying the cache does.
+    await printed(await new_pool(offline=True).lease(), "import tqdm")
+    zero(folder / "tqdm/__init__.py")
+    with pytest.raises(NotInstalled, match="ptc-emulator libraries install"):
+        await run(await new_pool(offline=True).lease(), "import tqdm")
+
+
+@on("local")
+async def test_a_pin_with_no_wheel_fails_only_the_code_that_needs_it(new_pool, index):
+    index.without_wheel = {"numpy"}
+    sandbox = await new_pool().lease()
+
+    await printed(sandbox, "import joblib")  # It looks for numpy, and can do without.
+    with pytest.raises(NotInstalled, match=f"no wheel of numpy {PINS['numpy'].version} for cp3"):
+        await Installer(new_pool().launcher).install(["patsy", "xlrd"])
+    assert await sandbox.missing_libraries(["patsy", "xlrd"]) == ["patsy"]
+    with pytest.raises(NotInstalled, match="no wheel of numpy"):
+        await run(sandbox, "try: __import__('numpy')\nexcept ImportError: pass")
+
+
+@on("docker")
+async def test_the_chosen_folder_restores_the_volume_in_another_job(new_pool, index, tmp_path):
+    def next_job():
+        docker_api().remove_volume(cache_volume())
+
+    await Installer(new_pool().launcher).install(["tqdm", "xlrd"])
+    next_job()
+    (archive,) = tmp_path.glob("cache/archives/*/xlrd-*.tar")
+    archive.write_bytes(archive.read_bytes().replace(b"WHEEL =", b"WHEEL !"))
+
+    sandbox = await new_pool(offline=True).lease()
+    await printed(sandbox, "import tqdm")
+    with pytest.raises(NotInstalled, match="has xlrd"):
+        await run(sandbox, "import xlrd")
+    await Installer(new_pool().launcher).install(["xlrd"])
+    assert index.downloads == ["tqdm", "xlrd", "xlrd"]
+    assert b"WHEEL !" not in archive.read_bytes()
+
+
+@on("docker")
+async def test_a_program_comes_from_the_images_own_apt_sources(derive_image, new_pool, tmp_path):
+    with apt.repository(tmp_path / "apt", "bc", 'echo "bc $1"') as source:
+        image = derive_image(
+            f"RUN rm -f /usr/bin/bc /usr/bin/rg /etc/apt/sources.list.d/* && "
+            f"echo '{source}' > /etc/apt/sources.list"
+        )
+        with pytest.raises(NotInstalled, match="--offline forbids it"):
+            await (offline := await new_pool(image=image, offline=True).lease()).run_bash("bc")
+        sandbox = await new_pool(image=image).lease()
+        assert (await sandbox.run_bash("bc -l")).stdout == "bc -l\n"
+        with pytest.raises(NotInstalled, match=r"locate package ripgrep.*ptc-emulator image build"):
+            await sandbox.run_bash("rg x || true")
+
+    assert (await offline.run_bash("bc 1; bc 2")).stdout == "bc 1\nbc 2\n"
+
+
+async def fetch():
+    async with download(["tqdm"], None) as wheels:
+        return [*wheels]
+
+
+async def test_uvs_indexes_and_credentials_are_used(index, monkeypatch, tmp_path):
+    index.credentials = "ci:p@ss word"
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("UV_INDEX_OUR_MIRROR_USERNAME", "ci")
+    monkeypatch.setenv("UV_INDEX_OUR_MIRROR_PASSWORD", "p@ss word")
+    settings = f'[[tool.uv.index]]\nname = "our-mirror"\nurl = "{index.url}"\ndefault = true'
+    (tmp_path / "pyproject.toml").write_text(settings)
+    (tmp_path / "tests").mkdir()
+    monkeypatch.chdir(tmp_path / "tests")
+
+    assert await fetch() == ["tqdm"]
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("//", "//ci:hunter2@"))
+    with pytest.raises(DownloadFailed, match=f"index {index.url} answered 401"):
+        await fetch()
+
+
+@posix
+async def test_a_keyring_is_asked_for_the_password(index, monkeypatch, tmp_path):
+    index.credentials = "ci:secret"
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//ci@"))
+    (tmp_path / "keyring.py").write_text("def get_password(url, user): return 'secret'")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    assert await fetch() == ["tqdm"]
+
+
+def test_a_killed_download_leaves_neither_its_folder_nor_its_pip(index, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    code = "import asyncio; from ptc_sandbox.wheels import download as d\n"
+    code += "asyncio.run(d(['tqdm'], None).__aenter__())"
+    index.open.clear()
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen([sys.executable, "-c", code], env=environment) as emulator:
+        wait_until(lambda: index.downloads)
+        children = psutil.Process(emulator.pid).children()
+        assert [*temporary.iterdir()]
+        emulator.kill()
+
+    wait_until(lambda: not any(process_state(child.pid) for child in children))
+    assert [*temporary.iterdir()] == []

@@ -16,7 +16,8 @@ pytestmark = [
     pytest.mark.timeout(600),  # The first run on a machine installs the libraries.
 ]
 
-BORN_WITH_NUMPY = "import sys; born = 'numpy' in vars(sys)['modules']\nimport numpy.random\n"
+# The collector does not list what an interpreter was forked with.
+BORN_WITH_NUMPY = "import gc, numpy.random\nborn = id(numpy) not in map(id, gc.get_objects())\n"
 
 
 async def in_a_lease(pool, code):
@@ -34,7 +35,14 @@ async def in_a_lease(pool, code):
         ("from scipy import stats\nimport requests", ["scipy.stats"]),
         ("from sklearn.svm import SVC", ["sklearn.svm"]),
         ("import matplotlib\nimport pandas\nmatplotlib.pyplot.plot()", ["matplotlib", "pandas"]),
-        ("import pandas\nx.plot()", ["matplotlib.pyplot", "pandas.plotting._matplotlib"]),
+        ("import pandas\nx.plot()", ["pandas"]),
+        ('"""Notes."""\n# A plot\nfrom scipy import (\n  stats,\n)', ["scipy.stats"]),
+        ("import matplotlib; matplotlib.use('Agg'); import seaborn", ["matplotlib", "seaborn"]),
+        ("import scipy\ntext = '''\nimport scipy.stats\n'''", ["scipy"]),
+        ('"""\nimport pandas\n"""', []),
+        ("import scipy\ndef unused():\n    import scipy.stats", ["scipy"]),
+        ("if False: import pandas", []),
+        ("import my_settings\nimport pandas", []),
         ("import numpy, os\nos.environ['MPLBACKEND'] = 'svg'\nimport matplotlib", ["numpy"]),
     ],
 )
@@ -133,7 +141,8 @@ async def test_a_sandbox_keeps_only_a_few_templates(pool):
 
 async def test_a_plot_leaves_no_figure_or_setting_and_looks_as_it_does_unpreloaded():
     code = """
-        import pandas, matplotlib.pyplot as plt, hashlib, io
+        import pandas, matplotlib, matplotlib.pyplot as plt, hashlib, io, os
+        print(sorted(os.listdir()), matplotlib.get_cachedir(), matplotlib.get_configdir())
         print(plt.get_fignums(), plt.rcParams["font.size"], pandas.options.display.max_rows)
         pandas.Series([1, 2]).plot.bar().figure.savefig(image := io.BytesIO())
         print(plt.get_fignums(), hashlib.md5(image.getvalue()).hexdigest())
@@ -145,5 +154,5 @@ async def test_a_plot_leaves_no_figure_or_setting_and_looks_as_it_does_unpreload
         expected = await printed(sandbox, code)
         pool.release(sandbox)
 
-        assert expected.startswith("[] 10.0 60\n[1] ")
+        assert "\n[] 10.0 60\n[1] " in expected
         assert [await in_a_lease(pool, code) for _ in range(2)] == [expected] * 2

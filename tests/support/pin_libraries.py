@@ -1,24 +1,33 @@
-"""Writes `ptc_runtime/pins.py` from the newest wheels. Run it on Linux, with Python 3.11."""
+"""Writes `ptc_runtime/pins.py`. Run it on Linux, with Python 3.11.
+
+The real container's versions are not published. Its recorded warnings and errors are those of
+pandas 2.3.3 and matplotlib 3.10.7, so every library is pinned as it was when those were new.
+"""
 
 import email
+import json
 import subprocess
 import sys
 import tempfile
 import zipfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import ptc_runtime
-from ptc_runtime.libraries import DOCUMENTED
+from ptc_runtime.libraries import INSTALLED
+
+RELEASED_BEFORE = "2025-11-10"
+EVIDENCE = ("pandas==2.3.3", "matplotlib==3.10.7", "numpy==2.3.*")
 
 # Optional to the library, which imports them all the same. It must work offline once installed.
 ALSO_IMPORTED = {
     "joblib": ["numpy"],
     "openpyxl": ["lxml", "numpy", "pillow"],
-    "pandas": ["pyarrow", "pytz"],
-    "pyarrow": ["cloudpickle", "numpy"],
+    "pandas": ["pyarrow"],
+    "pyarrow": ["numpy"],
     "pypdf": ["cryptography", "fonttools", "pillow"],
     "scikit-learn": ["pandas"],
     "scipy": ["charset-normalizer"],
@@ -29,7 +38,19 @@ ALSO_IMPORTED = {
 HEADER = '''\
 """The version of each library that sandboxes get. `make pins` writes this file."""
 
-# name: (version, the modules that it provides, the libraries that it imports)
+from typing import NamedTuple
+
+
+class Pin(NamedTuple):
+    """Each field but the first is a list of names, with spaces between."""
+
+    version: str
+    modules: str
+    requires: str = ""
+    also_imports: str = ""  # Libraries that it can do without.
+    commands: str = ""
+
+
 # fmt: off
 # ruff: noqa: E501
 PINS = {
@@ -41,6 +62,10 @@ def describe(path):
         files = [Path(name) for name in wheel.namelist()]
         (listing,) = (file for file in files if file.parts[1:] == ("METADATA",))
         metadata = email.message_from_bytes(wheel.read(str(listing)))
+        entry_points = PathDistribution(zipfile.Path(wheel, f"{listing.parent}/")).entry_points
+    commands = entry_points.select(group="console_scripts").names | {
+        file.name for file in files if file.parent.match("*.data/scripts")
+    }
     name = canonicalize_name(metadata["Name"])
     tops = {file.parts[0] for file in files if file.suffix in (".py", ".so")}
     modules = {top.partition(".")[0] for top in tops if not top.endswith((".libs", ".data"))}
@@ -49,17 +74,19 @@ def describe(path):
         for requirement in map(Requirement, metadata.get_all("Requires-Dist", []))
         if not requirement.marker or requirement.marker.evaluate({"extra": ""})
     }
-    needs.update(ALSO_IMPORTED.get(name, ()))
-    public = sorted(filter(str.isidentifier, modules))
-    return name, metadata["Version"], " ".join(public), " ".join(sorted(needs))
+    lists = (filter(str.isidentifier, modules), needs, ALSO_IMPORTED.get(name, ()), commands)
+    fields = [metadata["Version"], *(" ".join(sorted(names)) for names in lists)]
+    while not fields[-1]:
+        fields.pop()
+    return f'    "{name}": Pin({json.dumps(fields)[1:-1]}),\n'
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
-        subprocess.run([*download, "--dest", folder, *DOCUMENTED, "pip"], check=True)
-        pins = sorted(map(describe, Path(folder).iterdir()))
-    rows = "".join('    "{}": ("{}", "{}", "{}"),\n'.format(*pin) for pin in pins)
+        options = ["--dest", folder, "--uploaded-prior-to", RELEASED_BEFORE]
+        subprocess.run([*download, *options, *INSTALLED, *EVIDENCE, "pip"], check=True)
+        rows = "".join(sorted(map(describe, Path(folder).iterdir())))
     Path(ptc_runtime.__file__).with_name("pins.py").write_text(f"{HEADER}{rows}}}\n")
 
 

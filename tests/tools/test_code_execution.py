@@ -1,10 +1,21 @@
 """Bash, the editor, and files going in and out of the container."""
 
 import base64
+import re
 
 import pytest
 
-from tests.support.agents import CODE, Chat, error_of, results_in, text_in, types_of, user
+from tests.support.agents import (
+    CODE,
+    Chat,
+    error_of,
+    results_in,
+    send,
+    text_in,
+    tool,
+    types_of,
+    user,
+)
 
 POEM = "".join(f"line {number}\n" for number in range(1, 13))
 
@@ -52,7 +63,7 @@ def test_a_parallel_group_gives_its_calls_and_then_its_results(emulator):
     assert text_in(message) == "a\nb\n"
 
 
-def test_the_legacy_tool_is_python_only_and_strips_the_last_newline(emulator):
+def test_the_legacy_tool_is_python_only_and_strips_final_newlines(emulator):
     legacy = {"type": "code_execution_20250522", "name": "code_execution"}
     assert outcomes(emulator, {"code": "print('a')"}, tool=legacy)[0]["stdout"] == "a"
     emulator.script({"bash": "true"}, name="only")
@@ -60,13 +71,13 @@ def test_the_legacy_tool_is_python_only_and_strips_the_last_newline(emulator):
 
 
 def test_view(emulator):
-    assert edit(emulator, command="view", view_range=[11, -1]) == {
+    assert edit(emulator, command="view", view_range=[11, 12]) == {
         "type": "text_editor_code_execution_view_result",
         "file_type": "text",
-        "content": "line 11\nline 12\n",
+        "content": "line 11\nline 12",
         "num_lines": 2,
         "start_line": 11,
-        "total_lines": 12,
+        "total_lines": 13,
     }
 
 
@@ -101,27 +112,60 @@ def test_str_replace_gives_a_hunk_with_three_lines_of_context(emulator):
 
 
 @pytest.mark.parametrize(
-    ("command", "code", "message"),
+    ("command", "cause"),
     [
-        ({"command": "view", "path": "missing"}, "file_not_found", "missing"),
-        ({"command": "view", "path": "."}, "unavailable", "directory"),
-        ({"command": "view", "view_range": [0, 1]}, "invalid_tool_input", "view_range"),
-        (
-            {"command": "str_replace", "old_str": "line 1", "new_str": ""},
-            "invalid_tool_input",
-            "appears 4 times",
-        ),
-        ({"command": "undo_edit"}, "invalid_tool_input", "Unknown command"),
-        ({"command": "create"}, "invalid_tool_input", "file_text"),
+        ({"command": "view", "path": "missing"}, "No such file"),
+        ({"command": "view", "path": "."}, "directory"),
+        ({"command": "view", "view_range": [0, 1]}, "view_range"),
+        ({"command": "str_replace", "old_str": "line 1", "new_str": ""}, "appears 4 times"),
+        ({"command": "str_replace", "old_str": "verse", "new_str": ""}, "appears 0 times"),
     ],
 )
-def test_editor_errors(emulator, command, code, message):
+def test_the_editor_fails_as_the_real_one_does_and_a_notice_says_why(emulator, command, cause):
     error = edit(emulator, **command)
-    assert (error["type"], error["error_code"]) == (
-        "text_editor_code_execution_tool_result_error",
-        code,
+
+    assert error["error_code"] == "unavailable"
+    assert error["error_message"].startswith(
+        f"Tool response parsing error for {command['command']}: Failed to parse tool response as "
     )
-    assert message in error["error_message"]
+    assert cause in str(notices(emulator))
+
+
+@pytest.mark.parametrize("command", ["undo_edit", "create"])
+def test_input_that_the_editors_schema_forbids(emulator, command):
+    assert edit(emulator, command=command)["error_code"] == "invalid_tool_input"
+
+
+def notices(emulator):
+    return send(emulator, "GET", "/_emulator/verify").json()["notices"]
+
+
+def test_the_agent_gets_the_real_traceback_and_the_test_the_true_line(emulator):
+    emulator.script({"code": "import json\njson.loads(await lookup({}))"}, {"text": "Done."})
+    (result,) = results_in(Chat(emulator, tools=[CODE, tool()]).finish("not JSON"))
+
+    frames = re.findall(r'File "(.*)", line (\d+)', result["stderr"])
+    assert frames[0] == ("/usr/local/lib/python3.11/asyncio/runners.py", "190")
+    assert frames[3][1] == "9"
+    assert frames[4][0] == "/usr/local/lib/python3.11/json/__init__.py"
+    assert 'cell.py", line 2,' in emulator.executions[0].stderr
+
+
+def test_each_container_has_an_input_folder_of_its_own(emulator):
+    steps = {"bash": "echo $INPUT_DIR"}, {"code": "import os; print(os.environ['INPUT_DIR'])"}
+    first, same, other, _ = (
+        each["stdout"] for _ in range(2) for each in outcomes(emulator, *steps)
+    )
+
+    assert re.fullmatch(r"/files/input/[0-9a-f]{16}\n", first)
+    assert first == same != other
+
+
+def test_files_are_listed_as_roots(emulator):
+    (listed,) = outcomes(emulator, {"bash": "touch a; ls -l a; ls missing"})
+
+    assert listed["stdout"].startswith("-rw-r--r-- 1 root root 0 ")
+    assert (listed["return_code"], listed["stderr"][:17]) == (2, "ls: cannot access")
 
 
 def upload(emulator, name, content):

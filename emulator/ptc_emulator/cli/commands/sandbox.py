@@ -10,6 +10,7 @@ from ptc_emulator.cli.options import image_option, offline_option, sandbox_optio
 from ptc_emulator.cli.sandboxes import choose, show_progress
 from ptc_emulator.settings import Settings
 from ptc_sandbox import (
+    INSTALLABLE_PROGRAMS,
     LIBRARIES,
     Finished,
     Installer,
@@ -87,14 +88,29 @@ def libraries() -> None:
 
 
 @libraries.command()
-@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice(LIBRARIES))
+@click.argument(
+    "names", nargs=-1, metavar="[NAME]...", type=click.Choice([*LIBRARIES, *INSTALLABLE_PROGRAMS])
+)
 @sandbox_option
 @image_option
 def install(names: tuple[str, ...], **options: Any) -> None:
-    """Install the real container's libraries now, not on first use: all, or those named."""
+    """Install or repair the real container's libraries and programs now: all, or those named."""
     try:
         launcher = choose(Settings(**options), defer_trial=False).launcher
-        asyncio.run(Installer(launcher, progress=show_progress).install(names or LIBRARIES))
-    except (NotInstalled, SandboxUnavailable) as error:
+        asyncio.run(_install(Installer(launcher, progress=show_progress), names))
+    except (NotInstalled, SandboxLost, SandboxUnavailable) as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"The `{launcher.name}` sandbox has {', '.join(names) or 'every library'}.")
+
+
+async def _install(installer: Installer, names: tuple[str, ...]) -> None:
+    await installer.install(names or LIBRARIES)
+    if names:
+        return
+    async with Pool(installer.launcher, installer=installer) as pool:
+        programs = await (await pool.lease()).missing_libraries(INSTALLABLE_PROGRAMS)
+        try:
+            if programs:
+                await installer.install(programs)
+        except NotInstalled as error:  # Not every system has apt-get, and little code needs these.
+            click.echo(f"Warning: {error}", err=True)
