@@ -1,10 +1,13 @@
 """A conversation's journal becomes a script that replays it, and YAML that reads back exactly."""
 
+import json
+
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ptc_emulator.recording.export import from_journal, to_yaml
+from ptc_emulator.recording.importing import import_scripts
 from ptc_emulator.scripts.loading import ScriptError, load_file, parse_scripts
 from ptc_emulator.scripts.templates import literal, literal_input, render_input, render_text
 from tests.support.agents import CODE, Chat, direct_tool, results_in, text_in, tool
@@ -100,6 +103,16 @@ def test_web_pages_and_mcp_results_replay_offline_without_secrets(workspace):
     assert results_in(after) == results_in(before)
     assert after["content"][-2] == before["content"][-2]
     assert after["content"][-2]["citations"]
+
+
+def test_an_error_that_the_model_read_does_not_fail_the_replay(workspace):
+    first = workspace()
+    first.script({"editor": {"command": "view", "path": "/tmp/absent"}}, {"text": "It is gone."})
+    response = Chat(first, tools=[CODE]).finish()
+    for script in (from_journal(first.journal()), *import_scripts(json.dumps(response).encode())):
+        second, chat = replayed(workspace, script, "Go.", tools=[CODE])
+        assert text_in(chat.finish()) == "It is gone."
+        second.check()
 
 
 def test_a_conversation_without_a_pass_has_no_script():

@@ -287,6 +287,23 @@ def test_interleaved_conversations_and_threads_are_told_apart():
     ]
 
 
+def test_chats_that_share_their_examples_are_told_apart():
+    examples = [user("Two?"), assistant("2")]
+    exchanges = [
+        exchange([*examples, user("Three?")], "3"),
+        exchange([*examples, user("Four?")], "4"),
+        exchange([*examples, user("Three?"), assistant("3"), user("Nine?")], "9"),
+    ]
+    scripts = imported({"exchanges": exchanges})
+    assert ["".join(step["text"] for step in each["steps"]) for each in scripts] == ["239", "24"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_any_unicode_encoding_gives_the_same_script(encoding):
+    saved = yaml.safe_dump([user("Café?"), assistant("Très bien.")], allow_unicode=True)
+    assert imported(saved.encode(encoding)) == imported(saved)
+
+
 def test_a_response_whose_request_is_lost_joins_no_finished_conversation():
     exchanges = [exchange([user("Tea?")], "Green."), exchange([], "Lemon.") | {"request": None}]
     assert [len(script["steps"]) for script in imported(exchanges)] == [1, 1]
@@ -362,6 +379,7 @@ def test_a_prefill_is_not_claude_s():
         ([user("Go.")], "Claude wrote nothing"),
         ('{"messages": [', "neither JSON nor YAML"),
         (b"\x89PNG\xff", "not UTF-8"),
+        ("- role: user\n  content: Café".encode("cp1252"), ":2: this is not UTF-8"),
         ([{"type": "user", "message": user("Go.")}], "none of the formats"),
         ([{"request": {}, "response": {"body": {"choices": []}}}], "such as OpenAI's"),
         ([{"request": {"url": "/v1/messages"}, "response": {"body": "G/8A/w=="}}], "Brotli"),

@@ -18,6 +18,8 @@ from ptc_emulator.wire.ids import digest
 
 CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
 
+# Always true. A tool's error fails the verdict unless a step reads it, as the real model did.
+_READS_RESULTS = "results | string"
 _NAME_WORDS = 5
 _API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
@@ -40,6 +42,7 @@ class Dialogue:
     mcp_listings: dict[str, list[Json]] = field(default_factory=dict)  # Tools, by server.
     outputs: dict[str, Json] = field(default_factory=dict)  # As in `expect`, by execution id.
     cut_short: dict[int, str] = field(default_factory=dict)  # Stop reasons, by index in `passes`.
+    failed: set[str] = field(default_factory=set)  # Server calls whose result was an error.
     summary: str = ""  # Of the newest compaction.
 
     def as_script(self) -> Json:
@@ -62,7 +65,10 @@ class Dialogue:
         steps: list[Json] = []
         citable: dict[str, str | None] = {}  # Titles, by URL.
         for index, blocks in enumerate(self.passes):
-            steps.append(_step(blocks, citable, self.outputs))
+            earlier = self.passes[index - 1] if index else []
+            saw_error = any(block.get("id") in self.failed for block in earlier)
+            when = {"when": _READS_RESULTS} if saw_error else {}
+            steps.append(when | _step(blocks, citable, self.outputs))
             if index in self.cut_short:
                 steps[-1]["stop_reason"] = self.cut_short[index]
             for block in blocks:

@@ -43,6 +43,7 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
             cut_short[index] = each["stop_reason"]
     # An older journal does not say what kind of history a request had.
     history = next((each["history"] for each in entries if "history" in each), None)
+    server_calls = {each["id"] for each in entries if each.get("runs_on") == "server"}
     summaries = (each["summary"] for each in reversed(entries) if each["kind"] == "compaction")
     return Dialogue(
         opening=first_user_text(entries),
@@ -52,6 +53,8 @@ def journal_dialogue(entries: list[Json]) -> Dialogue:
         mcp_listings=dict(_mcp_listings(entries)),
         outputs={each["id"]: expectation(each) for each in entries if each["kind"] == "execution"},
         cut_short=cut_short,
+        failed={each["id"] for each in entries if each["kind"] == "result" and each["is_error"]}
+        & server_calls,
         summary=next(filter(None, summaries), ""),
     )
 

@@ -1,10 +1,11 @@
 """From saved traffic to scripts: one for each conversation in it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from ptc_emulator.conversation.results import readable_result
+from ptc_emulator.conversation.results import is_error, readable_result
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.recording import saved
 from ptc_emulator.recording.dialogue import (
@@ -21,10 +22,10 @@ from ptc_emulator.wire.blocks import CALL_TYPES, Json, blocks_of, is_server_resu
 _FROM_OUTSIDE = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
 
 
-def import_scripts(raw: bytes) -> list[Json]:
+def import_scripts(raw: bytes, name: str = "the file") -> list[Json]:
     """Raises `ScriptError` for a file that can't be read, or in which Claude wrote nothing."""
     try:
-        dialogues = [each for each in _dialogues_in(saved.parse(raw)) if each.passes]
+        dialogues = [each for each in _dialogues_in(saved.parse(raw, name)) if each.passes]
         scripts = [each.as_script() for each in dialogues]
     except KeyError as error:
         raise ScriptError(f"a message or block lacks its {error} field") from None
@@ -37,9 +38,9 @@ def import_scripts(raw: bytes) -> list[Json]:
         )
     taken = Counter[str]()
     for script in scripts:
-        if name := script.get("name"):
-            taken[name] += 1
-            script["name"] = name if taken[name] == 1 else f"{name}-{taken[name]}"
+        if own := script.get("name"):
+            taken[own] += 1
+            script["name"] = own if taken[own] == 1 else f"{own}-{taken[own]}"
     parse_scripts(scripts)
     return scripts
 
@@ -61,6 +62,7 @@ def _conversations(exchanges: list[saved.Exchange]) -> list["_Reader"]:
         reader = next((each for each in reversed(readers) if each.leads_to(request)), None)
         if reader is None:
             readers.append(reader := _Reader(request or {"messages": []}, bool(response)))
+        reader.prompts = _prompts(request["messages"]) if request else reader.prompts
         if response:
             reader.add_response(response)
     return readers
@@ -72,6 +74,8 @@ class _Reader:
     def __init__(self, request: Json, is_answered: bool) -> None:
         history = request["messages"]
         self.dialogue = Dialogue(_opening(history))
+        self.prompts: list[str] = []  # The user's texts in its latest request.
+        self._began_with_history = _has_begun(history)
         self._has_requests = bool(history)
         self._is_open = True  # Whether a response that came without its request belongs here.
         self._calls: dict[str, Json] = {}
@@ -91,8 +95,10 @@ class _Reader:
         for block in blocks_of(history[0].get("content"))[:1] if history else ():
             if block["type"] == "compaction":  # It has replaced the opening.
                 return bool(block.get("content") == self.dialogue.summary)
-        has_begun = any(message["role"] == "assistant" for message in _without_prefill(history))
-        return has_begun and _opening(history) == self.dialogue.opening
+        # Chats that begin with the same examples differ only in what their users go on to say.
+        if self._began_with_history and not set(self.prompts[-1:]) <= set(_prompts(history)):
+            return False
+        return _has_begun(history) and _opening(history) == self.dialogue.opening
 
     def add_response(self, message: Json) -> None:
         self._response_ids.add(message.get("id", ""))
@@ -134,6 +140,8 @@ class _Reader:
 
     def _note_outcome(self, result: Json) -> None:
         content, call = result.get("content"), self._calls.get(result["tool_use_id"])
+        if is_error(result):
+            self.dialogue.failed.add(result["tool_use_id"])
         if result["type"] in _FROM_OUTSIDE and call:
             outcome = Outcome(call, readable_result(result), bool(result.get("is_error")))
             self.dialogue.outcomes.append(outcome)
@@ -143,11 +151,16 @@ class _Reader:
 
 def _opening(history: list[Json]) -> str:
     """The user's text up to the first reply, as `match.user` sees it."""
-    first = takewhile(lambda message: message["role"] != "assistant", history)
-    blocks = (
-        block for each in first if each["role"] == "user" for block in blocks_of(each["content"])
-    )
-    return "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    return "\n".join(_prompts(takewhile(lambda message: message["role"] != "assistant", history)))
+
+
+def _prompts(history: Iterable[Json]) -> list[str]:
+    contents = (blocks_of(each["content"]) for each in history if each["role"] == "user")
+    return [block["text"] for blocks in contents for block in blocks if block["type"] == "text"]
+
+
+def _has_begun(history: list[Json]) -> bool:
+    return any(message["role"] == "assistant" for message in _without_prefill(history))
 
 
 def _without_prefill(history: list[Json]) -> list[Json]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from ptc_emulator import text_files
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 
@@ -38,11 +39,14 @@ class Exchange(NamedTuple):
     response: Json | None  # The message. A saved history has none.
 
 
-def parse(raw: bytes) -> Any:
-    """A file's data. Several YAML documents are read as one list."""
+def parse(raw: bytes, name: str) -> Any:
+    """The data of a file, which may be gzipped. Several YAML documents are read as one list."""
     if (raw := _unpacked(raw)).startswith(_HTTPRR_HEADING):
         return list(_httprr_calls(raw.removeprefix(_HTTPRR_HEADING)))
-    found = _documents(raw)
+    try:
+        found = _documents(text_files.decode(raw, name))
+    except text_files.UnreadableText as error:
+        raise ScriptError(str(error)) from None
     return found[0] if len(found) == 1 else found
 
 
@@ -187,13 +191,8 @@ class _Loader(yaml.CSafeLoader):
 _Loader.add_multi_constructor("", _Loader.construct_untagged)
 
 
-def _documents(raw: bytes) -> list[Any]:
-    """What a file of JSON, JSON Lines, server-sent events or YAML holds. It may be gzipped."""
-    raw = _unpacked(raw)
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        raise ScriptError("this is not UTF-8 text") from None
+def _documents(text: str) -> list[Any]:
+    """What a file of JSON, JSON Lines, server-sent events or YAML holds."""
     with suppress(ValueError):
         return [_json_in(text)]
     try:

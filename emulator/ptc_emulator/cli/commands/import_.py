@@ -30,7 +30,7 @@ def command(file: BinaryIO, output: TextIO) -> None:
     from ptc_emulator.scripts.loading import ScriptError
 
     try:
-        scripts = import_scripts(file.read())
+        scripts = import_scripts(file.read(), getattr(file, "name", "<stdin>"))
     except ScriptError as error:
         raise click.ClickException(f"can't import this file: {error}") from None
     with suppress(OSError):  # Opening the file then says what is wrong.
