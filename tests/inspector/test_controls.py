@@ -4,9 +4,20 @@ import re
 
 from playwright.sync_api import expect
 
-from ptc_emulator.variations.faults import FAULT_NAMES
+from ptc_emulator import Emulator
+from ptc_emulator.variations.table import VARIATIONS
 from tests.inspector.browser import downloaded, open_tab, press, rows, step
-from tests.support.agents import CODE, Chat, post, results_in, text_in, tool, user
+from tests.support.agents import (
+    CODE,
+    Chat,
+    calls_in,
+    direct_tool,
+    post,
+    results_in,
+    text_in,
+    tool,
+    user,
+)
 
 LOOKUP = [{"code": "print(await lookup({'key': 'a'}))"}, {"text": "Finished."}]
 
@@ -30,7 +41,7 @@ def test_a_container_counts_down_and_can_be_expired(page, emulator):
     press(page, "Expire now")
     expect(row.get_by_role("button")).to_be_disabled()
     row.get_by_role("link", name="Look it up.").click()
-    expect(step(page, "Suspended")).to_contain_text("timed out after 2 min")
+    expect(step(page, "Suspended")).to_contain_text("container expired after 2 min")
     expect(rows(page)).to_contain_text(["expired"])
     assert "TimeoutError" in results_in(chat.answer())[0]["stderr"]
 
@@ -39,8 +50,10 @@ def test_faults_can_be_queued_seen_and_cancelled_before_the_first_request(page, 
     queued = page.get_by_role("list", name="Queued faults").get_by_role("listitem")
     page.goto(emulator.url)
     press(page, "Inject fault")
-    expect(page.locator("[name=type] option")).to_have_count(len(FAULT_NAMES))
+    injectable = [each for each in VARIATIONS.values() if each.at]
+    expect(page.locator("[name=type] option")).to_have_count(len(injectable))
     page.get_by_role("combobox").select_option("rate_limit")
+    expect(page.get_by_role("dialog")).to_contain_text(VARIATIONS["rate-limit"].what)
     page.get_by_label("Times").fill("2")
     page.get_by_label("Retry after").fill("7")
     page.keyboard.press("Enter")
@@ -62,6 +75,24 @@ def test_faults_can_be_queued_seen_and_cancelled_before_the_first_request(page, 
     expect(queued).to_contain_text(["queued for workspace"])
     post(emulator)
     expect(rows(page).first).to_contain_text("cut short")
+    emulator.fault("stream-ends")
+    post(emulator, stream=True)
+    expect(rows(page).first.locator(".badge").first).to_have_text("cut")
+
+
+def test_a_button_admits_a_tool_that_the_improviser_left_alone(page):
+    description = "<b>Deletes</b> an order."
+    tools = [direct_tool("drop_order", description=description), direct_tool("get_order")]
+    with Emulator(improvise=True) as emulator:
+        assert calls_in(Chat(emulator, tools=tools).send()) == []
+        page.goto(emulator.url)
+        press(page, "Admit tools")
+        expect(page.get_by_role("dialog")).to_contain_text(description)
+        press(page, "Admit get_order")
+        expect(page.locator(".keep code")).to_have_text("--may-call get_order")
+        expect(page.locator("#unadmitted")).to_contain_text("left 1 tool alone")
+        Chat(emulator, tools=tools).finish()
+        assert {call.name for call in emulator.calls} == {"get_order"}
 
 
 def test_the_filter_finds_tools_later_prompts_and_refusals_and_survives_a_reload(page, emulator):

@@ -113,7 +113,7 @@ def test_a_reused_container_expires_on_its_holder_whose_result_is_too_late(page,
     expect(rows(page).locator(".badge:first-child")).to_have_text(["expired", "done"])
     expect(page.locator(".heading")).to_contain_text("clock 5 min 00 s ahead")
     expect(step(page, "Container expired")).to_be_visible()
-    expect(step(page, "Problem")).to_contain_text(["unanswered_call", "unreached_steps"])
+    expect(step(page, "Problem")).to_have_count(0)  # The agent may yet answer.
 
     assert "TimeoutError" in results_in(chat.answer("unread " * 5000))[0]["stderr"]
     expect(page.locator(".preview")).to_contain_text("too late: unread")

@@ -2,15 +2,19 @@
 
 import base64
 import re
+from bisect import bisect_right
 from itertools import groupby, takewhile
 from typing import Any
 
 import orjson
 
 from ptc_emulator.conversation.results import block_text
+from ptc_emulator.inspector.rows import Row
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.workspace.files import Files
+from ptc_emulator.workspace.model_saw import texts_read
+from ptc_emulator.workspace.workspace import Workspace
 
 _PREVIEW = 240  # For calls and results, which come in thousands.
 _PASSAGE = 4000
@@ -34,7 +38,27 @@ _MAX_IMAGE_BYTES = 10_000_000
 _TEXT_LENGTH = 4000
 
 
+def read_entry(workspace: Workspace, seq: int, *, raw: bool = False) -> Json:
+    """An entry with what the model had `read` for it. Raises `LookupError` if it was dropped."""
+    entry = workspace.journal.entry(seq, raw=raw)
+    for reading in workspace.journal.readings(seq):
+        added = texts_read(reading, workspace.files)
+        for each in added:
+            if error := each.pop("unreadable", None):
+                each["text"] = f"[{error.message}]"
+        entry.setdefault("read", []).append(reading | {"added": added})
+    return entry
+
+
 def abridge(entry: Json) -> Json:
+    read = [
+        reading | {"added": _passages(entry, f"read.{number}.added")}
+        for number, reading in enumerate(entry.get("read", ()))
+    ]
+    return _with_excerpts(entry) | {"read": read}
+
+
+def _with_excerpts(entry: Json) -> Json:
     match entry["kind"]:
         case "call":
             return entry | {"input": _excerpt(entry, "input", _PREVIEW), "code": _code(entry)}
@@ -71,13 +95,13 @@ def _excerpt(entry: Json, path: str, limit: int = _PASSAGE) -> Json:
 
 def _passages(entry: Json, field: str) -> list[Json]:
     passages = []
-    for number, block in enumerate(entry[field]):
+    for number, block in enumerate(_at(entry, field)):
         key = "thinking" if "thinking" in block else "text"
         if key in block:
             excerpt = _excerpt(entry, f"{field}.{number}.{key}")
             citations = list(map(_citation, block.get("citations") or ()))
-            labels = {"role": block.get("role"), "type": block["type"], "citations": citations}
-            passages.append(labels | excerpt)
+            labels = {name: block[name] for name in ("role", "type", "mark") if name in block}
+            passages.append(labels | excerpt | {"citations": citations})
         elif block["type"] == "redacted_thinking":
             passages.append({"type": block["type"]})
     return passages
@@ -119,7 +143,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _highlight(code: str, language: str) -> list[tuple[str, str]]:
-    """The texts, joined, are exactly `code`."""
+    """Code as (style, text) pairs. The page makes the elements, so no HTML is ever sent."""
     from pygments.lexers import get_lexer_by_name  # Slow to import, and most servers never need it.
 
     tokens = get_lexer_by_name(language).get_tokens_unprocessed(code)
@@ -131,16 +155,22 @@ def _style(token_type: str) -> str:
     return next((style for prefix, style in _STYLES if token_type.startswith(prefix)), "")
 
 
-def attachments(entry: Json, request: Json, files: Files) -> list[Json]:
-    """Those of a `result` entry, or the images of the prompt that a `pass` entry read."""
+def attachments(workspace: Workspace, row: Row, seq: int) -> list[Json]:
+    """A result's blocks that are not text, or the images of the prompt that a pass read.
+
+    They come from the request. Raises `LookupError` if the journal has dropped that.
+    """
+    entry, files = workspace.journal.entry(seq), workspace.files
+    sent_in = row.requests[bisect_right(row.requests, seq) - 1]
+    request = workspace.journal.entry(sent_in, raw=True)["raw"]
     newest = takewhile(lambda each: each["role"] != "assistant", reversed(request["messages"]))
     blocks = [block for message in [*newest][::-1] for block in blocks_of(message.get("content"))]
-    if entry["kind"] == "pass":
+    if "saw" in entry:
         return [_describe(block, files) for block in blocks if block["type"] == "image"]
     return [
         _describe(block, files)
         for result in blocks
-        if result.get("tool_use_id") == entry["id"]
+        if result.get("tool_use_id") == entry.get("id", "")
         for block in blocks_of(result.get("content"))
         if block["type"] != "text"
     ]

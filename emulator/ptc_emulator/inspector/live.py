@@ -1,17 +1,19 @@
 """What the journal does not hold: unfinished passes and code, containers, and queued faults."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from ptc_emulator.inspector.rows import Row
 from ptc_emulator.journal import events
-from ptc_emulator.journal.lines import prompts_in
+from ptc_emulator.journal.lines import excerpt, prompts_in
+from ptc_emulator.journal.records import Problem, VerdictNotice
 from ptc_emulator.loop.effects import inject
 from ptc_emulator.lru import LruMap
-from ptc_emulator.variations.faults import FAULT_NAMES, Fault
-from ptc_emulator.variations.plans import QueuedFaults
-from ptc_emulator.variations.table import variation_named
+from ptc_emulator.variations.faults import Fault
+from ptc_emulator.variations.plans import QueuedFaults, may_call_line
+from ptc_emulator.variations.table import VARIATIONS
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.workspace.containers import Container, State
 from ptc_emulator.workspace.registry import Workspaces
@@ -25,7 +27,8 @@ _PASS_ENDINGS = (events.PassWritten, events.ResponseSent, events.ErrorSent, even
 _MAX_CONTAINERS = 500
 _ORDER = (State.RUNNING, State.SUSPENDED, State.TIMED_OUT, State.IDLE, State.LATE, State.DROPPED)
 NEXT = "next"  # In place of a label: the workspace of whichever request arrives next.
-_MAX_FAULTS = 20
+_MAX_FAULTS = _MAX_FINDINGS = 20
+_MAX_LISTED = 1000
 
 
 @dataclass(slots=True)
@@ -41,7 +44,7 @@ class _Activity:
 
 
 class Activities:
-    """An observer. It listens with no page open, since people look once something seems to hang."""
+    """Follows unfinished passes and code, even with no page open: people look once things hang."""
 
     def __init__(self) -> None:
         self._current = LruMap[tuple[str, str | None], _Activity](_MAX_CONVERSATIONS)
@@ -79,6 +82,32 @@ def _ends(activity: _Activity, event: events.Event) -> bool:
     return isinstance(event, _PASS_ENDINGS)
 
 
+def describe_conversation(workspace: Workspace, row: Row, activities: Activities) -> Json:
+    """How a row stands now. The page draws this around its entries."""
+    return {
+        "summary": row.describe(),
+        "incomplete": row.is_incomplete(workspace.journal.dropped),
+        "savings": row.savings.describe(),
+        "activity": activities.describe(workspace.label, row.id),
+        "problems": described(row.problems),
+        "members": [
+            {"name": name, "id": member.id, "title": member.title, "badges": member.badges}
+            for name, member in row.members[:_MAX_LISTED]
+        ],
+        "now": workspace.clock.now(),
+        "skipped": workspace.clock.skipped,
+        "containers": [
+            describe_container(workspace, container)
+            for container in workspace.containers.all()
+            if container.used_by.id == row.id or container.id == row.container
+        ],
+    }
+
+
+def described(findings: Sequence[Problem | VerdictNotice]) -> list[Json]:
+    return [{"kind": each.kind, "message": each.message} for each in findings[:_MAX_FINDINGS]]
+
+
 def list_containers(workspaces: Iterable[Workspace]) -> list[Json]:
     """The busiest first, so that the limit cuts off only what nobody is waiting for."""
     pairs = [(each, container) for each in workspaces for container in each.containers.all()]
@@ -107,7 +136,7 @@ def can_expire(container: Container) -> bool:
 
 
 class FaultQueues:
-    """An observer. An agent has no workspace before its first request, so faults can wait here."""
+    """The faults that wait to fire. It holds those for an agent that has no workspace yet."""
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces.by_label
@@ -144,15 +173,33 @@ class FaultQueues:
 
 
 def fault_types() -> list[Json]:
-    """Each public type, with the JSON Schema of each option that it takes."""
+    """Each variation that can be injected, with the JSON Schema of each option that it takes."""
     schemas = Fault.model_json_schema()["properties"]
+    faults = [Fault(type=each.alias or each.id) for each in VARIATIONS.values() if each.at]
     return [
         {
-            "type": name,
-            "status": variation_named(name).status,
-            "needs": variation_named(name).chance,
-            "options": {"times": schemas["times"]}
-            | {each: schemas[each] for each in variation_named(name).options},
+            "type": fault.type,
+            "what": fault.variation.what,
+            "status": fault.variation.status,
+            "needs": fault.variation.chance,
+            "options": {"times": schemas["times"] | {"default": fault.times}}
+            | {each: schemas[each] for each in fault.variation.options},
         }
-        for name in FAULT_NAMES
+        for fault in sorted(faults, key=lambda fault: fault.type)
     ]
+
+
+def unadmitted_tools(workspaces: Iterable[Workspace]) -> list[Json]:
+    """The agents' tools that the improviser has left alone, as nobody has admitted them."""
+    tools = (
+        {
+            "workspace": workspace.label,
+            "name": name,
+            "description": tool["description"][:_PROMPT_LENGTH],
+            "input": tool["input"] is not None and excerpt(tool["input"], _PROMPT_LENGTH),
+            "option": may_call_line([name]),
+        }
+        for workspace in workspaces
+        for name, tool in workspace.decisions.unadmitted.items()
+    )
+    return list(islice(tools, _MAX_LISTED))

@@ -1,31 +1,38 @@
-"""What the page reads and does, under `/_emulator/inspector`. Only the page relies on these."""
+"""The page's own routes, under `/_emulator/inspector`, and the control API's for traces."""
 
+import glob
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 
 import orjson
+from pydantic import BaseModel, ConfigDict
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from ptc_emulator.emulation import Emulation
-from ptc_emulator.http.context import key_of
-from ptc_emulator.http.control import advance_clock_of, faults_in
+from ptc_emulator.http.bodies import read_body
+from ptc_emulator.http.context import control_workspace, key_of
+from ptc_emulator.http.control import advance_clock_of, faults_in, flag, parse_body
 from ptc_emulator.http.responses import file_response
-from ptc_emulator.inspector.entries import abridge, attachments, whole_text
+from ptc_emulator.inspector.entries import abridge, attachments, read_entry, whole_text
 from ptc_emulator.inspector.live import (
     NEXT,
     Activities,
     FaultQueues,
     can_expire,
-    describe_container,
+    describe_conversation,
+    described,
     fault_types,
     list_containers,
+    unadmitted_tools,
 )
-from ptc_emulator.inspector.page import HEADERS, serve_asset
+from ptc_emulator.inspector.page import FOLDER, HEADERS, MEDIA_TYPES, standalone
 from ptc_emulator.inspector.rows import Row, RowIndex
-from ptc_emulator.journal.records import Problem
+from ptc_emulator.inspector.trace import Captures, Mask, build_trace
+from ptc_emulator.journal.lines import timeline
 from ptc_emulator.loop.effects import inject
+from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
@@ -35,7 +42,6 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PREFIX = "/_emulator/inspector"
 _ENTRIES_PER_ANSWER = 1000
-_MAX_PROBLEMS = 20
 _DROPPED = "the journal does not hold this. Old traffic is dropped."
 
 
@@ -53,12 +59,17 @@ def inspector_routes(emulation: Emulation) -> list[Route]:
         ("GET", "/{workspace}/entries/{seq:int}/{path}", inspector.text),
         ("GET", "/{workspace}/files/{id}", inspector.file),
         ("POST", "/{workspace}/containers/{id}/expire", inspector.expire),
+        ("GET", "/unadmitted", inspector.unadmitted),
+        ("POST", "/{workspace}/admit", inspector.admit),
         ("POST", "/{workspace}/faults", inspector.inject),
         ("POST", "/{workspace}/clock", inspector.advance_clock),
     ]
     return [
-        Route("/", serve_asset),
-        Route(_PREFIX + "/page/{name}", serve_asset),
+        Route("/", _serve_file),
+        Route(_PREFIX + "/page/{name}", _serve_file),
+        Route("/_emulator/trace", _guarded(inspector.trace), methods=["GET", "POST"]),
+        Route("/_emulator/trace/keep", _guarded(inspector.keep_traces), methods=["POST"]),
+        Route("/_emulator/timeline", _guarded(inspector.timeline)),
         *(Route(_PREFIX + path, _guarded(run), methods=[verb]) for verb, path, run in endpoints),
     ]
 
@@ -74,6 +85,20 @@ def _guarded(endpoint: Endpoint) -> Endpoint:
     return guarded
 
 
+class _TraceOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+    title: str = ""
+    failure: str = ""
+    hide: list[str] = []
+
+
+class _Admission(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+    name: str
+
+
 class _Inspector:
     def __init__(self, emulation: Emulation) -> None:
         self._emulation = emulation
@@ -82,6 +107,8 @@ class _Inspector:
         self._activities = Activities()
         self._faults = FaultQueues(emulation.workspaces)
         emulation.shared.observers += [self._activities.observe, self._faults.observe]
+        self._captures = Captures(self._activities)
+        emulation.shared.before_close.append(self._captures.keep)
 
     async def overview(self, request: Request) -> Response:
         fallback = self._emulation.fallback
@@ -91,6 +118,9 @@ class _Inspector:
                 "sandbox": self._emulation.sandbox_name,
                 "fallback": fallback and fallback.description,
                 "faults": self._faults.describe(),
+                "unadmitted": sum(
+                    len(each.decisions.unadmitted) for each in self._workspaces.values()
+                ),
                 "needs_key": bool(self._emulation.settings.client_key),
                 "limits_hit": sorted(self._emulation.shared.journals.limits_hit),
                 "containers": sum(len(each.containers.all()) for each in self._workspaces.values()),
@@ -111,56 +141,89 @@ class _Inspector:
         return _json({"containers": list_containers(self._workspaces.values())})
 
     async def conversation(self, request: Request) -> Response:
-        workspace, summary = self._conversation(request)
-        journal, seqs = workspace.journal, summary.seqs
-        start = bisect_right(seqs, max(request.path_params["seq"], journal.dropped))
-        end = start + _ENTRIES_PER_ANSWER
+        workspace, row = self._conversation(request)
+        start = bisect_right(row.seqs, max(request.path_params["seq"], workspace.journal.dropped))
+        end, verdict = start + _ENTRIES_PER_ANSWER, workspace.verdict()
+        unused = [
+            each
+            for each in verdict.problems
+            if each.kind in ("unreached_steps", "fault_not_fired") and not each.conversation
+        ]
         return _json(
-            {
-                "summary": summary.describe(),
-                "entries": [abridge(journal.entry(seq)) for seq in seqs[start:end]],
-                "more": end < len(seqs),
-                "incomplete": summary.is_incomplete(journal.dropped),
-                "savings": summary.savings.describe(),
-                "activity": self._activities.describe(workspace.label, summary.id),
-                "problems": _described(summary.problems),
-                "other_problems": _described(_unused(workspace)),
-                "now": workspace.clock.now(),
-                "skipped": workspace.clock.skipped,
-                "containers": [
-                    describe_container(workspace, container)
-                    for container in workspace.containers.all()
-                    if container.used_by.id == summary.id or container.id == summary.container
-                ],
+            describe_conversation(workspace, row, self._activities)
+            | {
+                "entries": [abridge(read_entry(workspace, seq)) for seq in row.seqs[start:end]],
+                "more": end < len(row.seqs),
+                "other_problems": described(unused),
+                "notices": described(
+                    [each for each in verdict.notices if each.conversation == row.id]
+                ),
             }
         )
+
+    async def trace(self, request: Request) -> Response:
+        """`/_emulator/trace`: one HTML file, or the same data for embedding in another page."""
+        body = await read_body(request)
+        options = parse_body(_TraceOptions, parse_json(body) if body else {})
+        form = request.query_params.get("format", "html")
+        if form not in ("html", "json"):
+            raise UsageError("format: should be html or json")
+        raw = flag(request, "raw") if "raw" in request.query_params else True
+        captures = [self._captures.of(each, raw=raw) for each in await self._asked_for(request)]
+        limits = []
+        if flag(request, "everywhere"):
+            captures += self._captures.kept()
+            if forgotten := self._captures.forgotten:
+                limits.append(f"a trace has no room for {forgotten:,} workspaces that were reset")
+        heading = {
+            "title": options.title,
+            "failure": options.failure,
+            "sandbox": self._emulation.sandbox_name,
+            "limits_hit": limits,
+        }
+        trace, text = build_trace(captures, heading, [*self._secrets(request), *options.hide])
+        if form == "json":
+            return _json(trace)
+        # The file has a policy of its own, which the server's would contradict.
+        headers = {"content-security-policy": "frame-ancestors 'none'"}
+        return Response(standalone(trace, text), headers=headers, media_type="text/html")
+
+    async def keep_traces(self, _: Request) -> Response:
+        self._captures.keeps = True
+        return _json({"status": "ok"})
+
+    async def timeline(self, request: Request) -> Response:
+        workspaces = await self._asked_for(request)
+        tokens = (secret for each in workspaces for secret in each.journal.mcp_secrets())
+        mask = Mask([*self._secrets(request), *tokens])
+        entries = [entry for each in workspaces for entry in _with_unread_requests(each)]
+        return _json({"timeline": timeline(mask(entries))})
 
     async def script(self, request: Request) -> Response:
         from ptc_emulator.recording.export import from_journal, to_yaml
 
-        workspace, summary = self._conversation(request)
-        if summary.is_incomplete(workspace.journal.dropped):
+        workspace, row = self._conversation(request)
+        if row.is_incomplete(workspace.journal.dropped):
             raise UsageError("a script needs the whole conversation, and its start was dropped.")
         try:
-            script = from_journal(workspace.journal.entries(summary.id, raw=True))
+            script = from_journal(workspace.journal.entries(row.id, raw=True))
         except ScriptError as error:
             raise UsageError(str(error)) from None
         return Response(to_yaml(script), media_type="application/yaml")
 
     async def attachments(self, request: Request) -> Response:
-        workspace, summary = self._conversation(request)
-        journal, seq = workspace.journal, request.path_params["seq"]
+        workspace, row = self._conversation(request)
         try:
-            sent_in = summary.requests[: bisect_right(summary.requests, seq)][-1]
-            body = journal.entry(sent_in, raw=True)["raw"]
-            return _json({"attachments": attachments(journal.entry(seq), body, workspace.files)})
+            return _json({"attachments": attachments(workspace, row, request.path_params["seq"])})
         except LookupError:
             raise UsageError(_DROPPED, 404) from None
 
     async def text(self, request: Request) -> Response:
-        journal, path = self._workspace(request).journal, request.path_params["path"]
+        workspace, path = self._workspace(request), request.path_params["path"]
         try:
-            text = whole_text(journal.entry(request.path_params["seq"], raw=path == "raw"), path)
+            text = whole_text(
+                read_entry(workspace, request.path_params["seq"], raw=path == "raw"), path
+            )
         except LookupError:
             raise UsageError(_DROPPED, 404) from None
         return Response(text, media_type="text/plain")
@@ -179,6 +242,14 @@ class _Inspector:
         containers.expire(container)
         return _json({})
 
+    async def unadmitted(self, _: Request) -> Response:
+        return _json({"tools": unadmitted_tools(self._workspaces.values())})
+
+    async def admit(self, request: Request) -> Response:
+        name = parse_body(_Admission, parse_json(await read_body(request))).name
+        self._workspace(request).decisions.admit([glob.escape(name)])
+        return _json({})
+
     async def inject(self, request: Request) -> Response:
         faults = await faults_in(request)
         if request.path_params["workspace"] == NEXT:
@@ -190,6 +261,14 @@ class _Inspector:
     async def advance_clock(self, request: Request) -> Response:
         return await advance_clock_of(self._workspace(request), request)
 
+    async def _asked_for(self, request: Request) -> list[Workspace]:
+        own = await control_workspace(request)
+        return list(self._workspaces.values()) if flag(request, "everywhere") else [own]
+
+    def _secrets(self, request: Request) -> list[str | None]:
+        settings = self._emulation.settings
+        return [key_of(request), settings.client_key, *settings.upstream_secrets]
+
     def _workspace(self, request: Request) -> Workspace:
         if workspace := self._workspaces.get(request.path_params["workspace"]):
             return workspace
@@ -197,19 +276,32 @@ class _Inspector:
 
     def _conversation(self, request: Request) -> tuple[Workspace, Row]:
         workspace = self._workspace(request)
-        if summary := self._index.find(workspace, request.path_params["id"]):
-            return workspace, summary
+        if row := self._index.find(workspace, request.path_params["id"]):
+            return workspace, row
         raise UsageError("this conversation is gone.", 404)
 
 
-def _unused(workspace: Workspace) -> list[Problem]:
-    """The verdict's scripts and faults that nothing has used, which belong to no row."""
-    kinds = ("unreached_steps", "fault_not_fired")
-    return [each for each in workspace.problems() if each.kind in kinds and not each.conversation]
+def _serve_file(request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    for path in FOLDER.iterdir():
+        if path.name == name and path.suffix in MEDIA_TYPES:
+            return Response(path.read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[path.suffix])
+    raise UsageError("the inspector has no such file.", 404)
 
 
-def _described(problems: list[Problem]) -> list[Json]:
-    return [{"kind": each.kind, "message": each.message} for each in problems[:_MAX_PROBLEMS]]
+def _with_unread_requests(workspace: Workspace) -> list[Json]:
+    """The journal, with the `raw` request on each error that no pass came before."""
+    entries, unread = workspace.journal.entries(), {}
+    for entry in entries:
+        conversation = entry["conversation"]
+        if entry["kind"] == "request":
+            unread[conversation] = entry["seq"]
+        elif entry["kind"] in ("pass", "response"):
+            unread.pop(conversation, None)
+        elif entry["kind"] == "error":
+            sent = workspace.journal.entry(unread.pop(conversation, entry["seq"]), raw=True)
+            entry["raw"] = sent.get("raw")
+    return entries
 
 
 def _json(body: Json) -> Response:

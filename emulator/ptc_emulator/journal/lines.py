@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 
 import orjson
@@ -13,6 +14,9 @@ import orjson
 from ptc_emulator.wire.blocks import Json
 
 _EXCERPT_LENGTH = 100
+_TIMELINE_LENGTH = 400
+_MAX_LINES = 60  # Of one piece of code, or of its errors.
+_CODE_FIELDS = {"code_execution": "code", "bash_code_execution": "command"}
 _LABELS = {
     "pass": "model",
     "execution": "ran",
@@ -41,33 +45,33 @@ _COLOURS = {
 }
 
 
-def line_for(entry: Json) -> tuple[str, str] | None:
+def line_for(entry: Json, length: int = _EXCERPT_LENGTH) -> tuple[str, str] | None:
     """A label and what happened, or None for an entry that the others make plain."""
-    text = _describe(entry)
+    text = _describe(entry, length)
     label = _LABELS.get(entry["kind"], entry["kind"])
     # Text from a request or a sandbox must not be able to drive a terminal.
     return (label, printable(text)) if text else None
 
 
-def _describe(entry: Json) -> str | None:
+def _describe(entry: Json, length: int = _EXCERPT_LENGTH) -> str | None:
     match entry["kind"]:
         case "pass":
             source = f"'{entry['script']}' step" if entry["script"] else "pass"
             said = "".join(block["text"] for block in entry["wrote"] if block["type"] == "text")
-            return f"{source} {entry['step']}" + (f": {excerpt(said)}" if said else "")
+            return f"{source} {entry['step']}" + (f": {excerpt(said, length)}" if said else "")
         case "compaction":
-            return excerpt(entry["summary"]) if entry["summary"] else "none was written"
+            return excerpt(entry["summary"], length) if entry["summary"] else "none was written"
         case "cleared":
             return ", ".join(map(_describe_edit, entry["edits"]))
         case "tool_changes":
             changes = (item for change in entry["changes"] for item in change.items())
             return ", ".join(f"{verb} {name}" for verb, name in changes)[:1000]
         case "call":
-            return _describe_call(entry)
+            return _describe_call(entry, length)
         case "result" if entry["is_error"] or not entry["name"].endswith("code_execution"):
             verb = "failed with" if entry["is_error"] else "gave"
             late = ", too late" if entry["late"] else ""
-            return f"{entry['name']} {verb} {excerpt(entry['content'])}{late}"
+            return f"{entry['name']} {verb} {excerpt(entry['content'], length)}{late}"
         case "execution":
             last_error = entry["stderr"].strip().rpartition("\n")[2]
             errors = f", stderr {excerpt(last_error)}" if last_error else ""
@@ -88,14 +92,14 @@ def _describe_edit(edit: Json) -> str:
     return f"{what} ({edit['cleared_input_tokens']} tokens)"
 
 
-def _describe_call(entry: Json) -> str:
+def _describe_call(entry: Json, length: int) -> str:
     name, arguments = entry["name"], entry["input"]
     if entry["execution"]:
-        return f"{name} {excerpt(arguments)} from code"
+        return f"{name} {excerpt(arguments, length)} from code"
     code = arguments.get("code") if name == "code_execution" else None
     if isinstance(code, str) and len(lines := code.strip().splitlines()) > 1:
         return f"{name} {excerpt(lines[0])} and {len(lines) - 1} more line(s)"
-    return f"{name} {excerpt(arguments)}"
+    return f"{name} {excerpt(arguments, length)}"
 
 
 def prompts_in(saw: list[Json]) -> list[str]:
@@ -104,7 +108,9 @@ def prompts_in(saw: list[Json]) -> list[str]:
 
 
 def excerpt(value: object, length: int = _EXCERPT_LENGTH) -> str:
-    text = json.dumps(value[: length + 1] if isinstance(value, str) else value, ensure_ascii=False)
+    start = value[: length + 1] if isinstance(value, str) else value
+    # A number beyond 64 bits is an `orjson.Fragment`.
+    text = json.dumps(start, ensure_ascii=False, default=lambda raw: int(orjson.dumps(raw)))
     return text if len(text) <= length else f"{text[:length]}..."
 
 
@@ -115,16 +121,65 @@ def printable(text: str) -> str:
 
 
 def timeline(entries: list[Json], most: int = 60) -> str:
-    """A conversation in short. Of a long one, the start and the end."""
+    """What happened, in enough detail to explain a failure. The middle of a long story is cut."""
     several = len({entry["conversation"] for entry in entries} - {None}) > 1
-    lines = [
-        (f"{entry['conversation'] or '':8} " if several else "") + f"{line[0]:9} {line[1]}"
-        for entry in entries
-        if (line := line_for(entry))
-    ]
-    if len(lines) > most:
-        lines[most // 3 : most // 3 - most] = [f"... {len(lines) - most} more lines ..."]
-    return "\n".join(lines)
+    containers: dict[str | None, str] = {}  # The latest, by conversation.
+    items = []
+    for entry in entries:
+        start = f"{entry['conversation'] or '':8} " if several else ""
+        for label, text, *details in _story_of(entry, containers):
+            indent = " " * (len(start) + 10)
+            lines = [f"{start}{label:9} {text}", *(f"{indent}| {line}" for line in details)]
+            items.append("\n".join(printable(line.expandtabs(4)).rstrip() for line in lines))
+    return "\n".join(_shortened(items, most, "events"))
+
+
+def _story_of(entry: Json, containers: dict[str | None, str]) -> Iterator[tuple[str, ...]]:
+    """An entry's items in a timeline. Each is a label, its line, and any lines to go below that."""
+    for prompt in prompts_in(entry.get("saw", [])) or _unread_prompts(entry):
+        yield "user", excerpt(prompt, _TIMELINE_LENGTH)
+    match entry:
+        case {"kind": "call", "runs_on": "server", "name": str(name)} if isinstance(
+            code := entry["input"].get(_CODE_FIELDS.get(name)), str
+        ):
+            yield "call", name, *_lines_of(code)
+        case {"kind": "execution", "stdout": stdout, "stderr": stderr}:
+            files = "".join(f", wrote {file['filename']}" for file in entry["files"])
+            printed = f"exit {entry['return_code']}, stdout {excerpt(stdout, _TIMELINE_LENGTH)}"
+            yield (
+                "ran",
+                printed + files + (", stderr:" if stderr.strip() else ""),
+                *_lines_of(stderr),
+            )
+        case {"kind": "response", "container": {"id": container}, "conversation": conversation} if (
+            containers.get(conversation) != container
+        ):
+            containers[conversation] = container
+            yield "response", f"{_describe(entry)}, in container {container}"
+        case _ if line := line_for(entry, _TIMELINE_LENGTH):
+            yield line
+
+
+def _unread_prompts(entry: Json) -> list[str]:
+    """What the user had just said in a refused request, if its `raw` body has that shape."""
+    match entry:
+        case {"kind": "error", "raw": {"messages": [*_, {"role": "user", "content": content}]}}:
+            blocks = content if isinstance(content, list) else [{"text": content}]
+            texts = (block.get("text") for block in blocks if isinstance(block, dict))
+            return [text for text in texts if isinstance(text, str)]
+    return []
+
+
+def _lines_of(text: str) -> list[str]:
+    lines = _shortened(text.strip("\n").splitlines(), _MAX_LINES, "lines")
+    return [line[:_TIMELINE_LENGTH] + ("..." if line[_TIMELINE_LENGTH:] else "") for line in lines]
+
+
+def _shortened(items: list[str], most: int, unit: str) -> list[str]:
+    if len(items) <= most:
+        return items
+    start = most // 3
+    return [*items[:start], f"... {len(items) - most} more {unit} ...", *items[start - most :]]
 
 
 class Log:

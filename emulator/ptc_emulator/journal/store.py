@@ -3,11 +3,14 @@
 Entries are kept serialised, which makes their weight exact and costs the garbage collector nothing.
 """
 
+import json
 import re
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import parse_qsl, urlsplit
 
 import orjson
 
@@ -19,6 +22,7 @@ BUDGET_BYTES = 64 << 20
 MAX_ENTRIES = 50_000
 _ENTRY_OVERHEAD = 150
 _REQUEST_OVERHEAD = 3000  # Mostly its headers.
+_ENDS_OF_PASSES = ("pass", "compaction", "response", "error", "left")
 _MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*)"(?:[^"\\]|\\.)*"?')
 
 
@@ -28,7 +32,7 @@ class _Stored:
     entry: bytes
     raw: bytes | None
     real_time: float
-    readings: bytes = b""  # JSON Lines: what the model read next. See `workspace/model_saw.py`.
+    readings: bytes = b""  # JSON Lines: what the model had read. See `workspace/model_saw.py`.
 
 
 class Journal:
@@ -39,6 +43,7 @@ class Journal:
         self._stored: deque[_Stored] = deque()
         self._with_raw: deque[_Stored] = deque()
         self._with_readings: deque[_Stored] = deque()
+        self._open_readings: dict[str | None, bytes] = {}  # By conversation.
         self._requests: deque[RequestArrived] = deque()
         self.sequence = 0  # Of the newest entry.
         self.weight = 0
@@ -70,20 +75,32 @@ class Journal:
             self._record(Notice(None, f"a limit was hit: {message}"))
 
     def add_reading(self, conversation: str, reading: bytes) -> None:
-        """Keep what a pass is about to read, beside its conversation's newest entry."""
-        newest = (each for each in reversed(self._stored) if each.conversation == conversation)
-        if (stored := next(newest, None)) is None:
-            self.has_all_readings = False
-            return
-        if not stored.readings:
-            self._with_readings.append(stored)
-        stored.readings += reading + b"\n"
+        """Keep what a pass is about to read. It goes with the entry that tells how that ended."""
+        self._open_readings[conversation] = (
+            self._open_readings.get(conversation, b"") + reading + b"\n"
+        )
         self._weigh(len(reading) + 1)
         self._store.trim()
 
-    def readings(self, seq: int) -> list[Json]:
-        """What the model read just after this entry. Raises `LookupError` like `entry`."""
-        return list(map(orjson.loads, self._find(seq).readings.splitlines()))
+    def readings(self, seq: int | None) -> list[Json]:
+        """Those that go with an entry, or with none yet. Raises `LookupError` like `entry`."""
+        lines = b"".join(self._open_readings.values()) if seq is None else self._find(seq).readings
+        return list(map(orjson.loads, lines.splitlines()))
+
+    def mcp_secrets(self) -> list[str]:
+        """The tokens of MCP servers in the traffic, and the values in their URLs' queries."""
+        bodies = [each.raw or b"" for each in self._with_raw] + [
+            each.body for each in self._requests
+        ]
+        found: set[str] = set()
+        for body in (each for each in bodies if b'"mcp_servers"' in each):
+            with suppress(
+                ValueError, TypeError, LookupError, AttributeError
+            ):  # It may be malformed.
+                for server in orjson.loads(body)["mcp_servers"]:
+                    found.add(str(server.get("authorization_token", "")).rpartition(" ")[2])
+                    found.update(value for _, value in parse_qsl(urlsplit(server["url"]).query))
+        return sorted(found)
 
     def requests(self) -> list[Json]:
         """The requests that have arrived and are still kept, oldest first."""
@@ -97,16 +114,19 @@ class Journal:
             for each in self._requests
         ]
 
-    def entries(self, conversation: str | None = None, *, raw: bool = False) -> list[Json]:
+    def entries(
+        self, conversation: str | None = None, *, raw: bool = False, exact: bool = False
+    ) -> list[Json]:
+        """With `exact`, which is slower, an integer beyond 64 bits does not become a float."""
         return [
-            _read(stored, raw)
+            _read(stored, raw, exact)
             for stored in self._stored
             if conversation in (None, stored.conversation)
         ]
 
     def entry(self, seq: int, *, raw: bool = False) -> Json:
         """Raises `LookupError` for an entry that was dropped, or is yet to come."""
-        return _read(self._find(seq), raw)
+        return _read(self._find(seq), raw, exact=False)
 
     def real_time_of(self, seq: int) -> float:
         """An entry's `time` is on the workspace's clock, which can't order two workspaces."""
@@ -120,7 +140,10 @@ class Journal:
         while self._with_raw and self.weight > target:
             self._drop_oldest_raw()
         while self._with_readings and self.weight > target:
-            self._drop_readings(self._with_readings.popleft())
+            self._drop_oldest_readings()
+        while self._open_readings and self.weight > target:
+            self._weigh(-len(self._open_readings.popitem()[1]))
+            self.has_all_readings = False
         while self.weight > target:
             self._drop_oldest()
 
@@ -133,6 +156,7 @@ class Journal:
         self._weigh(-self.weight)
         self._store.length -= self.length
         self._store.journals.discard(self)
+        self._open_readings.clear()
         for each in (self._stored, self._with_raw, self._with_readings, self._requests):
             each.clear()  # A workspace is a cycle, which the collector may not reach for long.
 
@@ -148,6 +172,9 @@ class Journal:
         self._store.length += 1
         if raw:
             self._with_raw.append(stored)
+        if event.kind in _ENDS_OF_PASSES and event.conversation in self._open_readings:
+            stored.readings = self._open_readings.pop(event.conversation)
+            self._with_readings.append(stored)
         self._weigh(_ENTRY_OVERHEAD + len(text) + len(raw or b""))
         self._store.on_entry(self._label, entry)
         self._store.trim()
@@ -155,9 +182,8 @@ class Journal:
     def _drop_oldest(self) -> None:
         if self._stored[0].raw:
             self._drop_oldest_raw()
-        self._drop_readings(self._stored[0])
-        while self._with_readings and not self._with_readings[0].readings:
-            self._with_readings.popleft()
+        if self._stored[0].readings:
+            self._drop_oldest_readings()
         self._weigh(-_ENTRY_OVERHEAD - len(self._stored.popleft().entry))
         self._store.length -= 1
 
@@ -166,10 +192,10 @@ class Journal:
         self._weigh(-len(stored.raw or b""))
         stored.raw = None
 
-    def _drop_readings(self, stored: _Stored) -> None:
+    def _drop_oldest_readings(self) -> None:
+        stored = self._with_readings.popleft()
         self._weigh(-len(stored.readings))
-        self.has_all_readings &= not stored.readings
-        stored.readings = b""
+        stored.readings, self.has_all_readings = b"", False
 
     def _find(self, seq: int) -> _Stored:
         if seq <= self.dropped:
@@ -215,8 +241,8 @@ def _weight_of(request: RequestArrived) -> int:
     return _REQUEST_OVERHEAD + len(request.body)
 
 
-def _read(stored: _Stored, with_raw: bool) -> Json:
-    entry: Json = orjson.loads(stored.entry)
+def _read(stored: _Stored, with_raw: bool, exact: bool) -> Json:
+    entry: Json = json.loads(stored.entry) if exact else orjson.loads(stored.entry)
     if with_raw and stored.raw:
         entry["raw"] = _read_traffic(stored.raw)
     return entry

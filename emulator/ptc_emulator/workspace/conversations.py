@@ -78,13 +78,11 @@ class _Ending(NamedTuple):
 
     def is_shortened_to(self, other: "_Ending") -> bool:
         """Whether `other` lacks only older turns, or what the app had added to the last prompt."""
-        if self.system != other.system:
-            return False
         if self.prompts[-1:] == other.prompts[-1:]:
             earlier = iter(self.prompts)
             return all(prompt in earlier for prompt in other.prompts)
         is_part = bool(other.last_prompt) and other.last_prompt in self.last_prompt
-        return is_part and self.prompts[:-1] == other.prompts[:-1]
+        return is_part and (self.system, self.prompts[:-1]) == (other.system, other.prompts[:-1])
 
 
 class Conversations:
@@ -148,9 +146,10 @@ class Conversations:
             if sent.reply in ending.stored_as and sent.user == ending.user
         ]
         whole = [each for each in candidates if each[1].prompts == sent.prompts]
-        # Chats that are alike in every word can't be mixed up: any of them will do.
-        found = [each for each in whole if each[1].system == sent.system][-1:] or whole
-        found = found or [each for each in candidates if each[1].is_shortened_to(sent)]
+        found = whole or [each for each in candidates if each[1].is_shortened_to(sent)]
+        if alike := [each for each in found if each[1].system == sent.system]:
+            # Chats that are the same in every word can't be mixed up: any of them will do.
+            found = alike[-1:] if whole else alike
         if len(found) != 1:
             return None
         conversation, ending = found[0]

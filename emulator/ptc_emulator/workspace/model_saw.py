@@ -61,24 +61,14 @@ def note_reading(
 
 def texts_read(reading: Json, files: Files) -> list[Json]:
     """The blocks that a reading adds, each with its `text`, or with why it is `unreadable`."""
-
-    def read_file(file_id: str) -> bytes:
-        return files.shown[file_id].read() if file_id in files.shown else b""
-
     texts = []
     for item in reading["added"]:
         block, names = item.pop("block"), item.pop("files")
-        if block["type"] in CALL_TYPES:
-            text = f"{block['name']}\n{_unescaped(block['input'])}"
-        elif block["type"] in ("tool", "output_format"):
-            parts = (value for name, value in block.items() if value and name != "type")
-            text = "\n".join(each if isinstance(each, str) else _unescaped(each) for each in parts)
-        else:
-            try:
-                text = block_text(block, read_file)
-            except UsageError as error:
-                text, item["unreadable"] = "", error
-        texts.append(item | {"type": block["type"], "text": "\n".join([*names, text])})
+        try:
+            text = "\n".join([*names, _text_of(block, files)])
+        except UsageError as error:
+            text, item["unreadable"] = "", error
+        texts.append(item | {"type": block["type"], "text": text})
     return texts
 
 
@@ -88,9 +78,7 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
         raise UsageError(f"the journal is incomplete: {'; '.join(journal.limits_hit)}")
     texts: list[str] = []
     known: set[str] = set()
-    for entry in journal.entries():
-        own = {"added": [{"block": block, "files": []} for block in entry.get("wrote", ())]}
-        known.update(each["text"] for each in texts_read(own, files))
+    for entry in (*journal.entries(), {"seq": None}):
         for reading in journal.readings(entry["seq"]):
             for each in texts_read(reading, files):
                 if "unreadable" in each:
@@ -98,6 +86,7 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
                 if each["is_newest"] or each["text"] not in known:
                     known.add(each["text"])
                     texts += [each["text"], *_escaped_strings_in(each["text"])]
+        known.update(_text_of(block, files) for block in entry.get("wrote", ()))
     return texts
 
 
@@ -170,6 +159,15 @@ def _kept(mark: int, entry: ContextBlock, is_newest: bool, files: Files) -> Json
         "block": orjson.Fragment(block),
         "files": [each.filename for each in stored if each],
     }
+
+
+def _text_of(block: Json, files: Files) -> str:
+    if block["type"] in CALL_TYPES:
+        return f"{block['name']}\n{_unescaped(block['input'])}"
+    if block["type"] in ("tool", "output_format"):
+        parts = (value for name, value in block.items() if value and name != "type")
+        return "\n".join(each if isinstance(each, str) else _unescaped(each) for each in parts)
+    return block_text(block, lambda name: files.shown[name].read() if name in files.shown else b"")
 
 
 def _unescaped(value: object) -> str:

@@ -1,8 +1,29 @@
-// Talking to the server.
+// Talking to the server, or reading its answers from a trace.
 
 import { $, h } from "./dom.js";
 
 const KEY = "ptc-emulator-key";
+
+const traces = []; // Those in this page. If there is one, there is no server.
+
+export const isTrace = () => traces.length > 0;
+
+export function openTrace(element) {
+  traces.push(JSON.parse(element.textContent));
+  element.remove();
+  return traces.at(-1);
+}
+
+function fromTrace(route) {
+  for (const { answers, texts, files, pieces, separator } of traces) {
+    if (route in answers) return Response.json(answers[route]);
+    if (route in texts) return new Response(texts[route].map((index) => pieces[index]).join(separator));
+    if (!(route in files)) continue;
+    const [type, base64] = files[route];
+    return new Response(new Blob([Uint8Array.from(atob(base64), (each) => each.charCodeAt(0))], { type }));
+  }
+  throw new Refused(404, "The trace does not hold this.");
+}
 
 export class Refused extends Error {
   constructor(status, message) {
@@ -14,6 +35,7 @@ export class Refused extends Error {
 export const path = (...parts) => parts.map(encodeURIComponent).join("/");
 
 export async function request(route, options = {}) {
+  if (isTrace()) return fromTrace(route);
   const headers = { "x-api-key": sessionStorage.getItem(KEY) ?? "" };
   const response = await fetch(`/_emulator/inspector/${route}`, { ...options, headers });
   if (response.ok) return response;

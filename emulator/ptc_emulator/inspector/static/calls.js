@@ -5,6 +5,9 @@ import { attachments } from "./files.js";
 import { count, duration, joined, plural } from "./format.js";
 import { oneLine, textBox } from "./text.js";
 
+/** Whether a container's change came from outside, and not from a deadline that the agent missed. */
+export const isInterruption = ({ cause }) => cause !== "time" && cause !== "clock";
+
 export class Call {
   constructor(entry, batch) {
     this.entry = entry;
@@ -34,7 +37,7 @@ export class Call {
   #drawResult() {
     const { result, preview, body } = this;
     if (!preview) return;
-    const flaw = result?.late ? "too late" : result?.is_error && "error";
+    const flaw = result?.late ? (this.batch.wasInterrupted ? "not delivered" : "too late") : result?.is_error && "error";
     const text = result ? joined(oneLine(result.content), ...result.attachments) || "(empty)" : "no result yet";
     preview.classList.toggle("bad", Boolean(flaw));
     preview.textContent = flaw ? `${flaw}: ${text}` : text;
@@ -88,7 +91,8 @@ export class Batch {
   /** Its code stopped waiting before the results came. */
   abandon(entry) {
     this.ended ??= entry.time;
-    this.outcome ??= entry.change === "lost" ? "container lost after" : "timed out after";
+    this.outcome ??= isInterruption(entry) ? `container ${entry.change === "timed_out" ? "stopped" : entry.change} after` : "timed out after";
+    this.wasInterrupted ??= isInterruption(entry);
   }
 
   tick(now) {

@@ -1,11 +1,11 @@
 // Containers, with their state, the time they have left, and a button to end it.
 
-import { get, path, post } from "./api.js";
+import { get, isTrace, path, post } from "./api.js";
 import { fill, h, reporting, setText, toast } from "./dom.js";
 import { countdown, joined, plural } from "./format.js";
 import { linkTo } from "./route.js";
 
-const TONES = { running: "model", suspended: "agent", idle: "good", timed_out: "bad", late: "bad" };
+const STATE_TONES = { running: "model", suspended: "agent", idle: "good", timed_out: "bad", late: "bad" };
 const NO_DEADLINE = { late: "timed out; holds the outcome", dropped: "dropped to make room" };
 
 /** Rows are updated in place, so that a countdown never takes the focus from a button. */
@@ -39,12 +39,12 @@ export class ContainerRows {
     const button = h("button", { onclick: expire }, "Expire now");
     const key = `${workspace}/${conversation}`;
     const link = this.titleOf && h("a", { href: linkTo(key) }, this.titleOf(key) ?? conversation);
-    const element = h("li", state, h("code", id), link, facts, button);
+    const element = h("li", state, h("code", id), link, !isTrace() && [facts, button]);
     this.element.append(element);
     const update = (container) => {
       const timed = container.seconds_left !== null;
       const fate = timed ? `expires in ${countdown(container.seconds_left)}` : NO_DEADLINE[container.state];
-      state.className = `badge ${TONES[container.state] ?? ""}`;
+      state.className = `badge ${STATE_TONES[container.state] ?? ""}`;
       setText(state, container.state.replace("_", " "));
       setText(facts, joined(container.state === "suspended" && timed && container.waiting && `awaits ${plural(container.waiting, "result")}`, fate ?? "in use"));
       button.disabled = !timed;

@@ -2,13 +2,64 @@
 
 import { PagedList, disclosure, fill, h } from "./dom.js";
 import { count, joined, plural } from "./format.js";
+import { tokenCounts } from "./steps.js";
 import { oneLine, textBox } from "./text.js";
+
+/** A block that the model read, until it was cleared, summarised, replaced or left out. */
+class ReadBlock {
+  #badge;
+
+  constructor(entry, excerpt) {
+    this.entry = entry;
+    this.excerpt = excerpt;
+    this.identity = [excerpt.role, excerpt.type, excerpt.length, excerpt.text].join("\n");
+  }
+
+  build() {
+    const { entry, excerpt } = this;
+    const label = excerpt.type === "text" ? excerpt.role : excerpt.type;
+    this.#badge = h("span.badge.warn", this.fate);
+    return h("div.stream.read", h("h4", label, " ", this.#badge), excerpt.text && textBox(entry, excerpt));
+  }
+
+  leave(fate) {
+    this.fate = fate;
+    if (this.#badge) this.#badge.textContent = fate;
+  }
+}
+
+/** The blocks in the context, by their marks. Equal blocks have the same mark. */
+class ReadBlocks {
+  #byMark = new Map();
+  size = 0;
+
+  put(mark, block) {
+    if (!this.#byMark.has(mark)) this.#byMark.set(mark, []);
+    this.#byMark.get(mark).push(block);
+    this.size += 1;
+  }
+
+  take(mark) {
+    const block = this.#byMark.get(mark)?.shift();
+    this.size -= Boolean(block);
+    return block;
+  }
+}
+
+function toolList(tools) {
+  const names = tools.map(({ excerpt }) => excerpt.text.split("\n", 1)[0]).join(", ");
+  return disclosure(".call.traffic.tools", h("span.signature", h("b", plural(tools.length, "tool")), " ", names), () => {
+    const list = new PagedList("div.opened", 20);
+    for (const tool of tools) list.add(() => tool.build());
+    return list.element;
+  });
+}
 
 export class ModelContext {
   #comparison = h("div");
   #passes = new PagedList("div", 50);
   #row;
-  #tools;
+  #blocks = new ReadBlocks();
   #number = 0;
   element = h(
     "div",
@@ -22,7 +73,7 @@ export class ModelContext {
       const row = this.#currentRow();
       row.nothingKept.remove();
       row.kept.add(() => keptResult(entry));
-    } else if (entry.kind === "pass" || entry.kind === "compaction") {
+    } else if (entry.kind === "pass" || entry.kind === "compaction" || entry.read.length) {
       this.#addPass(entry);
     }
   }
@@ -51,13 +102,36 @@ export class ModelContext {
   #addPass(entry) {
     const { seen, heading } = this.#currentRow();
     this.#row = undefined;
-    const tools = entry.tools?.join(", ") ?? this.#tools;
-    heading.textContent = joined(entry.kind === "pass" ? `Pass ${++this.#number}` : "Compaction", tools !== this.#tools && tools && `tools: ${tools}`);
-    this.#tools = tools;
-    for (const block of entry.saw) {
-      const label = block.type === "text" ? block.role : block.type;
-      seen.add(() => h("div.stream", h("h4", label), block.text && textBox(entry, block)));
+    const name = { pass: `Pass ${this.#number + 1}`, compaction: "Compaction" }[entry.kind] ?? "A pass that wrote nothing";
+    this.#number += entry.kind === "pass";
+    const blocks = entry.read.flatMap((reading) => this.#apply(reading, entry, name.toLowerCase()));
+    const earlier = this.#blocks.size - blocks.filter((block) => !block.fate).length;
+    const note = earlier > 0 && `what is new, and ${plural(earlier, "block")} from above`;
+    heading.textContent = joined(name, entry.usage && entry.kind !== "response" && tokenCounts(entry.usage), note);
+    const tools = blocks.filter((block) => block.excerpt.type === "tool");
+    if (tools.length) seen.add(() => toolList(tools));
+    for (const block of blocks) if (block.excerpt.type !== "tool") seen.add(() => block.build());
+    if (!entry.read.length) seen.add(() => h("p.muted.dropped", "The journal no longer holds what this pass read."));
+  }
+
+  /** Follow a change of the context, and give the blocks that are new. */
+  #apply({ added, gone }, entry, pass) {
+    const leaving = new Map();
+    for (const [mark, reason] of gone) {
+      const block = this.#blocks.take(mark);
+      if (block) leaving.set(block.identity, [...(leaving.get(block.identity) ?? []), { block, reason }]);
     }
+    const fresh = [];
+    for (const excerpt of added) {
+      let block = new ReadBlock(entry, excerpt);
+      // An SDK may send a block back in another shape, with the same words.
+      const same = leaving.get(block.identity)?.shift();
+      if (same) block = same.block;
+      else fresh.push(block);
+      this.#blocks.put(excerpt.mark, block);
+    }
+    for (const { block, reason } of [...leaving.values()].flat()) block.leave(`${reason} before ${pass}`);
+    return fresh;
   }
 
   /** Results come before the pass that follows them, so either may be first to need the row. */
@@ -65,7 +139,7 @@ export class ModelContext {
     if (this.#row) return this.#row;
     const row = (this.#row = {
       heading: h("p.pass", "The next pass has not happened"),
-      seen: new PagedList("div.card", 10),
+      seen: new PagedList("div.card", 50),
       kept: new PagedList("div.card.calls", 10),
       nothingKept: h("p.muted.nothing", "Nothing stayed in the sandbox."),
     });

@@ -23,7 +23,7 @@ export function installControls(list) {
   const shortcuts = {
     j: () => list.move(1),
     k: () => list.move(-1),
-    c: () => $("#to-containers").click(),
+    c: () => $("#to-containers:not([hidden])")?.click(),
     f: () => $("#inject")?.click(),
     t: () => $("#clock")?.click(),
     d: () => $("#download")?.click(),

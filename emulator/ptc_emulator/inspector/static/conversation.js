@@ -1,10 +1,10 @@
 // One conversation: its header, its containers, and three views of its entries.
 
 import { withoutEscapes } from "./ansi.js";
-import { Refused, download, get, path } from "./api.js";
+import { Refused, download, get, isTrace, path } from "./api.js";
 import { ContainerRows } from "./containers.js";
 import { ModelContext, savingsInShort } from "./context.js";
-import { $, fill, h, reporting } from "./dom.js";
+import { $, PagedList, fill, h, reporting } from "./dom.js";
 import { clockButton, faultButton } from "./faults.js";
 import { countdown, joined, plural, shortLabel } from "./format.js";
 import { badges, isGoingOn } from "./list.js";
@@ -24,6 +24,8 @@ export class ConversationView {
   #saved = h("span.saved");
   #toEnd = h("button.to-end", { hidden: true, onclick: () => this.#scrollToEnd() }, "↓ Latest");
   #incomplete = h("p.callout.warn", { hidden: true }, INCOMPLETE);
+  #drawnMembers;
+  #members = h("div");
   #panel = h("div");
   #seq = 0;
   #drawn;
@@ -39,9 +41,10 @@ export class ConversationView {
     this.element = h(
       "article.sheet",
       h("a.back", { href: "#/" }, "← Conversations"),
-      h("header.top", this.#heading, h("div.actions", faultButton(workspace), clockButton(workspace), this.saveButton)),
+      h("header.top", this.#heading, !isTrace() && h("div.actions", faultButton(workspace), clockButton(workspace), this.saveButton)),
       this.#outcome.element,
       this.#containers.element,
+      this.#members,
       this.#incomplete,
       h("div.tabs", h("nav", { ariaLabel: "Views of the conversation" }, this.links), this.#saved),
       this.#panel,
@@ -69,21 +72,40 @@ export class ConversationView {
     const height = main.scrollHeight;
     const wasAtEnd = isAtEnd(main) || main.scrollTop === this.#followedTo;
     const follows = this.#isLoaded ? wasAtEnd : !answer.more && isGoingOn(answer.summary);
-    for (const entry of answer.entries) {
-      entry.workspace = this.row.workspace;
-      for (const view of [...Object.values(this.#views), this.#outcome]) view.add(entry);
-      this.#seq = entry.seq;
-    }
-    timeline.draw(answer, { mayFold: follows || !this.#isLoaded });
-    if (!answer.more) this.#outcome.show(answer.summary.status, answer.problems, timeline.steps.length);
-    this.#containers.show(answer.containers);
-    this.#incomplete.hidden = !answer.incomplete;
-    this.#drawHeading(answer.summary, answer.savings, answer.skipped);
+    this.draw(answer, { mayFold: follows || !this.#isLoaded });
     this.#isLoaded ||= !answer.more;
     const hasChanged = answer.entries.length || main.scrollHeight !== height;
     if (follows && hasChanged && timeline.element.isConnected) this.#scrollToEnd();
     this.#toEnd.hidden = !timeline.element.isConnected || isAtEnd(main);
     return answer.more;
+  }
+
+  draw(answer, { mayFold }) {
+    const { timeline } = this.#views;
+    for (const entry of answer.entries) {
+      entry.workspace = this.row.workspace;
+      for (const view of [...Object.values(this.#views), this.#outcome]) view.add(entry);
+      this.#seq = entry.seq;
+    }
+    timeline.draw(answer, { mayFold });
+    if (!answer.more) this.#outcome.show(answer.summary.status, answer.problems, timeline.steps.length);
+    this.#containers.show(answer.containers);
+    this.#incomplete.hidden = !answer.incomplete;
+    this.#drawHeading(answer.summary, answer.savings, answer.skipped);
+    this.#drawMembers(answer.members);
+  }
+
+  /** A batch's requests, each a link to its own row. */
+  #drawMembers(members) {
+    const state = JSON.stringify(members);
+    if (state === this.#drawnMembers || !members.length) return;
+    this.#drawnMembers = state;
+    const list = new PagedList("div.card.members", 20);
+    for (const member of members) {
+      const href = linkTo(`${this.row.workspace}/${member.id}`, "timeline");
+      list.add(() => h("a", { href }, h("b", member.name), h("span.facts", withoutEscapes(member.title)), badges(member)));
+    }
+    fill(this.#members, list.element);
   }
 
   #scrollToEnd() {
@@ -104,12 +126,21 @@ export class ConversationView {
       `workspace ${shortLabel(row.workspace)}`,
       skipped && `clock ${countdown(skipped)} ahead`,
     );
+    const batch = row.batch && [" · ", h("a", { href: linkTo(`${row.workspace}/${row.batch}`, "timeline") }, "its batch")];
     const title = withoutEscapes(row.title);
-    fill(this.#heading, h("h1", { title }, title), h("p.facts", badges(row), facts));
+    fill(this.#heading, h("h1", { title }, title), h("p.facts", badges(row), facts, batch));
     fill(this.#saved, row.status === "done" && savings && savingsInShort(savings));
     this.saveButton.disabled = !row.passes;
     this.#views.model.compare(savings);
   }
+}
+
+/** A conversation in a trace, where nothing more will happen. */
+export function tracedView(trace, row) {
+  const view = new ConversationView(row);
+  const notices = trace.notices.filter((each) => each.workspace === row.workspace && each.conversation === row.id);
+  view.draw({ ...trace.answers[`${view.route}/after/0`], notices }, { mayFold: true });
+  return view;
 }
 
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_THE_END;

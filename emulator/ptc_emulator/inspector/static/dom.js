@@ -121,6 +121,7 @@ export class FoldedList {
 let toastTimer;
 
 export function toast(message) {
+  if (!$("#toast")) return alert(message); // We are inside another page.
   $("#toast").textContent = message;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => $("#toast").replaceChildren(), 6000);

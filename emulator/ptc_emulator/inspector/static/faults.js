@@ -5,6 +5,7 @@ import { $, fill, h, reporting, toast } from "./dom.js";
 import { count, countdown, joined, shortLabel } from "./format.js";
 
 const NEXT = "next";
+const THROUGHOUT = 100_000; // A fault that is to fire more often than this never stops.
 const whose = (workspace) => (workspace === NEXT ? "the next agent to send a request" : `workspace ${shortLabel(workspace)}`);
 
 /** With no workspace, the fault is for whichever agent comes next. */
@@ -19,7 +20,7 @@ async function offerFaults(workspace) {
   const chosen = () => types[select.selectedIndex];
   fill(select, types.map(({ type, status }) => h("option", { value: type }, joined(type, status))));
   select.onchange = () => {
-    fill($("#fault-needs"), `It needs ${chosen().needs}.`);
+    fill($("#fault-needs"), `${chosen().what} It needs ${chosen().needs}.`);
     fill($("#fault-options"), Object.entries(chosen().options).map(optionField));
   };
   select.onchange();
@@ -57,17 +58,17 @@ function ask(dialog, workspace, submit) {
   dialog.showModal();
 }
 
-let drawn;
+let drawnFaults;
 
 export function showQueuedFaults({ listed, total }) {
   const state = JSON.stringify([listed, total]);
-  if (state === drawn) return;
-  drawn = state;
+  if (state === drawnFaults) return;
+  drawnFaults = state;
   const rows = listed.map(({ id, workspace, type, times, needs }) => {
     const cancel = reporting(() => post(path("faults", id, "cancel")));
     return h(
       "li",
-      h("b", `${type}${times > 1 ? ` × ${count(times)}` : ""}`),
+      h("b", `${type}${times > THROUGHOUT ? ", throughout" : times > 1 ? ` × ${count(times)}` : ""}`),
       h("span.facts", joined(`queued for ${whose(workspace)}`, `needs ${needs}`)),
       h("button.more", { onclick: cancel, ariaLabel: `Cancel ${type}` }, "Cancel"),
     );

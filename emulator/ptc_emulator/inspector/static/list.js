@@ -1,7 +1,7 @@
 // The list of conversations. Only the rows in view exist as elements.
 
 import { withoutEscapes } from "./ansi.js";
-import { get } from "./api.js";
+import { get, isTrace } from "./api.js";
 import { $, fill, h } from "./dom.js";
 import { joined, plural, shortLabel, timeOfDay } from "./format.js";
 import { currentRoute, keyOf, linkTo } from "./route.js";
@@ -9,17 +9,9 @@ import { currentRoute, keyOf, linkTo } from "./route.js";
 const ROW_HEIGHT = 62;
 const SPARE_ROWS = 6;
 const FILTER = "ptc-emulator-filter";
-const TONES = { done: "good", running: "model", waiting: "agent", queued: "agent", "cut short": "warn", notice: "" };
 
 export const isGoingOn = ({ status }) => status === "running" || status === "waiting";
-
-/** A status is green only if nothing went wrong on the way. */
-export function badges({ status, problems, failed_runs, late_results }) {
-  const mishaps = [failed_runs && plural(failed_runs, "failed run"), late_results && plural(late_results, "late result")];
-  const flaws = problems.length ? problems : mishaps.filter(Boolean);
-  const tone = status === "done" && flaws.length ? "" : (TONES[status] ?? "bad");
-  return [h(`span.badge.${tone}`, status), ...flaws.map((flaw) => h(`span.badge.${problems.length ? "bad" : "warn"}`, flaw))];
-}
+export const badges = (row) => row.badges.map(([words, tone]) => h(`span.badge.${tone}`, words));
 
 export class ConversationList {
   rows = new Map();
@@ -34,7 +26,7 @@ export class ConversationList {
     this.#box.onscroll = () => this.#draw();
     this.#box.onkeydown = (event) => this.#onKey(event);
     new ResizeObserver(() => this.#draw()).observe(this.#box);
-    $("#search").value = sessionStorage.getItem(FILTER) ?? "";
+    $("#search").value = (!isTrace() && sessionStorage.getItem(FILTER)) || "";
     $("#search").oninput = () => {
       sessionStorage.setItem(FILTER, $("#search").value);
       this.#box.scrollTop = 0;
@@ -96,12 +88,15 @@ export class ConversationList {
 
   async #search() {
     const words = $("#search").value;
-    this.#matches = words.trim() ? new Set((await get(`search?${new URLSearchParams({ words })}`)).keys) : undefined;
+    this.#matches = words.trim() && !isTrace() ? new Set((await get(`search?${new URLSearchParams({ words })}`)).keys) : undefined;
     this.#isStale = words !== $("#search").value;
   }
 
   #filter() {
-    const matches = (row) => this.#matches?.has(keyOf(row)) ?? true;
+    // A trace has no server to ask, so its rows are found by what they show.
+    const words = isTrace() ? $("#search").value.toLowerCase().split(" ") : [];
+    const shows = (row) => words.every((word) => joined(row.title, row.script, ...row.badges.map(([text]) => text)).toLowerCase().includes(word));
+    const matches = (row) => this.#matches?.has(keyOf(row)) ?? shows(row);
     this.shown = [...this.rows.values()].filter(matches).sort((a, b) => b.started - a.started);
     $("#no-match").hidden = this.shown.length > 0;
     $("#rows").style.height = `${this.shown.length * ROW_HEIGHT}px`;

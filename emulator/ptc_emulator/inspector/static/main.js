@@ -1,19 +1,22 @@
 // Polls the server, and shows whatever the URL asks for.
 
-import { Refused, askForKey, get } from "./api.js";
+import { showUnadmitted } from "./admit.js";
+import { Refused, askForKey, get, openTrace } from "./api.js";
 import { ContainersView } from "./containers.js";
 import { installControls } from "./controls.js";
-import { ConversationView } from "./conversation.js";
+import { ConversationView, tracedView } from "./conversation.js";
 import { $, fill, h, setText } from "./dom.js";
 import { showQueuedFaults } from "./faults.js";
 import { count, joined } from "./format.js";
 import { ConversationList } from "./list.js";
 import { currentRoute, keepListBehind, keyOf, linkTo } from "./route.js";
+import { showReport } from "./report.js";
 import { welcome } from "./welcome.js";
 
 const POLL_MS = 400;
 const GONE = "This conversation is gone: its workspace was reset, the journal filled up, or the server restarted.";
 
+const trace = $("script.trace") && openTrace($("script.trace"));
 const list = new ConversationList(pollNow);
 const sideBySide = matchMedia("(width > 760px)");
 let overview;
@@ -35,11 +38,13 @@ function navigate() {
   const row = list.rows.get(key);
   if (row || !key) keepListBehind(!sideBySide.matches);
   const message = (text) => show(text, () => ({ element: h("p.sheet.muted", text) }));
-  if (containers) {
+  if (trace && (containers || !list.rows.size)) {
+    message("No request reached the emulator.");
+  } else if (containers) {
     show("containers", () => new ContainersView((each) => list.rows.get(each)?.title));
   } else if (row) {
     // With a seed, a conversation after a reset has the id of one from before.
-    show(`${key} ${row.started}`, () => new ConversationView(row));
+    show(`${key} ${row.started}`, () => (trace ? tracedView(trace, row) : new ConversationView(row)));
     view.showTab(tab);
   } else if (overview.more) {
     message("Reading the journal…");
@@ -49,7 +54,8 @@ function navigate() {
   } else if (key) {
     message(GONE);
   } else if (sideBySide.matches && list.shown.length) {
-    location.replace(linkTo(keyOf(list.shown[0])));
+    const suspect = trace && list.shown.find((each) => each.badges.some(([, tone]) => tone === "bad"));
+    location.replace(linkTo(keyOf(suspect || list.shown[0])));
   } else {
     message("Choose a conversation.");
   }
@@ -60,13 +66,18 @@ function navigate() {
 }
 
 function drawBar() {
-  const { sandbox, fallback, containers, limits_hit, faults } = overview;
+  const { sandbox, fallback, containers, limits_hit, faults, unadmitted } = overview;
   setText($("#to-conversations .count"), count(list.rows.size));
   setText($("#to-containers .count"), count(containers));
   setText($("#setup"), joined(`sandbox: ${sandbox}`, `model: ${fallback ?? "scripts"}`));
-  setText($("#limits"), `A limit was hit: ${limits_hit.join("; ")}.`);
-  $("#limits").hidden = !limits_hit.length;
+  showLimits(limits_hit);
   showQueuedFaults(faults);
+  showUnadmitted(unadmitted);
+}
+
+function showLimits(limits) {
+  setText($("#limits"), `A limit was hit: ${limits.join("; ")}.`);
+  $("#limits").hidden = !limits.length;
 }
 
 function showConnection(state, tone) {
@@ -102,6 +113,22 @@ function pollNow() {
   wake();
 }
 
+async function showTrace() {
+  overview = { more: false };
+  showReport(trace);
+  setText($("#to-conversations .count"), count(trace.rows.length));
+  setText($("#setup"), `sandbox: ${trace.sandbox}`);
+  showLimits(trace.limits_hit);
+  showConnection("trace", "");
+  for (const each of document.querySelectorAll(".live-only")) each.hidden = true;
+  await list.apply({ rows: trace.rows, replace: true });
+  for (;;) {
+    await list.apply({ rows: [] });
+    navigate();
+    await new Promise((resolve) => (wake = resolve));
+  }
+}
+
 installControls(list);
 document.onvisibilitychange = pollNow;
 window.onhashchange = () => {
@@ -109,6 +136,7 @@ window.onhashchange = () => {
   pollNow();
 };
 
+if (trace) await showTrace();
 for (;;) {
   hurry = false;
   const more = !document.hidden && (await poll());

@@ -9,10 +9,10 @@ const MAX_PROBLEMS = 3;
 const EXPLANATIONS = {
   "agent left": "The agent closed the connection before its response was complete. It may have timed out.",
   cut: "An injected fault dropped the connection.",
-  "timed out": "The code stopped waiting for the agent. A result that comes now is too late.",
-  expired: "The container expired while the conversation waited for the agent.",
-  lost: "The container was lost while the conversation waited for the agent.",
-  dropped: "The container was dropped to make room while the conversation waited for the agent.",
+  "timed out": "The calls timed out, so the code will not get results that come now.",
+  expired: "The container expired while its code waited for results. The agent learns of that with its next request.",
+  lost: "The container was lost while its code waited for results. The agent learns of that with its next request.",
+  dropped: "The container was dropped to make room. The agent learns of that with its next request.",
 };
 
 const passage = (title, text) => h("p.clamped", h("b", title), " ", withoutEscapes(text));

@@ -14,6 +14,7 @@ const CONTAINER_CHANGES = {
   dropped: "Container dropped to make room",
   lost: "Container lost",
 };
+const CONTAINER_CAUSES = { asked: "on purpose", clock: "its deadline was brought nearer", time: "at its deadline", crash: "its sandbox died" };
 const COMPACTION_CAUSES = { threshold: "past the trigger", request: "on request", fault: "by a fault" };
 const BATCH_CHANGES = { created: "Batch created", answering: "In a batch", ended: "Batch ended" };
 
@@ -22,6 +23,7 @@ export class Timeline {
   element = this.steps.element;
   #activity = new Activity();
   #calls = new Map();
+  #noticed = new Set();
   #ticking = new Set();
   #batch;
   #container; // Of the response that the agent has yet to follow up.
@@ -34,7 +36,7 @@ export class Timeline {
     this.#latest = entry.time;
     switch (entry.kind) {
       case "request":
-        return (this.#container = undefined);
+        return this.#addRequest(entry);
       case "pass":
         return this.#addPass(entry);
       case "compaction":
@@ -64,31 +66,40 @@ export class Timeline {
       case "batch":
         return this.#step(entry, "end", BATCH_CHANGES[entry.change], joined(entry.detail, entry.id));
       case "notice":
-        return this.#step(entry, "warn", "Notice", "", () => prose(entry, entry.message));
+        this.#noticed.add(entry.message.text);
+        if (entry.topic === "stray_file") return; // The output's step has said so.
+        return this.#step(entry, "warn", "Notice", entry.topic !== "other" && entry.topic, () => prose(entry, entry.message));
     }
   }
 
   /** Bring the page up to date with the entries, and with the rest of the server's answer. */
-  draw({ now, activity, summary, containers, problems, other_problems }, { mayFold }) {
+  draw({ now, activity, summary, containers, problems, notices = [], other_problems = [] }, { mayFold }) {
     for (const batch of this.#ticking) {
       batch.tick(now);
       if (batch.ended && !batch.open) this.#ticking.delete(batch);
     }
     const states = containers.filter((each) => each.conversation === summary.id).map((each) => each.state);
     this.#activity.show(activity, { status: summary.status, states, sinceLastEntry: now - this.#latest });
-    const verdict = this.#verdictSteps(problems, isGoingOn(summary) ? [] : other_problems);
+    const verdict = this.#verdictSteps(problems, notices.filter((each) => !this.#noticed.has(each.message)), isGoingOn(summary) ? [] : other_problems);
     this.steps.draw([...this.#activity.steps, ...verdict].filter(Boolean), { mayFold });
   }
 
-  #verdictSteps(own, others) {
-    const state = JSON.stringify([own, others]);
+  #verdictSteps(own, notices, others) {
+    const state = JSON.stringify([own, notices, others]);
     if (state !== this.#verdict.state) {
       const steps = own.map(({ kind, message }) => stepElement("bad", "Problem", kind, h("pre.prose.callout.bad", message)));
+      steps.unshift(...notices.map(({ kind, message }) => stepElement("warn", "Notice", kind, h("pre.prose", message))));
       const summary = `The verdict has ${plural(others.length, "problem")} elsewhere in this workspace`;
       const list = () => h("div", others.map(({ kind, message }) => h("p", h("b", kind), " ", message)));
       this.#verdict = { state, steps: [...steps, others.length && h("li", disclosure(".aside", summary, list))] };
     }
     return this.#verdict.steps;
+  }
+
+  #addRequest(entry) {
+    this.#container = undefined;
+    if (entry.history !== "brought" || this.steps.length) return;
+    this.#step(entry, "end", "Earlier messages", "the agent brought examples or a stored history, which “What the model saw” shows");
   }
 
   #addPrompt(entry) {
@@ -135,7 +146,9 @@ export class Timeline {
     if (call) call.answer(entry);
     else if (entry.is_error) this.#step(entry, "bad", "Tool error", entry.name, () => prose(entry, entry.content));
     if (entry.late && call?.batch.open === 0) {
-      this.#step(entry, "bad", "Too late", `the code had stopped waiting, and never got ${plural(call.batch.size, "result")}`);
+      const results = plural(call.batch.size, "result");
+      if (call.batch.wasInterrupted) this.#step(entry, "warn", "Not delivered", `the container had been taken away, so the code never got ${results}`);
+      else this.#step(entry, "bad", "Too late", `the code had stopped waiting, and never got ${results}`);
     }
   }
 
@@ -149,7 +162,7 @@ export class Timeline {
   #addContainerChange(entry) {
     const isCurrent = (this.#container ?? entry.id) === entry.id;
     for (const batch of this.#ticking) if (isCurrent && batch.suspends && batch.open) batch.abandon(entry);
-    this.#step(entry, "warn", CONTAINER_CHANGES[entry.change], entry.id);
+    this.#step(entry, "warn", CONTAINER_CHANGES[entry.change], joined(CONTAINER_CAUSES[entry.cause], entry.id));
   }
 
   #step(entry, lane, title, facts, body) {
