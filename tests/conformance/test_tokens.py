@@ -1,13 +1,16 @@
 """Input tokens against the corpus. Run with `-s` to see the figures for the docs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import median, quantiles
 
+from ptc_emulator.conversation.prompt import has_cache_markers
 from ptc_emulator.conversation.request import Request, system_blocks
 from ptc_emulator.conversation.toolbox import Toolbox
 from ptc_emulator.conversation.transcript import Transcript
 from ptc_emulator.wire.headers import ApiHeaders
 from ptc_emulator.wire.model_table import model_info
+from ptc_emulator.workspace.clock import Clock
+from ptc_emulator.workspace.prompt_cache import PromptCache
 from tests.conformance import corpus
 from tests.conformance.token_error import first_pass_tokens
 
@@ -80,3 +83,19 @@ def test_no_kind_of_content_has_drifted_from_its_fit():
     figures = report(held_out=False)
     for group in ("all", "image", "document", "thinking", "output format", "claude-sonnet-5"):
         assert figures[group][1] <= 0.1, group
+
+
+def test_a_marked_prompt_is_cached_where_the_real_one_was():
+    """Whether it was read or written can't be compared: a recorder's cache was often warm."""
+    outcomes = Counter()
+    for exchange, _ in (*measured(held_out=True), *measured(held_out=False)):
+        request, real = request_of(exchange["request"]), exchange["response"].get("usage")
+        if real and has_cache_markers(request):
+            ours = PromptCache(Clock()).input_usage(request)
+            was_cached = real.get("cache_creation_input_tokens") or real.get(
+                "cache_read_input_tokens"
+            )
+            outcomes[bool(was_cached), ours.input < ours.all_input] += 1
+    print("\n(the real API cached it, the emulator does):", dict(outcomes))
+    assert outcomes[False, True] == 0
+    assert outcomes[True, False] <= 5 < 50 < outcomes[True, True]

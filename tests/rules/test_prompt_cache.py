@@ -91,7 +91,7 @@ def test_a_marked_tool_is_read_whatever_tools_follow_it(emulator):
     [
         ("claude-opus-5", 512),
         ("claude-sonnet-5", 1024),
-        ("claude-sonnet-4-6", 2048),
+        ("claude-opus-4-7", 2048),
         ("claude-opus-4-6", 4096),
         ("claude-haiku-4-5", 4096),
     ],

@@ -1,10 +1,5 @@
 """The tools that Anthropic defines and the client runs."""
 
-import re
-
-# Frameworks offer these to get the answer as JSON. No function stands behind them.
-ANSWER_TOOLS = re.compile(r"final_result(_\w+)?|final_answer|json|json_tool_call")
-
 # Each type, with the one name that a tool of that type may have.
 CLIENT_TYPES = {
     "memory_20250818": "memory",

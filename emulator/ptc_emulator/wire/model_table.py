@@ -166,8 +166,8 @@ _MODELS = (
             prompts=ServerPrompts(675, 804, answer=8, deferred_tools=0)),
     replace(_V4_6, id="claude-opus-4-6", name="Opus 4.6", shortest_cached_prefix=4096,
             fast_mode="standard"),
-    # Its shortest prefix is documented as 1,024 tokens, and was measured at 2,048.
-    replace(_V4_6, id="claude-sonnet-4-6", name="Sonnet 4.6", shortest_cached_prefix=2048,
+    # Users once measured 2,048 tokens, but recordings show a prefix of 1,425 cached.
+    replace(_V4_6, id="claude-sonnet-4-6", name="Sonnet 4.6", shortest_cached_prefix=1024,
             refused_tool_types=("computer_20250124", *_V4_6.refused_tool_types)),
     replace(_V4_5, id="claude-opus-4-5-20251101", name="Opus 4.5", shortest_cached_prefix=4096,
             keeps_thinking=True, efforts=("low", "medium", "high"), retires_on="2027-01-22"),

@@ -117,7 +117,6 @@ _FINAL_REASONS = (
     "refusal",
     "model_context_window_exceeded",
     "schema_enforcement_failed",
-    "server_timeout",
 )
 
 
