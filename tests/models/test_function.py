@@ -139,7 +139,8 @@ def test_a_request_does_not_wait_for_a_process_that_has_left(emulator):
 @pytest.mark.parametrize(("name", "found"), [("final_result", []), ("ask", ["unanswered_call"])])
 def test_only_a_frameworks_tool_for_the_answer_needs_no_result(emulator, name, found):
     emulator.model(lambda _: {"call": {"name": name}})
-    post(emulator, tools=[direct_tool(name)])
+    described = "The final response which ends this conversation"  # By Pydantic AI.
+    post(emulator, tools=[direct_tool(name, description=described)])
     assert [problem.kind for problem in emulator.verify().problems] == found
 
 

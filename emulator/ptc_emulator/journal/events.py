@@ -223,13 +223,11 @@ class FaultFired(Event):
 @dataclass
 class ContainerChanged(Event):
     kind = "container"
-    unstored = ("on_purpose",)
 
     id: str
     change: ContainerChange
-    on_purpose: bool = False  # Whether the test caused it.
-    cause: ContainerCause = "time"
-    waiting: list[str] = field(default_factory=list)  # The calls that its code was waiting for.
+    cause: ContainerCause
+    waiting: list[str]  # The calls that its code was waiting for.
 
     @property
     def is_by_the_test(self) -> bool:
