@@ -108,6 +108,14 @@ def test_may_call_admits_by_name_or_glob(workspace):
     assert called(emulator) == {"weather", "draft_reply"}
 
 
+def test_admitting_a_tool_does_not_admit_a_namesake_in_a_toolset(improviser):
+    plan(improviser, may_call=["screenshot"])
+    tools = [direct_tool("screenshot"), {"type": "computer_toolset_20260801"}]
+    message = Chat(improviser, tools=tools, model="claude-opus-5-6").send()
+    assert [call.get("toolset_name") for call in calls_in(message)] == [None]
+    assert state_of(improviser)["may_call_line"] == "--may-call computer_screenshot"
+
+
 def test_the_audit_learns_of_each_tool_before_anything_is_called(improviser):
     tools = [direct_tool("a"), direct_tool("orders", description="Orders.", input_schema=ORDERS)]
     plan(improviser, made_up=True, ask=True, may_call=["a"])

@@ -145,6 +145,16 @@ def test_endless_calls_end_with_the_agents_limit_or_after_120(emulator, limit):
     emulator.check()
 
 
+@pytest.mark.parametrize("limit", [{"tool_choice": {"type": "none"}}, {"tools": [CODE]}])
+def test_endless_calls_end_when_the_agent_takes_its_tools_away(emulator, limit):
+    emulator.script(DIRECT | {"fault": "endless-calls"}, HELLO)
+    chat = Chat(emulator, tools=[direct_tool()])
+    chat.send()
+    assert calls_in(chat.answer())
+    assert text_in(chat.answer(**limit)) == HELLO["text"]
+    emulator.check()
+
+
 def test_a_call_with_no_arguments_streams_one_empty_piece(emulator):
     emulator.script(DIRECT | {"fault": "no-arguments"}, HELLO)
     chat = Chat(emulator, tools=[direct_tool(input_schema=OPTIONAL_KEY)], stream=True)

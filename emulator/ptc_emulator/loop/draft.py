@@ -34,6 +34,12 @@ class DraftedPass(NamedTuple):
     added_by: Fault | None = None
     ended_by: Fault | None = None
 
+    def is_possible_in(self, request: Request) -> bool:
+        """False if the agent has since taken its tools away, as some do at their limit."""
+        calls = (part for part in self.parts if isinstance(part, ToolCallPart))
+        are_offered = all(call.tool.name in request.toolbox.by_name for call in calls)
+        return are_offered and request.tool_choice["type"] == "auto"
+
 
 class Draft:
     def __init__(

@@ -75,7 +75,7 @@ class ModelPass:
         """Write the model's next pass, or one that a fault has put ahead of it."""
         decisions, conversation = self._workspace.decisions, self._conversation
         coming = decisions.passes_after(conversation, self._request.transcript.passes)
-        if coming:
+        if coming and coming[0].is_possible_in(self._request):
             self._write_first_of(coming, is_new=False)
             return
         async with aclosing(model.write(self._request)) as parts:
@@ -99,22 +99,21 @@ class ModelPass:
         self._writer.end_pass(self.usage)
 
     async def _varied(self, start: Start, parts: AsyncGenerator[Part]) -> list[DraftedPass]:
-        """The passes that faults make of this one. None if it is to be streamed as it comes."""
-        decisions, conversation, step = self._workspace.decisions, self._conversation, start.step
+        """The passes that faults make of this one. Empty if it is to be streamed as it comes."""
+        decisions, conversation = self._workspace.decisions, self._conversation
         course = decisions.course_of(conversation)
         answered, course.calls = list(course.calls.values()), {}
-        is_live = start.usage is not None  # It signs its own thoughts, and takes time to write.
-        if is_live:
-            ending = decisions.at(PointKind.PASS_ENDS, conversation, step, Trait.CUTTABLE)
+        ending_at = partial(decisions.at, PointKind.PASS_ENDS, conversation, start.step)
+        # A live model takes time to write, so its pass is held back only to be cut short.
+        is_live = start.usage is not None
+        ending = ending_at(Trait.CUTTABLE) if is_live else None
         if not (ending if is_live else decisions.watches(*_DRAFT_POINTS)):
             return []
         written = DraftedPass(start, _joined([part async for part in parts]))
         draft = Draft(self._workspace, conversation, self._request, written, answered)
         if not is_live:
             self._vary(draft, course.calls_step)
-            ending = decisions.at(
-                PointKind.PASS_ENDS, conversation, step, *draft.traits_for_ending()
-            )
+            ending = ending_at(*draft.traits_for_ending())
         if ending:
             on_draft(ending, draft)
             draft.ended_by = ending
@@ -122,23 +121,24 @@ class ModelPass:
         return draft.passes()
 
     def _vary(self, draft: Draft, calls_step: int) -> None:
+        """Apply the faults that add passes, change blocks or reorder calls."""
         decisions, conversation = self._workspace.decisions, self._conversation
-        for kind, step, find_traits in (
+        step = draft.start.step
+        for kind, at_step, find_traits in (
             (PointKind.CALLS_ANSWERED, calls_step, draft.traits_of_answered_calls),
-            (PointKind.PASS_WRITTEN, draft.start.step, draft.traits_as_written),
+            (PointKind.PASS_WRITTEN, step, draft.traits_as_written),
         ):
             if decisions.watches(kind) and (traits := find_traits()):
-                for fault in decisions.all_at(kind, conversation, step, *traits):
+                for fault in decisions.all_at(kind, conversation, at_step, *traits):
                     on_draft(fault, draft)
         calls = draft.calls
         # A script's later steps read its results by position, so its calls keep their order.
         is_free = draft.is_made_up and len(calls) > 1 and not calls[0].tool.runs_on_server
-        if is_free and (
-            order := decisions.at(PointKind.CALLS_GROUPED, conversation, draft.start.step)
-        ):
+        if is_free and (order := decisions.at(PointKind.CALLS_GROUPED, conversation, step)):
             draft.parts[-len(calls) :] = [calls[n] for n in on_calls(order, len(calls), "")]
 
     def _write_first_of(self, passes: list[DraftedPass], *, is_new: bool) -> None:
+        """Write one pass, and keep the rest. `is_new` means that the model has just been asked."""
         decisions, conversation = self._workspace.decisions, self._conversation
         (start, parts, added_by, ended_by), *later = passes
         course = decisions.course_of(conversation)

@@ -1,8 +1,7 @@
-"""The improviser. In each turn it searches for tools, calls them from code, calls the direct ones,
-and sums up.
+"""The improviser: it searches for tools, calls them from code, calls the direct ones, and sums up.
 
-What is left to do follows from the calls in the turn so far. Each stage
-happens once, and `MAX_PASSES` ends the turn of an agent that forgets them or keeps forcing a call.
+What is left to do follows from the calls in the turn so far. Each stage happens once in a turn, and
+`MAX_PASSES` ends the turn of an agent that forgets them or keeps forcing a call.
 """
 
 import re

@@ -12,9 +12,11 @@ def may_call(tool: Tool, request: Request, decisions: Decisions) -> bool:
     """Whether the tool is Anthropic's to run, admitted, read-only, forced, or for the answer."""
     if tool.runs_on_server and tool.type != MCP:
         return True
+    # A member of a group also goes by its short name, unless that is another tool's name.
+    has_short_name = tool.wire_name not in request.toolbox.by_name
     return (
         decisions.admits(tool.name)
-        or decisions.admits(tool.wire_name)
+        or (has_short_name and decisions.admits(tool.wire_name))
         or tool.annotations.get("readOnlyHint") is True
         or _is_forced(tool, request)
         or request.takes_the_answer(tool)
