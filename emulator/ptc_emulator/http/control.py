@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from ptc_emulator.http.bodies import read_body
@@ -211,7 +211,7 @@ async def calls(request: Request) -> Response:
         for entry in entries
         if entry["kind"] == "call" and entry["runs_on"] == "client"
     ]
-    return json_response(request, {"calls": made})
+    return JSONResponse({"calls": made})  # Unlike orjson, it writes an integer of any length.
 
 
 async def executions(request: Request) -> Response:
@@ -230,7 +230,7 @@ def _whole_journal(workspace: Workspace) -> list[Json]:
     workspace.expire_due()
     if workspace.journal.dropped:
         raise UsageError(f"the journal is incomplete: {'; '.join(workspace.journal.limits_hit)}")
-    return workspace.journal.entries()
+    return workspace.journal.entries(exact=True)
 
 
 # The verdict
