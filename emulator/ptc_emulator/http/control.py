@@ -23,7 +23,7 @@ from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.loading import ScriptError, describe, load_text, parse_scripts
 from ptc_emulator.text_files import UnreadableText, decode
 from ptc_emulator.variations.faults import Fault
-from ptc_emulator.verdict.report import Report
+from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.clock import timestamp
@@ -242,22 +242,22 @@ async def verify(request: Request) -> Response:
         expected = set(map(checked_expectation, request.query_params.getlist("expect")))
     except ValueError as error:
         raise UsageError(f"expect: {error}") from None
-    report = _findings(request, workspace)
-    stray = 0 if report.requests else workspaces.count_stray_keys(workspace.controlled_since or 0)
-    verdict = report.verdict(expected, stray)
+    findings = _findings(request, workspace)
+    stray = 0 if findings.requests else workspaces.count_stray_keys(workspace.controlled_since or 0)
+    verdict = findings.verdict(expected, stray)
     if not flag(request, "everywhere"):
         workspace.read_problems = set(verdict.problems)
     return json_response(request, {"ok": verdict.ok, **asdict(verdict)})
 
 
 async def usage(request: Request) -> Response:
-    report = _findings(request, await _workspace(request))
-    return json_response(request, asdict(report.verdict().usage))
+    findings = _findings(request, await _workspace(request))
+    return json_response(request, asdict(findings.verdict().usage))
 
 
 async def outputs(request: Request) -> Response:
-    report = _findings(request, await _workspace(request))
-    return json_response(request, {"outputs": list(report.outputs.values())})
+    findings = _findings(request, await _workspace(request))
+    return json_response(request, {"outputs": list(findings.outputs.values())})
 
 
 async def post_accepted(request: Request) -> Response:
@@ -283,7 +283,7 @@ async def post_escaped(request: Request) -> Response:
     return json_response(request, _OK)
 
 
-def _findings(request: Request, workspace: Workspace) -> Report:
+def _findings(request: Request, workspace: Workspace) -> Findings:
     owner = emulation_of(request).workspaces if flag(request, "everywhere") else workspace
     return owner.findings()
 

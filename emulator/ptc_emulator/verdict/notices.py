@@ -231,21 +231,21 @@ def _digest(value: object) -> int:
 
 
 @dataclass(eq=False, slots=True)
-class _Turn:
+class _AskedTurn:
     conversation: str | None
     question: int  # Equal for a turn and the same turn begun again.
     answered: dict[str, str] = field(default_factory=dict)  # The tool's name, by the call's id.
     is_interrupted: bool = False  # Its latest request has got no reply.
-    replaces: "_Turn | None" = None
+    replaces: "_AskedTurn | None" = None
 
 
 class RestartedTurns(Watch):
     """Turns that start over after a transient error, and so run their tools a second time."""
 
     def __init__(self, quota: Quota) -> None:
-        self._current = LruMap[str | None, _Turn](quota)
-        self._interrupted = LruMap[int, _Turn](_MAX_REMEMBERED)
-        self._restarts = LruMap[_Turn, None](_MAX_REMEMBERED)
+        self._current = LruMap[str | None, _AskedTurn](quota)
+        self._interrupted = LruMap[int, _AskedTurn](_MAX_REMEMBERED)
+        self._restarts = LruMap[_AskedTurn, None](_MAX_REMEMBERED)
 
     def observe(self, event: events.Event) -> None:
         match event:
@@ -286,7 +286,7 @@ class RestartedTurns(Watch):
         turn = self._current.get(event.conversation)
         if turn is None or (transcript.last_role == "user" and not transcript.answers):
             question = _question_of(event.request)
-            turn = _Turn(event.conversation, question)
+            turn = _AskedTurn(event.conversation, question)
             earlier = self._interrupted.get(question)
             if earlier and earlier.is_interrupted:
                 turn.replaces = earlier

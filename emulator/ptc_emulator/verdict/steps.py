@@ -20,7 +20,7 @@ from ptc_emulator.scripts.format import Script, hide_keys
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import FailureRead, InputWritten, ReplyDelivered, StepStarted
-from ptc_emulator.verdict.report import Report
+from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.verdict.turns import listing
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json, calling_code
 from ptc_emulator.wire.server_tools import BASH, EDITOR, PYTHON, WEB_FETCH, server_tool_of
@@ -63,8 +63,8 @@ class _Progress:
 
 
 class StepChecks:
-    def __init__(self, report: Report, quota: Quota) -> None:
-        self._report = report
+    def __init__(self, findings: Findings, quota: Quota) -> None:
+        self._found = findings
         self._progress = LruMap[str | None, _Progress](quota)
         self._running = LruMap[str, _ScriptedCall](_MAX_RUNNING_CALLS)  # By id.
         self._reached: dict[int, tuple[Script, set[int]]] = {}  # By the script's identity.
@@ -84,7 +84,7 @@ class StepChecks:
             case events.ToolAnswered():
                 self._check_result(event, self._of(event))
             case FailureRead():
-                self._report.withdraw(event.call_ids)
+                self._found.withdraw(event.call_ids)
             case events.Notice(topic="other", tool=str()):
                 self._of(event).explanation = event.message
             case events.FaultFired() | events.ContainerChanged():
@@ -149,7 +149,7 @@ class StepChecks:
             return
         if script.identity not in self._reached:
             for message in script.notices:
-                self._report.add_notice(VerdictNotice("script", message))
+                self._found.add_notice(VerdictNotice("script", message))
         self._reached.setdefault(script.identity, (script, set()))[1].add(progress.step)
         self._last_used_in[script.identity] = event.conversation
         places = count()
@@ -173,7 +173,7 @@ class StepChecks:
             )
             problem = Problem("input_mismatch", message, event.conversation, tool=tool.wire_name)
             # Once for each tool and step, though a loop may make thousands of such calls.
-            self._report.add_problem(problem, (progress.script.identity, progress.step, tool.name))
+            self._found.add_problem(problem, (progress.script.identity, progress.step, tool.name))
 
     def _check_result(self, result: events.ToolAnswered, progress: _Progress) -> None:
         is_injected, progress.awaits_tool_error = progress.awaits_tool_error, False
@@ -195,7 +195,7 @@ class StepChecks:
                 "fail, read the error from `results` in the next step."
             )
             problem = Problem("tool_failed", message, result.conversation, tool=result.name)
-            self._report.add_problem(problem, key=result.id)
+            self._found.add_problem(problem, key=result.id)
 
     def _check_execution(
         self, run: events.ExecutionFinished, progress: _Progress, *, has_ended: bool = True
@@ -219,11 +219,11 @@ class StepChecks:
                 "actual": _differing_fields(run, expected),
                 "succeeded": is_sound and has_ended and not is_deprived,
             }
-            self._report.add_output(output)
+            self._found.add_output(output)
             if output["actual"]:
-                self._report.add_problem(_drift(run, call, output))
+                self._found.add_problem(_drift(run, call, output))
         if not is_sound and (not is_deprived or _fails_in_any_state(run, call)):
-            self._report.add_problem(_code_failure(run, call), key=run.id)
+            self._found.add_problem(_code_failure(run, call), key=run.id)
 
 
 # Failures

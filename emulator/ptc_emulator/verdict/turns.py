@@ -10,7 +10,7 @@ from ptc_emulator.conversation.request import Request
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.lru import LruMap
 from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
-from ptc_emulator.verdict.report import Report
+from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json
 
 _MAX_OPEN_TURNS = 10_000
@@ -28,8 +28,8 @@ class _OpenTurn:
 class OpenTurns:
     """A turn stays open until its follow-up is delivered, so a failed attempt hides nothing."""
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, findings: Findings) -> None:
+        self._found = findings
         self._cut_calls = LruMap[str, str](_MAX_OPEN_TURNS)  # The stop reason, by the call's id.
         self._open: dict[str, _OpenTurn] = {}  # By the id of a call that waits, or by a summary.
         # For each conversation, the length of the history that its latest open turn replies to.
@@ -40,7 +40,7 @@ class OpenTurns:
         for call, result in transcript.answers if self._cut_calls else ():
             if call["id"] in self._cut_calls and not result.get("is_error"):
                 reason = self._cut_calls[call["id"]]
-                self._report.add_problem(_cut_call_answered(call, reason, event.conversation))
+                self._found.add_problem(_cut_call_answered(call, reason, event.conversation))
         if not (turn := self._open.get(self._key_followed_by(request))):
             return
         turn.if_dropped = []
@@ -61,7 +61,7 @@ class OpenTurns:
         """Close the turn that the reply followed, and open its own."""
         earlier = self._open.pop(self._key_followed_by(reply.request), None)
         issued = earlier.issued if earlier else {}
-        self._report.add_problems(earlier.missing if earlier else ())
+        self._found.add_problems(earlier.missing if earlier else ())
         if reply.request.body.get("compaction"):
             return
         length = len(reply.request.transcript.seen)
@@ -91,7 +91,7 @@ class OpenTurns:
         self._latest.keep(reply.conversation, (length, self._open[key]))
         if len(self._open) > _MAX_OPEN_TURNS:
             oldest = self._open.pop(next(iter(self._open)))
-            self._report.add_problems(oldest.missing + oldest.if_dropped)
+            self._found.add_problems(oldest.missing + oldest.if_dropped)
 
     def problems(self, stopped: Collection[str | None]) -> Iterator[Problem]:
         """`stopped` holds the conversations that something else has ended."""

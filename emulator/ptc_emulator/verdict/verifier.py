@@ -22,8 +22,8 @@ from ptc_emulator.variations.faults import Fault
 from ptc_emulator.variations.points import PointKind
 from ptc_emulator.variations.table import variation_named
 from ptc_emulator.verdict.events import HistoryRead, ReplyDelivered
+from ptc_emulator.verdict.findings import MAX_LISTED, Findings
 from ptc_emulator.verdict.notices import CacheWatch, ChangedBlocks, RestartedTurns, ToolWatch
-from ptc_emulator.verdict.report import MAX_LISTED, Report
 from ptc_emulator.verdict.steps import StepChecks
 from ptc_emulator.verdict.turns import OpenTurns
 from ptc_emulator.wire.blocks import Json, blocks_of, text_of
@@ -47,7 +47,7 @@ class Verifier:
         allowed_rules: Collection[str],
         quota: Quota,
     ) -> None:
-        self.found = Report()  # What is certain so far.
+        self.found = Findings()  # What is certain so far.
         self.latest_arrival = -math.inf  # Of a request, on the monotonic clock.
         self._emit = emit
         self._clock_was_moved = clock_was_moved
@@ -103,19 +103,19 @@ class Verifier:
             case _:
                 self._note_disturbance(event)
 
-    def report(self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]) -> Report:
+    def findings(self, posted: Iterable[Script], unfired: Iterable[tuple[Fault, str]]) -> Findings:
         """How things stand, given the posted scripts and the faults that never fired."""
-        report = Report()
-        report.add(self.found)
+        findings = Findings()
+        findings.add(self.found)
         excused = {*self._stopped.values(), *([None] if self._missed_the_model else [])}
-        report.add_problems(self._transient.values())
-        report.add_problems(self._turns.problems(self._stopped))
-        report.add_problems(self._steps.unreached(posted, excused, self._why_unused()))
-        report.add_problems(_not_fired(*each) for each in unfired)
+        findings.add_problems(self._transient.values())
+        findings.add_problems(self._turns.problems(self._stopped))
+        findings.add_problems(self._steps.unreached(posted, excused, self._why_unused()))
+        findings.add_problems(_not_fired(*each) for each in unfired)
         for watch in self._watches:
             for notice in watch.standing():
-                report.add_notice(notice)
-        return report
+                findings.add_notice(notice)
+        return findings
 
     def close(self) -> None:
         self._steps.close()

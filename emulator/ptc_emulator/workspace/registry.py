@@ -5,7 +5,7 @@ from collections import OrderedDict
 from hashlib import blake2b
 
 from ptc_emulator.lru import LruMap
-from ptc_emulator.verdict.report import Report
+from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.wire.blocks import Json
 from ptc_emulator.wire.errors import UsageError
 from ptc_emulator.workspace.workspace import SharedParts, Workspace
@@ -20,7 +20,7 @@ class Workspaces:
         self._secret = secrets.token_bytes(16)
         self.by_label: OrderedDict[str, Workspace] = OrderedDict()
         self._evicted = LruMap[str, None](_MAX_REMEMBERED)
-        self._retired = Report()  # What workspaces that were reset or evicted came to.
+        self._retired = Findings()  # What workspaces that were reset or evicted came to.
 
     def get(self, key: str) -> Workspace:
         label = self._label(key)
@@ -47,13 +47,13 @@ class Workspaces:
         elif workspace:
             self._retire(workspace)
 
-    def findings(self) -> Report:
+    def findings(self) -> Findings:
         """Those of every workspace, past and present."""
-        report = Report()
-        report.add(self._retired)
+        findings = Findings()
+        findings.add(self._retired)
         for workspace in self.by_label.values():
-            report.add(workspace.findings())
-        return report
+            findings.add(workspace.findings())
+        return findings
 
     def accept(self, drifts: list[Json]) -> None:
         self._retired.accept(drifts)

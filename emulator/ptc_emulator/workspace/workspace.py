@@ -16,7 +16,7 @@ from ptc_emulator.rules.catalog import RuleError
 from ptc_emulator.scripts.library import Library, ScriptFolder
 from ptc_emulator.settings import Settings
 from ptc_emulator.variations.plans import Decisions
-from ptc_emulator.verdict.report import Report
+from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.verdict.verifier import Verifier
 from ptc_emulator.wire.errors import ApiError
 from ptc_emulator.wire.ids import opaque_id
@@ -148,17 +148,17 @@ class Workspace:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def findings(self) -> Report:
-        report = self.verifier.report(self.library.posted.values(), self.decisions.unfired())
+    def findings(self) -> Findings:
+        findings = self.verifier.findings(self.library.posted.values(), self.decisions.unfired())
         for limit in self.journal.limits_hit:
-            report.add_notice(VerdictNotice("limit", f"A limit was hit: {limit}."))
-        return report
+            findings.add_notice(VerdictNotice("limit", f"A limit was hit: {limit}."))
+        return findings
 
-    def unread_findings(self) -> Report:
+    def unread_findings(self) -> Findings:
         """What must outlast a reset: all but the problems that its own test has been shown."""
-        report = self.findings()
-        report.forget(self.read_problems)
-        return report
+        findings = self.findings()
+        findings.forget(self.read_problems)
+        return findings
 
     def verdict(self) -> Verdict:
         return self.findings().verdict()

@@ -26,7 +26,7 @@ _NO_CAUSES = {"unreached_steps", "fault_not_fired", "script_miss", "refused_requ
 
 
 @dataclass
-class Report:
+class Findings:
     """Each problem, notice and output is kept once, under a key."""
 
     problems: dict[Hashable, Problem] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Report:
         if not output["actual"] or len(self.problems) < MAX_LISTED:
             self.outputs[orjson.dumps(output)] = output
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: "Findings") -> None:
         self.add_problems(other.problems.values())
         for notice in other.notices.values():
             self.add_notice(notice)
