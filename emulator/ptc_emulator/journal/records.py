@@ -62,7 +62,7 @@ class Execution:
 
 
 @dataclass(frozen=True)
-class Request:
+class RecordedRequest:
     """A request that reached the emulated API."""
 
     method: str
