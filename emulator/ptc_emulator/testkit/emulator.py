@@ -15,7 +15,7 @@ from ptc_emulator.journal.records import (
     Execution,
     Problem,
     ProblemKind,
-    Request,
+    RecordedRequest,
     TokenUsage,
     Verdict,
     checked_expectation,
@@ -203,12 +203,12 @@ class Emulator:
         return "\n".join(self._send("GET", "model_saw")["texts"])
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[RecordedRequest]:
         """Each request that has arrived, refused ones too, in order."""
         answer = self._send("GET", "requests")
         if answer["dropped"]:
             raise EmulatorError(f"the oldest {answer['dropped']} requests were dropped for room.")
-        return [Request(**each) for each in answer["requests"]]
+        return [RecordedRequest(**each) for each in answer["requests"]]
 
     def journal(self, *, raw: bool = False) -> list[Json]:
         """Every entry still kept. With `raw`, requests and responses come with their traffic."""
