@@ -33,17 +33,11 @@ GAPS = {
         _under("0.content.1.content", "return_code stderr"),
         "IndexError",
     ),
-    "dynfilter_fetch_repl_traceback": Gap(
-        "The real traceback counts hidden lines before the code. Ours has the true line number.",
-        ["0.content.5.content.stderr"],
-        'cell.py", line 10,',
-    ),
     "dynfilter_search_traceback": Gap(
-        "The recorder overwrote the results' ids, the pages are encrypted, and the real traceback "
-        "has the server's own frames.",
+        "The recorder overwrote the results' ids, and the pages are encrypted.",
         _under(
             "0.content",
-            "3.content 3.tool_use_id 5.content 5.tool_use_id 6.content.stderr 6.tool_use_id "
+            "3.content 3.tool_use_id 5.content 5.tool_use_id 6.tool_use_id "
             "9.content.stdout 9.tool_use_id",
         ),
         "REDACTED",

@@ -1,7 +1,6 @@
 """Every recording of the real API, replayed. Run with `-s` to see the figures for the docs."""
 
 import copy
-import shutil
 from pathlib import Path
 from statistics import median
 
@@ -18,9 +17,6 @@ from tests.support.agents import types_of
 pytestmark = pytest.mark.skipif(
     not recordings.NAMES, reason="the recordings belong to other projects, and are not here"
 )
-
-# Claude's code in these runs a program that a bare Python image lacks, so they run on `local`.
-NEEDS = {"bash_stream": "bc"}
 
 
 @pytest.fixture
@@ -49,9 +45,7 @@ def assert_conforms(replayed):
 
 @pytest.mark.parametrize("name", recordings.NAMES)
 def test_a_recording_is_reproduced_or_differs_only_for_its_known_reason(replay, name):
-    if name in NEEDS and not shutil.which(NEEDS[name]):
-        pytest.skip(f"the recorded code needs {NEEDS[name]}")
-    assert_conforms(replay(name, "local" if name in NEEDS else None))
+    assert_conforms(replay(name))
 
 
 @pytest.mark.parametrize("sandbox", ["docker", "local"])
@@ -69,7 +63,7 @@ def test_claude_s_own_code_makes_the_recorded_calls(replay, name, calls, sandbox
 
 
 def test_input_tokens_are_within_15_percent_on_nine_in_ten_recordings(replay):
-    left_out = {"pause_turn_2_stream", *NEEDS}  # The first has no request.
+    left_out = {"pause_turn_2_stream"}  # It has no request.
     replays = [replay(name) for name in recordings.NAMES if name not in left_out]
     measured, misses = _token_misses(replays, first_pass_tokens)
     assert measured >= 15

@@ -75,7 +75,7 @@ def _describe(request: Request, model: ModelInfo, now: float) -> Json:
         "server_tools": yes | {"code_execution": yes, "web_search": yes},
         "thinking": yes | {"types": thinking},
     }
-    described = {
+    described: Json = {
         "type": "model",
         "id": model.id,
         "display_name": f"Claude {model.name}" if model.name else model.id,
