@@ -7,7 +7,7 @@ import pytest
 from ptc_emulator.variations.plans import may_call_line
 from ptc_emulator.variations.table import AUDITED
 from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, text_in, tool
-from tests.variations.support import plan, points_of, start_over, state_of
+from tests.variations.support import calls_of, plan, points_of, start_over, state_of
 
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
 PYDANTIC_AI = "The final response which ends this conversation"
@@ -140,10 +140,10 @@ def test_in_every_variation_only_free_strings_and_numbers_vary(improviser):
     places = [(each.id, point) for each in adding for _, point in each.places(points)]
     start_over(improviser, *places, made_up=True, may_call=["*"])
     Chat(improviser, tools=tools).finish()
-    calls = improviser.calls
-    sites = {call.input.pop("site") for call in calls}
+    calls = calls_of(improviser)
+    sites = {call["input"].pop("site") for call in calls}
     assert {7, "example-1", "example-50"} < sites
-    assert all(call.input == MILDEST for call in calls)
+    assert all(call["input"] == MILDEST for call in calls)
 
 
 def test_of_a_tools_examples_only_those_as_mild_as_the_first_are_used(improviser):

@@ -34,5 +34,11 @@ def passes_of(emulator):
     return [entry["wrote"] for entry in emulator.journal() if entry["kind"] == "pass"]
 
 
+def calls_of(emulator):
+    """Every call of the agent's tools, those that faults added included."""
+    calls = (entry for entry in emulator.journal() if entry["kind"] == "call")
+    return [call for call in calls if call["runs_on"] == "client"]
+
+
 def faults_of(emulator):
     return [entry["type"] for entry in emulator.journal() if entry["kind"] == "fault"]

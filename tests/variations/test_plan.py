@@ -23,6 +23,7 @@ from tests.support.agents import (
 from tests.variations.support import (
     KEY,
     TOOLS,
+    calls_of,
     passes_of,
     plan,
     points_of,
@@ -204,7 +205,7 @@ def test_the_audit_repeats_a_scripts_call_only_with_leave(emulator, fields, repe
     emulator.script({"call": {"name": "ask", "input": {"key": "b"}}}, {"text": "Done."})
     Chat(emulator, tools=TOOLS).finish()
     assert state_of(emulator)["fired"] == [repeats, 0]
-    assert len(emulator.calls) == 1 + repeats
+    assert len(calls_of(emulator)) == 1 + repeats
 
 
 def test_the_audit_goes_on_after_a_refused_model_and_with_an_earlier_file(improviser):

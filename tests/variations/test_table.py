@@ -32,7 +32,7 @@ from tests.support.agents import (
     user,
 )
 from tests.support.upstream import says
-from tests.variations.support import KEY, OPTIONAL_KEY, TOOLS, faults_of
+from tests.variations.support import KEY, OPTIONAL_KEY, TOOLS, calls_of, faults_of
 
 FROM_CODE = {"code": "result = await lookup({'key': 'a'})\nprint(result)"}
 DIRECT = {"call": {"name": "ask", "input": {"key": "b"}}}
@@ -76,7 +76,7 @@ def test_added_passes_use_up_no_step_and_leave_the_script_as_it_was(emulator, fa
     replies = (f"reply-{number}" for number in range(99))
     chat = Chat(emulator, tools=TOOLS, stream=True)
     assert chat.finish(lambda _: next(replies))["content"][-1]["text"] == "reply-0 1"
-    assert [call.input.get("key") for call in emulator.calls] == inputs
+    assert [call["input"].get("key") for call in calls_of(emulator)] == inputs
     assert text_in(chat.send(user("And?"))) == "reply-0\n"
     assert faults_of(emulator) == [fault.partition("@")[0]]
     emulator.check()
@@ -217,6 +217,13 @@ def test_a_live_models_text_is_cut_across_its_deltas(live, upstream):
     live.fault("max_tokens")
     message = Chat(live, stream=True).send()
     assert (text_in(message), message["stop_reason"]) == ("Hello there,", "max_tokens")
+
+
+def test_the_last_call_with_arguments_is_the_one_that_is_cut(emulator):
+    calls = [{"name": "ask", "input": each} for each in ({}, {"key": "a"}, {"key": "b"}, {})]
+    emulator.script({"call": calls, "fault": "max-tokens-in-call"}, HELLO)
+    message = Chat(emulator, tools=[direct_tool()]).send()
+    assert [call["input"] for call in calls_in(message)] == [{}, {"key": "a"}, {}]
 
 
 def test_a_cut_call_is_not_the_scripts_mistake(emulator):

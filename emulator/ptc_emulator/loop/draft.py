@@ -74,6 +74,13 @@ class Draft:
         """Its first text."""
         return next((part for part in self.parts if isinstance(part, Text)), None)
 
+    @property
+    def call_to_cut(self) -> ToolCallPart | None:
+        """The last of the agent's calls that has arguments, or else the first server call."""
+        calls = [call for call in self.calls if call.input]
+        own = [call for call in calls if not call.tool.runs_on_server]
+        return own[-1] if own else next(iter(calls), None)
+
     def replace(self, old: Part, *new: Part) -> None:
         index = self.parts.index(old)
         self.parts[index : index + 1] = new
@@ -207,7 +214,7 @@ class Draft:
         return that_hold(
             {
                 Trait.TEXT: self.text and len(self.text.text.strip()) > 1,
-                Trait.CALL: self.calls and self.calls[0].input,
+                Trait.CALL: self.call_to_cut,
                 Trait.CUTTABLE: any(
                     isinstance(p, Text | Thinking | ToolCallPart) for p in self.parts
                 ),

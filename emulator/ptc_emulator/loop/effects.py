@@ -206,7 +206,12 @@ def cut_text(fault: Fault, draft: Draft) -> None:
 
 @on_draft.add
 def cut_call(fault: Fault, draft: Draft) -> None:
-    _cut(fault, draft, lambda part: isinstance(part, ToolCallPart))
+    if fault.stop_reason == "end_turn":  # The control run: a turn that ends normally has no call.
+        words = [part for part in draft.parts if not isinstance(part, ToolCallPart | Stop)]
+        draft.parts = [*words, Stop("end_turn")]
+    else:
+        call = draft.call_to_cut
+        _cut(fault, draft, lambda part: part is call)
 
 
 @on_draft.add
@@ -225,8 +230,7 @@ def _cut(fault: Fault, draft: Draft, is_wanted: Callable[[Part], bool]) -> None:
             kept.append(type(part)(words[: len(words) // 2].rstrip()))
             break
         if isinstance(part, ToolCallPart) and is_wanted(part):
-            # A call that was cut has no input, and a turn that ends normally has no call.
-            kept += [] if fault.stop_reason == "end_turn" else [ToolCallPart(part.tool, {})]
+            kept.append(ToolCallPart(part.tool, {}))  # A call that was cut has no input.
             break
         kept += [] if isinstance(part, Stop) else [part]
     draft.parts = [*kept, Stop(fault.stop_reason, usage=usage)]

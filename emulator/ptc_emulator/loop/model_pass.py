@@ -158,6 +158,8 @@ class ModelPass:
             self.stop = Stop(ended_by.stop_reason)
         if later and self.blocks and "id" in self.blocks[-1]:
             course.coming = self.blocks[-1]["id"], later
+        if added_by and added_by.is_as_audited:
+            decisions.hidden_calls.update(block["id"] for block in self.blocks if "id" in block)
 
     def _add(self, part: Part) -> None:
         if not self._estimating:  # Only a live model takes time to write.

@@ -73,6 +73,11 @@ class Fault(BaseModel):
     def stop_reason(self) -> str | None:
         return self.variation.stop_reason
 
+    @property
+    def is_as_audited(self) -> bool:
+        """Whether it repeats a run of the audit, in which a test's assertions must still hold."""
+        return self.at is not None
+
     def error(self, window: int = 0) -> ApiError:
         """The error that this fault is. `window` is the size of the model's context."""
         variation = self.variation

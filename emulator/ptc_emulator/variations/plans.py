@@ -38,6 +38,10 @@ class PlannedFault(Fault):
     def stop_reason(self) -> str | None:
         return "end_turn" if self.control else self.variation.stop_reason
 
+    @property
+    def is_as_audited(self) -> bool:
+        return True
+
 
 @dataclass(eq=False)
 class ArmedFault:
@@ -136,6 +140,7 @@ class Decisions:
         self.resting: Any = None  # The conversation whose turn ended last, until it goes on.
         self.releases = 0  # Goes up to release the responses that `interrupt` holds.
         self.last_request: Hashable = None
+        self.hidden_calls: set[str] = set()  # Added ones, which `ptc.calls` leaves out.
         self._admitted_names: set[str] = set()
         self._admitted_globs: set[str] = set()
         self._of_steps: dict[Hashable, ArmedFault] = {}

@@ -63,7 +63,7 @@ class Variation:
     fix: str = ""  # Variations that share one have one cause.
     evidence: str = ""
     has_control: bool = False  # It is compared with a run in which the same text ends normally.
-    adds_calls: bool = False  # A test's assertions may count the calls, so they can't judge it.
+    adds_calls: bool = False  # A test may count its tools' calls, so it can't always judge this.
     extra_calls: int = 0  # How many, if they earn the agent more time and requests.
     splits_text: bool = False  # An agent may print each delta apart from the others.
     joins_text: bool = False  # An agent that loses deltas prints more than usual.
