@@ -79,6 +79,17 @@ def test_what_was_cleared_or_summarised_is_marked(page, emulator):
     expect(read(page, "third result").locator(".badge")).to_be_hidden()
 
 
+def test_of_equal_results_only_the_older_is_marked_as_cleared(page, emulator):
+    emulator.script(ASK, ASK, {"text": "Done."})
+    uses = {"type": "tool_uses", "value": 1}
+    edits = {"edits": [{"type": "clear_tool_uses_20250919", "trigger": uses, "keep": uses}]}
+    options = {"betas": [context.CLEARING], "context_management": edits}
+    Chat(emulator, tools=[direct_tool()], **options).finish("the same " * 100)
+    page.goto(emulator.url)
+    open_tab(page, "What the model saw")
+    expect(read(page, "the same").locator(".badge")).to_have_text(["cleared before pass 3", ""])
+
+
 def test_text_only_chats_are_one_row_each_and_their_downloads_replay(
     page, emulator, upstream, workspace, tmp_path
 ):
@@ -129,7 +140,7 @@ def test_a_batch_shows_its_failures_and_links_to_its_requests(page, emulator):
     good = {"model": MODEL, "max_tokens": 99, "messages": [user("Batched")]}
     requests = [
         {"custom_id": "missed", "params": good},
-        {"custom_id": "wrong", "params": good | {"model": "gpt"}},
+        {"custom_id": "wrong", "params": good | {"temperature": 7}},
     ]
     send(emulator, "POST", "/v1/messages/batches", json={"requests": requests})
     emulator.advance(60)
@@ -138,9 +149,10 @@ def test_a_batch_shows_its_failures_and_links_to_its_requests(page, emulator):
     expect(batch.locator(".badge")).to_have_text(["done", "2 errored requests"])
     expect(batch.locator(".good")).to_have_count(0)
     batch.click()
-    for name, status in (("missed", 422), ("wrong", 404)):
+    for name, status in (("missed", 422), ("wrong", 400)):
         page.locator(".members a").filter(has_text=name).click()
         expect(step(page, f"Refused with {status}")).to_be_visible()
+        expect(step(page, "User")).to_contain_text("Batched")
         open_tab(page, "its batch")
 
 

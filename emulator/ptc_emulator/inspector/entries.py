@@ -10,6 +10,7 @@ import orjson
 
 from ptc_emulator.conversation.results import block_text
 from ptc_emulator.inspector.rows import Row
+from ptc_emulator.journal.store import Journal
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import Json, blocks_of
 from ptc_emulator.workspace.files import Files
@@ -40,7 +41,7 @@ _TEXT_LENGTH = 4000
 
 def read_entry(workspace: Workspace, seq: int, *, raw: bool = False) -> Json:
     """An entry with what the model had `read` for it. Raises `LookupError` if it was dropped."""
-    entry = workspace.journal.entry(seq, raw=raw)
+    entry = with_unread_prompt(workspace.journal, workspace.journal.entry(seq, raw=raw))
     for reading in workspace.journal.readings(seq):
         added = texts_read(reading, workspace.files)
         for each in added:
@@ -48,6 +49,37 @@ def read_entry(workspace: Workspace, seq: int, *, raw: bool = False) -> Json:
                 each["text"] = f"[{error.message}]"
         entry.setdefault("read", []).append(reading | {"added": added})
     return entry
+
+
+def with_unread_prompt(journal: Journal, entry: Json) -> Json:
+    """An error gains, as `saw`, what the user had just said, unless a pass has shown that."""
+    if entry["kind"] != "error":
+        return entry
+    sent = journal.entry(entry["seq"], raw=True)
+    # The body of a request that was accepted is kept with that request's own entry.
+    for seq in (
+        range(entry["seq"] - 1, journal.dropped, -1)
+        if "raw" not in sent and entry["conversation"]
+        else ()
+    ):
+        earlier = journal.entry(seq)
+        if earlier["conversation"] == entry["conversation"] and earlier["kind"] in (
+            "request",
+            "pass",
+        ):
+            sent = journal.entry(seq, raw=True)
+            break
+    texts = []
+    match sent:
+        case {
+            "raw": {"messages": [*_, {"role": "user", "content": content}]}
+        }:  # Any shape may come.
+            blocks = content if isinstance(content, list) else [{"text": content}]
+            texts = [block.get("text") for block in blocks if isinstance(block, dict)]
+    saw = [
+        {"role": "user", "type": "text", "text": each} for each in texts if isinstance(each, str)
+    ]
+    return entry | {"saw": saw}
 
 
 def abridge(entry: Json) -> Json:
@@ -72,7 +104,9 @@ def _with_excerpts(entry: Json) -> Json:
         case "compaction":
             summary = entry["summary"] and _excerpt(entry, "summary")
             return entry | {"saw": _passages(entry, "saw"), "summary": summary}
-        case "error" | "notice":
+        case "error":
+            return entry | {"message": _excerpt(entry, "message"), "saw": _passages(entry, "saw")}
+        case "notice":
             return entry | {"message": _excerpt(entry, "message")}
         case _:
             return entry
@@ -100,7 +134,7 @@ def _passages(entry: Json, field: str) -> list[Json]:
         if key in block:
             excerpt = _excerpt(entry, f"{field}.{number}.{key}")
             citations = list(map(_citation, block.get("citations") or ()))
-            labels = {name: block[name] for name in ("role", "type", "mark") if name in block}
+            labels = {name: block[name] for name in ("role", "type", "mark", "call") if name in block}
             passages.append(labels | excerpt | {"citations": citations})
         elif block["type"] == "redacted_thinking":
             passages.append({"type": block["type"]})

@@ -15,7 +15,13 @@ from ptc_emulator.http.bodies import read_body
 from ptc_emulator.http.context import control_workspace, key_of
 from ptc_emulator.http.control import advance_clock_of, faults_in, flag, parse_body
 from ptc_emulator.http.responses import file_response
-from ptc_emulator.inspector.entries import abridge, attachments, read_entry, whole_text
+from ptc_emulator.inspector.entries import (
+    abridge,
+    attachments,
+    read_entry,
+    whole_text,
+    with_unread_prompt,
+)
 from ptc_emulator.inspector.live import (
     NEXT,
     Activities,
@@ -196,7 +202,11 @@ class _Inspector:
         workspaces = await self._asked_for(request)
         tokens = (secret for each in workspaces for secret in each.journal.mcp_secrets())
         mask = Mask([*self._secrets(request), *tokens])
-        entries = [entry for each in workspaces for entry in _with_unread_requests(each)]
+        entries = [
+            with_unread_prompt(each.journal, entry)
+            for each in workspaces
+            for entry in each.journal.entries()
+        ]
         return _json({"timeline": timeline(mask(entries))})
 
     async def script(self, request: Request) -> Response:
@@ -287,21 +297,6 @@ def _serve_file(request: Request) -> Response:
         if path.name == name and path.suffix in MEDIA_TYPES:
             return Response(path.read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[path.suffix])
     raise UsageError("the inspector has no such file.", 404)
-
-
-def _with_unread_requests(workspace: Workspace) -> list[Json]:
-    """The journal, with the `raw` request on each error that no pass came before."""
-    entries, unread = workspace.journal.entries(), {}
-    for entry in entries:
-        conversation = entry["conversation"]
-        if entry["kind"] == "request":
-            unread[conversation] = entry["seq"]
-        elif entry["kind"] in ("pass", "response"):
-            unread.pop(conversation, None)
-        elif entry["kind"] == "error":
-            sent = workspace.journal.entry(unread.pop(conversation, entry["seq"]), raw=True)
-            entry["raw"] = sent.get("raw")
-    return entries
 
 
 def _json(body: Json) -> Response:

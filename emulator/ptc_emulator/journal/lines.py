@@ -136,7 +136,7 @@ def timeline(entries: list[Json], most: int = 60) -> str:
 
 def _story_of(entry: Json, containers: dict[str | None, str]) -> Iterator[tuple[str, ...]]:
     """An entry's items in a timeline. Each is a label, its line, and any lines to go below that."""
-    for prompt in prompts_in(entry.get("saw", [])) or _unread_prompts(entry):
+    for prompt in prompts_in(entry.get("saw", [])):
         yield "user", excerpt(prompt, _TIMELINE_LENGTH)
     match entry:
         case {"kind": "call", "runs_on": "server", "name": str(name)} if isinstance(
@@ -158,16 +158,6 @@ def _story_of(entry: Json, containers: dict[str | None, str]) -> Iterator[tuple[
             yield "response", f"{_describe(entry)}, in container {container}"
         case _ if line := line_for(entry, _TIMELINE_LENGTH):
             yield line
-
-
-def _unread_prompts(entry: Json) -> list[str]:
-    """What the user had just said in a refused request, if its `raw` body has that shape."""
-    match entry:
-        case {"kind": "error", "raw": {"messages": [*_, {"role": "user", "content": content}]}}:
-            blocks = content if isinstance(content, list) else [{"text": content}]
-            texts = (block.get("text") for block in blocks if isinstance(block, dict))
-            return [text for text in texts if isinstance(text, str)]
-    return []
 
 
 def _lines_of(text: str) -> list[str]:

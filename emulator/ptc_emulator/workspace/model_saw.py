@@ -68,7 +68,8 @@ def texts_read(reading: Json, files: Files) -> list[Json]:
             text = "\n".join([*names, _text_of(block, files)])
         except UsageError as error:
             text, item["unreadable"] = "", error
-        texts.append(item | {"type": block["type"], "text": text})
+        call = block.get("tool_use_id") or block.get("id")
+        texts.append(item | {"type": block["type"], "call": call, "text": text})
     return texts
 
 

@@ -12,7 +12,7 @@ class ReadBlock {
   constructor(entry, excerpt) {
     this.entry = entry;
     this.excerpt = excerpt;
-    this.identity = [excerpt.role, excerpt.type, excerpt.length, excerpt.text].join("\n");
+    this.identity = [excerpt.role, excerpt.type, excerpt.call, excerpt.length, excerpt.text].join("\n");
   }
 
   build() {

@@ -5,6 +5,7 @@ import { fill, h } from "./dom.js";
 import { fix } from "./steps.js";
 
 const SHORT_TIMELINE = 3; // A prompt, an answer and its stop reason.
+const SHORT_REFUSAL = 2; // A prompt and its error.
 const MAX_PROBLEMS = 3;
 const EXPLANATIONS = {
   "agent left": "The agent closed the connection before its response was complete. It may have timed out.",
@@ -43,7 +44,7 @@ export class Outcome {
   #ending(status, steps) {
     if (status === "refused") {
       const error = this.#error;
-      return steps > 1 && error && h("div.callout.bad", passage(`Refused with ${error.status}`, error.message.text), fix(error));
+      return steps > SHORT_REFUSAL && error && h("div.callout.bad", passage(`Refused with ${error.status}`, error.message.text), fix(error));
     }
     if (status === "cut short") return h("div.callout.warn", passage(`Stopped with ${this.#stopReason}`, this.#answer ?? ""));
     if (status === "done") return steps > SHORT_TIMELINE && this.#answer && h("div.callout.plain", passage("Answer", this.#answer));

@@ -50,6 +50,7 @@ export class Timeline {
       case "response":
         return this.#addResponse(entry);
       case "error":
+        this.#addPrompt(entry);
         return this.#step(entry, "bad", `Refused with ${entry.status}`, entry.path, () => refusal(entry));
       case "left":
         return this.#step(entry, "warn", "The agent left", "it closed the connection before its response was complete");
