@@ -79,15 +79,17 @@ def model_saw(journal: Journal, files: Files) -> list[str]:
         raise UsageError(f"the journal is incomplete: {'; '.join(journal.limits_hit)}")
     texts: list[str] = []
     known: set[str] = set()
+    own: set[str] = set()
     for entry in (*journal.entries(), {"seq": None}):
         for reading in journal.readings(entry["seq"]):
             for each in texts_read(reading, files):
                 if "unreadable" in each:
                     raise each["unreadable"]
-                if each["is_newest"] or each["text"] not in known:
+                is_own = each["role"] == "assistant" and each["text"] in own
+                if each["is_newest"] or not (is_own or each["text"] in known):
                     known.add(each["text"])
                     texts += [each["text"], *_escaped_strings_in(each["text"])]
-        known.update(_text_of(block, files) for block in entry.get("wrote", ()))
+        own.update(_text_of(block, files) for block in entry.get("wrote", ()))
     return texts
 
 
