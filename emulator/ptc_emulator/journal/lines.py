@@ -235,7 +235,7 @@ class Log:
 
 
 def _printable_json(entry: Json) -> bytes:
-    """JSON may hold characters such as U+009B unescaped, and a terminal obeys them."""
+    """JSON in ASCII, since a terminal obeys characters such as U+009B."""
     line = orjson.dumps(entry)
     if line.isascii() and b"\x7f" not in line:
         return line

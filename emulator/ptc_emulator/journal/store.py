@@ -129,11 +129,11 @@ class Journal:
         return _read(self._find(seq), raw, exact=False)
 
     def real_time_of(self, seq: int) -> float:
-        """An entry's `time` is on the workspace's clock, which can't order two workspaces."""
+        """When an entry was really made. Its own `time` is on a clock that tests can move."""
         return self._find(seq).real_time
 
     def shed(self) -> None:
-        """Give up an eighth of the weight: old requests and raw traffic, and only then entries."""
+        """Give up an eighth of the weight: requests, raw traffic, readings, and last entries."""
         target = self.weight * 7 // 8
         while self._requests and self.weight > target:
             self._weigh(-_weight_of(self._requests.popleft()))
@@ -158,7 +158,7 @@ class Journal:
         self._store.journals.discard(self)
         self._open_readings.clear()
         for each in (self._stored, self._with_raw, self._with_readings, self._requests):
-            each.clear()  # A workspace is a cycle, which the collector may not reach for long.
+            each.clear()  # Free them now: the garbage collector may be slow to come.
 
     def _record(self, event: Event) -> None:
         self.sequence += 1
@@ -233,7 +233,7 @@ class JournalStore:
 
 
 def _compact(data: bytes) -> bytes:
-    """orjson's output sits in a buffer of a kilobyte or more, which a copy leaves behind."""
+    """Copy short output of orjson, to free the buffer of a kilobyte or more that it sits in."""
     return bytes(memoryview(data)) if len(data) < 1 << 16 else data
 
 

@@ -46,7 +46,7 @@ class Dialogue:
     summary: str = ""  # Of the newest compaction.
 
     def as_script(self) -> Json:
-        """It matches the whole opening, so that it can be loaded beside any other."""
+        """The script. Its `match` is the whole opening, so it can be loaded beside any other."""
         phrase = _API_KEY.split(self.opening)[0].strip()
         parts = {
             "name": _name(phrase),
@@ -113,7 +113,7 @@ def expectation(outcome: Json) -> Json:
 
 
 def with_stop_sequence(blocks: list[Json], sequence: str) -> list[Json]:
-    """The API leaves it out of the text. Put back, it stops a replay in the same place."""
+    """Append the stop sequence, which the API leaves out, so that a replay stops there too."""
     if blocks and blocks[-1]["type"] == "text":
         return [*blocks[:-1], {**blocks[-1], "text": blocks[-1]["text"] + sequence}]
     return [*blocks, text_block(sequence)]
@@ -127,7 +127,7 @@ def _step(blocks: list[Json], citable: dict[str, str | None], outputs: dict[str,
         fields["redacted_thinking"] = ["(redacted)"] * hidden
     if thoughts := [block["thinking"] for block in blocks if block["type"] == "thinking"]:
         fields["thinking"] = ["\n\n".join(thoughts)]
-    # Left to itself, the text of a step without calls cites the best match.
+    # Give `cite` even if it is empty, or a step without calls would cite the best match.
     pin = not actions and bool(citable or any(block.get("citations") for block in blocks))
     for block in blocks:
         if block["type"] == "text":
@@ -209,7 +209,7 @@ def _listed_tool(tool: Json) -> Json:
 
 
 def _result_template(outcomes: list[Outcome]) -> str:
-    """Gives each recorded input its result, and any other input the last."""
+    """A template that gives each recorded input its result, and any other input the last."""
     last = outcomes[-1].content
     others = {repr(call["input"]): text for call, text, _ in outcomes if text != last}
     if not others:
@@ -227,7 +227,7 @@ def _name(opening: str) -> str:
 
 
 def _without_keys(value: Any) -> Any:
-    """Scripts get committed, so an API key that found its way into the talk must not."""
+    """Mask anything shaped like an API key, since scripts get committed."""
     if isinstance(value, dict):
         return {key: _without_keys(item) for key, item in value.items()}
     if isinstance(value, list):

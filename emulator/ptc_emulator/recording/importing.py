@@ -115,7 +115,7 @@ class _Reader:
             self.dialogue.cut_short[len(passes) - 1] = reason
 
     def _add(self, blocks: list[Json]) -> bool:
-        """Whether the blocks end with something that the model wrote."""
+        """Add an assistant message. Gives whether it ends with something the model wrote."""
         transcript, is_written = Transcript(), False  # It knows where a pass begins.
         for block in blocks:
             if block["type"] == "mcp_tool_listing":
@@ -164,7 +164,7 @@ def _has_begun(history: list[Json]) -> bool:
 
 
 def _without_prefill(history: list[Json]) -> list[Json]:
-    """The client wrote the text that ends a request. A paused turn ends in a call instead."""
+    """Drop a last assistant message of mere text, which the client wrote as a prefill."""
     if not history or history[-1]["role"] != "assistant":
         return history
     is_text = all(block["type"] == "text" for block in blocks_of(history[-1]["content"]))

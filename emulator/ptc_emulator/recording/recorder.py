@@ -78,7 +78,7 @@ class Recorder:
             takes.keep(conversation, take)
         if take is None or take.stopped or not (is_pass or take.has_news):
             return
-        take.has_news = is_pass  # The response will add what only its traffic shows.
+        take.has_news = is_pass  # Save again at the response, which has the stop reason.
         try:
             self._save(take, workspace, conversation)
         except (OSError, ScriptError) as problem:
@@ -142,7 +142,7 @@ def _check(script: Json) -> None:
 
 
 def _unused(folder: Path, name: str) -> Path:
-    """Makes the file, so that not even a second server can take the same name."""
+    """Create an empty file under a free name, so that no other server can take that name."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         file = folder / (name[:_NAME_LENGTH] + (f"-{number}" if number > 1 else "") + ".yaml")
@@ -184,7 +184,7 @@ def _unrivalled_match(
 
 
 def _compete(other: dict[str, str], opening: str, conditions: int) -> bool:
-    """Whether either would tie with, or beat, the other in that one's own conversation."""
+    """Whether one of two scripts would tie with or beat the other in the other's conversation."""
     theirs = other.get("user", "")
     takes_ours = theirs in opening and len(other) >= conditions
     gives_up_theirs = opening in theirs and conditions >= len(other)

@@ -51,7 +51,7 @@ def parse(raw: bytes, name: str) -> Any:
 
 
 def exchanges_in(data: Any) -> list[Exchange]:
-    """Those that gave a message. Errors and other endpoints hold nothing that Claude wrote."""
+    """The exchanges that gave a message. Errors and other endpoints are left out."""
     match data:
         case (
             {"interactions": [*calls]}
@@ -117,7 +117,7 @@ def _body(side: Any) -> Any:
 
 
 def _httprr_calls(trace: bytes) -> Iterator[Json]:
-    """Go's httprr gives two lengths, and then a request and a response as they were on the wire."""
+    """Read Go's httprr format: two lengths, and then a raw HTTP request and response."""
     file = io.BytesIO(trace)
     while lengths := file.readline().split():
         request, response = (_http_body(file.read(int(length))) for length in lengths)
