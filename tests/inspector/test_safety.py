@@ -64,7 +64,7 @@ sys.exit({markup("stderr")!r})"""
             "figcaption": "file",
             ".outcome": "stderr",
         },
-        "What the model saw": {".stream >> nth=0": "system", ".opened": "result"},
+        "What the model saw": {".card > .stream >> nth=0": "system", ".calls .opened": "result"},
         "Raw": {".opened >> nth=0": "prompt", ".opened >> nth=3": "stdout"},
     }
     for tab, fields in places.items():

@@ -71,9 +71,7 @@ def with_unread_prompt(journal: Journal, entry: Json) -> Json:
             break
     texts = []
     match sent:
-        case {
-            "raw": {"messages": [*_, {"role": "user", "content": content}]}
-        }:  # Any shape may come.
+        case {"raw": {"messages": [*_, {"role": "user", "content": content}]}}:
             blocks = content if isinstance(content, list) else [{"text": content}]
             texts = [block.get("text") for block in blocks if isinstance(block, dict)]
     saw = [
@@ -134,7 +132,9 @@ def _passages(entry: Json, field: str) -> list[Json]:
         if key in block:
             excerpt = _excerpt(entry, f"{field}.{number}.{key}")
             citations = list(map(_citation, block.get("citations") or ()))
-            labels = {name: block[name] for name in ("role", "type", "mark", "call") if name in block}
+            labels = {
+                name: block[name] for name in ("role", "type", "mark", "call") if name in block
+            }
             passages.append(labels | excerpt | {"citations": citations})
         elif block["type"] == "redacted_thinking":
             passages.append({"type": block["type"]})
