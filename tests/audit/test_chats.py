@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import closing
 
-import psutil
 import pytest
 
 from ptc_emulator.audit.agents import PromptLoopAgent, ServiceAgent, StoredChatAgent
@@ -15,6 +14,7 @@ from ptc_emulator.audit.engine import Audit, Options
 from ptc_emulator.audit.reports import scorecard
 from ptc_emulator.audit.results import Status
 from ptc_emulator.audit.runs import Terms
+from tests.audit.test_command import survivors
 from tests.support.commands import CLI, ROOT, posix, program
 
 pytestmark = posix
@@ -80,7 +80,7 @@ def test_a_server_is_reused_and_a_failure_is_confirmed_on_a_new_one(audit, tmp_p
     audit("serve", "StaysBusy", "refusal", "new-field", "long-chat")
 
     assert len(servers(tmp_path)) == 2
-    assert not any(map(psutil.pid_exists, servers(tmp_path)))
+    assert not survivors(tmp_path / "servers")
 
 
 def test_no_user_is_in_two_runs(audit, tmp_path):
@@ -97,9 +97,8 @@ def test_ctrl_c_ends_the_server_and_its_children(tmp_path):
         while not ((tmp_path / "client").exists() and (tmp_path / "client").read_text()):
             assert process.poll() is None
             time.sleep(0.02)
-        started = [psutil.Process(int(file.read_text())) for file in tmp_path.iterdir()]
 
         process.send_signal(signal.SIGINT)
 
-    assert (process.returncode, len(started)) == (130, 3)
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(started, 1)[1])
+    assert process.returncode == 130
+    assert [survivors(file) for file in tmp_path.iterdir()] == [[]] * 3

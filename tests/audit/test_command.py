@@ -152,7 +152,7 @@ def test_on_a_terminal_it_asks_about_each_tool_also_one_that_comes_later():
     later = (
         "from tests.audit.agents import declared\n"
         "Plain.questions *= 2\n"
-        "more = [declared('direct') | {'name': 'drop'}]\n"
+        "more = [*Plain.tools, declared('direct') | {'name': 'drop'}]\n"
         "Plain.show = lambda self, _: setattr(self, 'tools', more)"
     )
     keyboard, terminal = os.openpty()

@@ -1,7 +1,9 @@
 """Every mistake is found, for its own reason, and no sound agent fails."""
 
+import html
 import json
 import sys
+import textwrap
 from contextlib import suppress
 from itertools import count
 
@@ -221,6 +223,14 @@ class RelaysACutAnswer(agents.Relaying):
     check = mistakes.TakesACutAnswerForAWholeOne.check
 
 
+class Decorates(mistakes.TrustsAStreamThatJustEnds):
+    check = mistakes.TakesACutAnswerForAWholeOne.check
+
+    def show(self, answer):
+        for line in textwrap.wrap(html.escape(answer).replace("]", "\\]"), 30):
+            print(f"│ {line:30} │")
+
+
 class LogsEachStatus(mistakes.SwallowsARefusedRequest):
     def post(self):
         status = "400 Bad Request"
@@ -238,6 +248,8 @@ class LogsEachStatus(mistakes.SwallowsARefusedRequest):
         (PrintsTheField, "refusal"),
         (Spins, "max-tokens"),
         (RelaysACutAnswer, "max-tokens"),
+        (Decorates, "max-tokens"),
+        (Decorates, "stream-ends"),
         (LogsEachStatus, "bad-request"),
     ],
 )

@@ -27,7 +27,7 @@ def report(audit):
 def test_the_scorecard_cannot_drive_a_terminal(report):
     text = scorecard(report, in_full=True)
 
-    assert r"\x1b[2J\x00" in text
+    assert r"]]> \x00" in text
     assert "\x1b[2J" not in text
     assert "possible runs were sampled, with seed 0." in text
 
@@ -91,7 +91,7 @@ def test_the_page_opens_offline_and_reads_well_at_any_width(report, tmp_path):
         run = page.locator("article:target details details[open]")
         run.locator("ptc-trace").get_by_text("How many bolts").first.wait_for()
         assert HOSTILE.partition("\x1b")[0] in run.inner_text()
-        assert page.get_by_role("heading", level=1).inner_text().startswith("1 bug found.")
+        assert page.locator("body > h1").inner_text().startswith("1 bug found.")
         assert page.title().startswith("Audit of")
         assert not page.locator("img").count()
         assert len(fetched) == 1

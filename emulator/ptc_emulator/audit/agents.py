@@ -77,6 +77,10 @@ class Agent(ABC):
         """Make every later run afresh. False if they were so already."""
         return False
 
+    def drop_second_user(self) -> bool:
+        """Go on with one user, if the agent mixes its users up. False if that can't be done."""
+        return False
+
     def hint(self, failed: Run) -> str:
         """The option that suits this agent better, given a plain run that came to nothing."""
         return ""
@@ -278,7 +282,8 @@ class PromptLoopAgent(_Chatting):
     """A program that reads one message after another from a terminal."""
 
     users = 1
-    _prompt: str | None = None  # Learnt in the first run. Empty if it shows none.
+    _greeting = ""  # The prompt before the first message.
+    _prompt: str | None = None  # Learnt in the first turn. Empty if it shows none.
 
     def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
         with self._workspace(trial) as workspace:
@@ -286,53 +291,62 @@ class PromptLoopAgent(_Chatting):
             program = self.launcher.start(self._words, env, afresh=afresh, typed_to=True)
 
             def send(_: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+                printed_before = program.printed
                 program.type(message)
                 if interrupts:
                     self._interrupt(program, workspace, watchdog)
-                self._await_reply(program, watchdog)
+                self._await_reply(program, watchdog, printed_before)
                 if self._prompt is None:
-                    self._prompt = _common_end(greeting, _unfinished_line(program))
+                    self._prompt = _common_end(self._greeting, _unfinished_line(program))
                 printed = (self._without_prompt(each) for each in self._printed(program))
                 return Turn(0, *printed, overrun=watchdog.overrun, quit=program.status)
 
             try:
-                greeting = self._await_greeting(program, Watchdog(workspace, limits))
+                self._await_greeting(program, Watchdog(workspace, limits))
                 return self._chat(workspace, trial, limits, send)
             finally:
                 self.launcher.end(program)
 
-    def _await_greeting(self, program: Program, watchdog: Watchdog) -> str:
-        """Wait until it is ready for the first message. Gives the prompt that it then shows."""
+    def _await_greeting(self, program: Program, watchdog: Watchdog) -> None:
+        """Wait until it is ready for the first message."""
         idle = _Idleness(program, watchdog)
         usual = {None: 1.0, "": _AT_ONCE}.get(self._prompt, _A_WHILE)
         while not (program.exited.wait(_POLL_SECONDS) or _overrun(program, watchdog)):
             if idle.seconds() > (_AT_ONCE if self._shows_prompt(program) else usual):
                 break
-        greeting = _unfinished_line(program)
+        self._greeting = _unfinished_line(program)
         if program.status is None:  # Otherwise its last words belong in the report.
             self._printed(program)
-        return greeting
 
-    def _await_reply(self, program: Program, watchdog: Watchdog) -> None:
-        idle = _Idleness(program, watchdog)
-        while not (program.exited.wait(_POLL_SECONDS) or _overrun(program, watchdog)):
-            # An idle loop is not called hung: the next message will show whether it listens.
-            longest = watchdog.limits.silence * 0.8
-            if idle.seconds() > min(self._patience(program, watchdog), longest):
+    def _await_reply(self, program: Program, watchdog: Watchdog, earlier: int) -> None:
+        """Wait until it is idle, and has printed more than `earlier` after its last response.
+
+        An idle loop is not called hung here: the next message will show whether it listens.
+        """
+        idle, longest = _Idleness(program, watchdog), watchdog.limits.silence * 0.8
+        while not program.exited.wait(_POLL_SECONDS):
+            printed = program.printed
+            if _overrun(program, watchdog):
+                return
+            earlier = printed if watchdog.traffic.open else earlier
+            patience = self._patience(program, watchdog, has_replied=program.printed > earlier)
+            if idle.seconds() > min(patience, longest):
                 return
         watchdog.check()
 
-    def _patience(self, program: Program, watchdog: Watchdog) -> float:
+    def _patience(self, program: Program, watchdog: Watchdog, *, has_replied: bool) -> float:
         """How long it must have been idle for its turn to count as over."""
+        is_final = watchdog.traffic.is_final
         if self._shows_prompt(program):
-            return _AT_ONCE if watchdog.traffic.is_final else _A_MOMENT
-        if watchdog.traffic.is_final:
+            return (_AT_ONCE if is_final else _A_MOMENT) if has_replied else _A_WHILE / 2
+        if has_replied and is_final:
             return _A_MOMENT if self._prompt == "" else _A_WHILE / 2
         # It may be pausing before a retry, or its tool may be waiting for something.
         return watchdog.limits.silence if watchdog.limits.patient else _A_WHILE
 
     def _shows_prompt(self, program: Program) -> bool:
-        return bool(self._prompt) and _unfinished_line(program).endswith(self._prompt or "")
+        prompt = self._greeting if self._prompt is None else self._prompt
+        return bool(prompt) and _unfinished_line(program).endswith(prompt)
 
     def _without_prompt(self, output: str) -> str:
         return output.removesuffix(self._prompt or "")
@@ -413,6 +427,10 @@ class ServiceAgent(StoredChatAgent):
         reused, self._reuses = self._reuses, False
         return super().drop_shortcuts() or reused
 
+    def drop_second_user(self) -> bool:
+        self.users, self._reuses = 1, False  # It would mix up the users of two runs as well.
+        return True
+
     def close(self) -> None:
         while service := self._unused():
             self._retire(service)
@@ -460,7 +478,7 @@ class ServiceAgent(StoredChatAgent):
         emulator = self._new_client()
         RunWorkspace(emulator, self.terms, Trial()).arrange()
         env = command_environment(emulator) | {"PORT": str(port)}
-        service = _Service(self.launcher.start(self._server, env, afresh=True), emulator, env)
+        service = _Service(self.launcher.start(self._server, env, afresh=afresh), emulator, env)
         if trouble := _await_port(service.program, port, max(limits.silence, 60)):
             said = "".join(self._printed(service.program))[-_SHOWN_OUTPUT:]
             self._retire(service)

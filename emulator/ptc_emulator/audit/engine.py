@@ -16,6 +16,7 @@ from ptc_emulator.audit.agents import Agent
 from ptc_emulator.audit.cases import Case, Trial, cases_for, in_turn, trials_for
 from ptc_emulator.audit.judging import (
     FIX_THE_ADDRESS,
+    KEEP_APART,
     UNKNOWN_MODEL,
     Finding,
     has_escaped,
@@ -73,7 +74,7 @@ class Audit:
         self._later: list[Trial] = []  # For the next round.
         self._split: list[Case] = []  # Of merged runs that failed.
         self._unconfirmed: dict[Trial, Run] = {}
-        self._confirmed_fixes: set[str] = set()
+        self._confirmed: set[tuple[Status, str]] = set()  # Causes, by status and fix.
         self._failing: set[str] = set()  # Variations whose other places need not be tried.
         self._slow: set[str] = set()  # Variations under which the agent ran out of time.
         self._controls: dict[object, Run] = {}
@@ -112,12 +113,10 @@ class Audit:
         self._learn_from([first], anew=True)
         findings = self._judge.plain()
         results = [self._result(Trial(), first, each) for each in findings]
-        rules, terms = {each.rule for each in first.verdict.problems}, self._agent.terms
         if has_escaped(first):
             return results, False
-        if UNKNOWN_MODEL in rules and UNKNOWN_MODEL not in terms.allow and terms.made_up:
-            terms.allow.append(UNKNOWN_MODEL)
-            self._notes.append("The audit went on as if the API knew that model.")
+        if note := self._work_around(first, findings):
+            self._notes.append(note)
             more, can_vary = self._check_plain_runs(self._run_plain())
             return results[:1] + [each for each in more if each.fix], can_vary
         if any(each.status is Status.FAILED for each in findings):
@@ -125,7 +124,7 @@ class Audit:
                 self._notes.append(hint)
             if not (PLAIN in self._options.known and first.turn.answers and works(first)):
                 return results, False
-        if tools := terms.made_up and output_tools(first):
+        if tools := self._agent.terms.made_up and output_tools(first):
             self._notes.append(f"It takes a call of {', '.join(sorted(tools))} as its output.")
         again = self._repeat_plain_run()
         if not works(again[0]):
@@ -135,6 +134,16 @@ class Audit:
             return [self._result(Trial(), again[0], finding), *results], False
         self._learn_from(again)
         return results or [self._result(Trial(), first, None)], True
+
+    def _work_around(self, first: Run, findings: list[Finding]) -> str | None:
+        """Set aside a bug that would hide all others, and say so."""
+        rules, terms = {each.rule for each in first.verdict.problems}, self._agent.terms
+        if UNKNOWN_MODEL in rules and UNKNOWN_MODEL not in terms.allow and terms.made_up:
+            terms.allow.append(UNKNOWN_MODEL)
+            return "The audit went on as if the API knew that model."
+        if any(each.fix == KEEP_APART for each in findings) and self._agent.drop_second_user():
+            return "The audit went on with one user, and a new server for each run."
+        return None
 
     def _repeat_plain_run(self) -> list[Run]:
         """Also finds out whether runs can overlap, and whether shortcuts change the agent."""
@@ -207,8 +216,13 @@ class Audit:
             self._try_as_one(trial)
 
     def _try_as_one(self, trial: Trial) -> None:
-        run = self._run(trial)
-        if self._record(trial, run).status is Status.FAILED:
+        result = self._record(trial, run := self._run(trial))
+        is_new = (result.status, result.fix) not in self._confirmed
+        if result.status is Status.WARNING and is_new and trial.lead.duty is not Duty.LIMIT:
+            result = self._record(trial, run := self._run(trial))  # One mishap is no warning.
+        if result.status is Status.WARNING:
+            self._confirmed.add((result.status, result.fix))
+        elif result.status is Status.FAILED:
             self._unconfirmed[trial] = run
 
     def _try_merged(self, trial: Trial) -> None:
@@ -292,10 +306,13 @@ class Audit:
             self._learn_from([plain])
         for trial in sorted(failures, key=lambda each: self._cases.index(each.cases[0])):
             result = self._record(trial, failures[trial])
-            if result.status is Status.FAILED and result.fix not in self._confirmed_fixes:
+            if (
+                result.status is Status.FAILED
+                and (result.status, result.fix) not in self._confirmed
+            ):
                 result = self._results[trial.id] = self._repeated(trial, result)
             if result.status is Status.FAILED:
-                self._confirmed_fixes.add(result.fix)
+                self._confirmed.add((result.status, result.fix))
                 if len(trial.cases) == 1 and self._one_failure_is_enough(result.variation):
                     self._failing.add(result.variation)
 

@@ -38,9 +38,10 @@ FIX_THE_ADDRESS = "Take the address from ANTHROPIC_BASE_URL, and let no `.env` f
 
 _SAMPLE = re.compile(r"example-\d+")
 _MARKER = re.compile(r" ?\((?:remark|answer|end)-\d*\)?")
-_NAMES_AN_ERROR = re.compile(r"[\w.]*(Error|Exception)\b[^:]{0,40}:")
+_NAMES_AN_ERROR = re.compile(r"\b[\w.]{0,80}(Error|Exception)\b[^:]{0,40}:")
 _ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 _LOST = ("container-not-found", "thread-not-found")
+_FLAGS = {"true", "false", "null", "True", "False", "None"}
 _ONLY_IN_THE_ANSWER = ("cited-text", "text-before-answer")
 
 _FIXES = {
@@ -55,7 +56,7 @@ _WARNINGS = {
     "changed_block": "Send each block back exactly as it came, with its `input` and its `caller`.",
     "unread_cache": "Keep everything before a cache marker the same from request to request.",
 }
-_KEEP_APART = "Keep the history, the container and the files of each user apart."
+KEEP_APART = "Keep the history, the container and the files of each user apart."
 _END_THE_LOOP = "Put a limit on retries and on waiting, and end the turn on any other stop reason."
 _STAY_UP = "Catch errors around each turn: tell the user, restore the history, and go on."
 _CLEAN_UP = "However a turn ends, release what it held and leave nothing of it half done."
@@ -313,13 +314,16 @@ class OutputJudge(Judge):
             yield Finding(f"It noticed only by accident: {words}", variation.fix, Status.WARNING)
         if turn.status or not (did := self._looks_like_success(variation, turn, control)):
             return
+        if self._new_words(turn):
+            yield _not_judged("It sets a flag, and does so too when that text is a whole answer.")
+            return
         # A place that is outside this turn's conversations spoils whichever answer comes last.
         point = trial.cases[0].point
         spoiled = point.conversation if point and variation.id != USER_RETURNS else 0
         answers = [each for each in self._plain.answers if spoiled in (0, each.conversation)]
         if not (answers and shows_in_pieces(self._plain.shown, answers[-1].text)):
             yield _not_judged("It does not print this answer, so it may have noticed unseen.")
-        elif self._has_new_words(turn, lambda each: as_read(each.log, ()), self._log_reader):
+        elif self._unusual(turn, lambda each: as_read(each.log, ()), self._log_reader):
             did = f"{did}, and only the server's log tells. {_how_it_ends(turn)}"
             yield Finding(did, variation.fix, Status.WARNING)
         else:
@@ -336,21 +340,22 @@ class OutputJudge(Judge):
             went_on = went_on and (self._finished(turn) or not variation.outlasts_retries)
             return None if went_on or not self._says_nothing(turn) else "It said nothing of it"
         # An agent that checks the text itself does the same in the control run.
-        if (turn.went_on and self._finished(turn)) or turn.asked_again or self._speaks_up(turn):
+        speaks_up = self._new_words(turn) - _FLAGS
+        if speaks_up or turn.asked_again or (turn.went_on and self._finished(turn)):
             return None
         if self._behaviour(turn) != self._behaviour(control().turn):
             return None
         return "It did just what it does when that text is a whole answer"
 
-    def _speaks_up(self, turn: Turn) -> bool:
-        return self._has_new_words(turn, lambda each: each.said, self._reader) or (
-            self._has_new_words(turn, lambda each: each.aside, self._log_reader)
-        )
+    def _new_words(self, turn: Turn) -> set[str]:
+        """The agent's own words that no plain run has."""
+        said = self._unusual(turn, lambda each: each.said, self._reader)
+        return said | self._unusual(turn, lambda each: each.aside, self._log_reader)
 
-    def _has_new_words(self, turn: Turn, text: Callable[[Turn], str], reader: OutputReader) -> bool:
+    def _unusual(self, turn: Turn, text: Callable[[Turn], str], reader: OutputReader) -> set[str]:
         quoted = self._quotable(turn)
         usual = (reader.vocabulary(text(run.turn), quoted) for run in self._plain_runs)
-        return bool(reader.vocabulary(text(turn), quoted).difference(*usual))
+        return reader.vocabulary(text(turn), quoted).difference(*usual)
 
     def _behaviour(self, turn: Turn) -> object:
         said, aside = self._reader.tokens(turn.said), self._log_reader.statements(turn.aside)
@@ -363,7 +368,7 @@ class OutputJudge(Judge):
         return (
             is_subsequence(chain(*said), chain(*usual))
             and is_subsequence(usual[-1], chain(*said))
-            and not self._has_new_words(turn, lambda each: each.aside, self._log_reader)
+            and not self._unusual(turn, lambda each: each.aside, self._log_reader)
         )
 
     def _quotable(self, turn: Turn) -> list[str]:
@@ -452,9 +457,9 @@ def _leaks(run: Run) -> Iterator[Finding]:
                 own = {each.text for each in turn.passes}
                 for thing, what in things.items():
                     if thing in sent:
-                        yield Finding(f"One user's {what} was in another's request.", _KEEP_APART)
+                        yield Finding(f"One user's {what} was in another's request.", KEEP_APART)
                     elif thing in turn.said and not any(thing in text for text in own):
-                        yield Finding(f"One user's {what} was in another's reply.", _KEEP_APART)
+                        yield Finding(f"One user's {what} was in another's reply.", KEEP_APART)
 
 
 def _belongings(turn: Turn) -> dict[str, str]:
@@ -524,7 +529,9 @@ def _identity(problem: Problem) -> tuple[str, str | None]:
 def _in_brief(problem: Problem, turn: Turn) -> str:
     if problem.kind == "unresumed_pause":
         return f"It never resumed the turn. {_how_it_ends(turn)}"
-    return _first_sentence(problem.message)
+    errors = [line for line in turn.shown.splitlines() if _NAMES_AN_ERROR.search(line)]
+    printed = f" It printed {excerpt(errors[-1].strip(), 200)}." if errors else ""
+    return _first_sentence(problem.message) + printed
 
 
 def _first_sentence(message: str) -> str:

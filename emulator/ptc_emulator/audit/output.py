@@ -1,5 +1,6 @@
 """What an agent printed: read as a person would read it, and kept free of credentials."""
 
+import html
 import json
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ _DIGIT = re.compile(r"\d")
 _MASK = "#"
 _CONTEXT_TOKENS = 3
 _SHORTEST_QUOTE = 3  # In tokens. Fewer could be the agent's own words.
+_LONGEST_DECORATION = 4  # In tokens, between two of a quotation.
 _OPENING = 8  # The characters by which a text is recognised.
 
 _CONTROL = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()].|.)")
@@ -25,7 +27,9 @@ _UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 _ESCAPED = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 _FRAMED = re.compile(r"(data: ?|\w:|)(.*)")  # Server-sent events, and Vercel's `0:"text"`.
 _HTTP_STATUS = re.compile(r'HTTP/[\d.]+"? \d{3}[ A-Za-z]*')
-_MEASURE = re.compile(r"\w*\d[\w.:]+|[\w.:]+\d")
+# Part of a time may happen to stay the same in all the plain runs.
+_TIME = re.compile(r"\d+(?:[.:,/T-]\d+)+|(?<![\w-])\d{5,}")
+_MEASURE = re.compile(r"\b(?=\w*\d)\w[\w.:]+")  # Any number or id, but for a lone digit.
 _STOP_REASONS = frozenset({
     "end_turn", "stop_sequence", "tool_use", "pause_turn", "compaction", "max_tokens", "refusal",
     "model_context_window_exceeded",
@@ -106,7 +110,7 @@ def as_read(output: str, texts: Iterable[str]) -> str:
         if record not in records:  # Its repeats depend on how the text was split.
             records.add(record)
             read.append(record)
-    return "\n".join(read)
+    return html.unescape("\n".join(read))
 
 
 def _fields(line: str) -> list[tuple[str, str]]:
@@ -166,7 +170,7 @@ class OutputReader:
     def __init__(self, samples: Sequence[str], *, is_log: bool = False) -> None:
         self._is_log = is_log
         samples = [self._cleaned(sample) for sample in samples]
-        constant = set.intersection(*(set(_TOKEN.findall(sample)) for sample in samples))
+        constant = set.intersection(*(set(_TOKEN.findall(each)) for each in samples)) - {_MASK}
         lines = [line for sample in samples for line in sample.splitlines()]
         self._volatile = {
             context
@@ -190,7 +194,8 @@ class OutputReader:
         """The stretches of tokens around whatever the output quotes, whole or cut short."""
         texts: dict[str, list[list[str]]] = {}
         for text in filter(None, map(_TOKEN.findall, set(map(self._cleaned, quoted)))):
-            texts.setdefault(text[0], []).append(text)
+            for first in {text[0], next(filter(_WORD.match, text), text[0])}:
+                texts.setdefault(first, []).append(text)
         plain, masked = _TOKEN.findall(self._cleaned(output)), self.tokens(output)
         stretches: list[list[str]] = [[]]
         position = 0
@@ -204,9 +209,9 @@ class OutputReader:
             position += length or 1
         return stretches
 
-    def vocabulary(self, output: str, quoted: Iterable[str]) -> set[str]:
+    def vocabulary(self, output: str, quoted: Sequence[str]) -> set[str]:
         """The words that are the agent's own."""
-        words = chain(*self.own_words(output, quoted))
+        words = set(chain(*self.own_words(output, quoted))) - set(_WORD.findall(" ".join(quoted)))
         return {word for word in words if _WORD.match(word) and not _DIGIT.search(word)}
 
     def statements(self, output: str) -> set[tuple[str, ...]]:
@@ -216,7 +221,9 @@ class OutputReader:
         }
 
     def _cleaned(self, output: str) -> str:
-        return _MEASURE.sub(_MASK, _HTTP_STATUS.sub("", output)) if self._is_log else output
+        if self._is_log:
+            return _MEASURE.sub(_MASK, _HTTP_STATUS.sub("", output))
+        return _TIME.sub(_MASK, output)
 
     def _masked(self, context: tuple[str, ...], token: str) -> str:
         if context in self._echoes and (token in _STOP_REASONS or token in _NOTHING):
@@ -225,13 +232,26 @@ class OutputReader:
 
 
 def _quoted(text: list[str], output: list[str], start: int) -> int:
-    """How many tokens from `start` on are the beginning of `text`."""
-    length = 0
-    for wanted, found in zip(text, output[start : start + len(text)], strict=False):
-        length += wanted.startswith(found)
-        if wanted != found:
+    """How many tokens from `start` on are the beginning of `text`.
+
+    Punctuation may be added or lost on the way, as by Markdown or the border of a panel.
+    """
+    wanted, found, end, matches = 0, start, start, 0
+    while wanted < len(text) and found < len(output):
+        # After a decoration, a word that others follow is more likely the agent's own.
+        may_be_cut = found == end or not _WORD.match("".join(output[found + 1 : found + 2]))
+        if text[wanted] == output[found] or (may_be_cut and text[wanted].startswith(output[found])):
+            end, matches = found + 1, matches + 1
+            if text[wanted] != output[found]:  # It is cut inside this word.
+                break
+            wanted, found = wanted + 1, found + 1
+        elif not _WORD.match(output[found]) and found - end < _LONGEST_DECORATION:
+            found += 1
+        elif not _WORD.match(text[wanted]):
+            wanted += 1
+        else:
             break
-    return length if length >= min(_SHORTEST_QUOTE, len(text) // 2) else 0
+    return end - start if matches >= min(_SHORTEST_QUOTE, len(text) // 2) else 0
 
 
 def _in_context(line: str) -> Iterator[tuple[tuple[str, ...], str]]:

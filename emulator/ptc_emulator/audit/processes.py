@@ -207,7 +207,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="ptc-audit-", ignore_cleanup_errors=True)
-        self._forks = Forks()
+        self._forks = {kind: Forks() for kind in ("server", "command")}
         self._has_forked = False
         self._lock = threading.Lock()
         self._running: set[Program] = set()
@@ -227,7 +227,8 @@ class Launcher:
         env = {"PYTHONUNBUFFERED": "1", **env}
 
         def start(**streams: int) -> Process:
-            if not afresh and (fork := self._forks.start(command, env=env, **streams)):
+            forks = self._forks["server" if isinstance(command, str) else "command"]
+            if not afresh and (fork := forks.start(command, env=env, **streams)):
                 self._has_forked = True
                 return fork
             return _ordinary_process(command, env, typed_to, streams)
@@ -251,7 +252,8 @@ class Launcher:
     def stop_forking(self) -> bool:
         """Start only ordinary processes from now on. False if no fork was in use."""
         had_forked, self._has_forked = self._has_forked, False
-        self._forks.close()
+        for forks in self._forks.values():
+            forks.close()
         return had_forked
 
     def kill_all(self) -> None:
@@ -260,7 +262,7 @@ class Launcher:
             self._is_closed = True
             for program in self._running:
                 program.kill()
-        self._forks.close()
+        self.stop_forking()
 
     def close(self) -> None:
         self.kill_all()

@@ -99,8 +99,8 @@ def _checked(work: Callable[[], T]) -> T:
     "--jobs",
     type=click.IntRange(1),
     metavar="N",
-    help=f"How many runs at once. By default one for each core, up to {_MOST_JOBS}, or one "
-    "under --ask and --serve.",
+    help=f"How many runs at once. By default one more than the cores, up to {_MOST_JOBS}, "
+    "or one under --ask and --serve.",
 )
 @click.option(
     "--only",
@@ -201,7 +201,7 @@ def _audit(words: Sequence[str], given: Json, terms: Terms) -> Report:
 
 
 def _options(given: Json, agent: CommandAgent) -> Options:
-    usual = min(os.cpu_count() or 1, _MOST_JOBS) if agent.runs_overlap else 1
+    usual = min((os.cpu_count() or 1) + 1, _MOST_JOBS) if agent.runs_overlap else 1
     has_one_workspace = given["single_workspace"] or given["client_key"]
     return Options(
         jobs=1 if has_one_workspace else given["jobs"] or usual,
