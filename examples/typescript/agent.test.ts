@@ -1,22 +1,22 @@
-// ptc-emulator run --scripts scripts -- npm test
-import assert from "node:assert/strict";
-import { test } from "node:test";
+import { test } from "ptc-emulator/vitest";
+import { expect } from "vitest";
 
 import { ask } from "./agent.js";
 
-assert.ok(process.env.ANTHROPIC_BASE_URL, "Run these tests under `ptc-emulator run`.");
-
-test("names the items that have run out", async () => {
+test("names the items that have run out", async ({ ptc }) => {
+  await ptc.load("scripts/reorder.yaml");
   const stock: Record<string, number> = { nails: 40, glue: 0, saws: 0 };
-  assert.equal(await ask("What should we reorder?", (item) => stock[item]), "Reorder glue, saws.");
+
+  expect(await ask("What should we reorder?", (item) => stock[item])).toBe("Reorder glue, saws.");
+  expect((await ptc.calls).map((call) => call.input.item)).toEqual(["nails", "glue", "saws"]);
 });
 
-test("asks about every item, and finds full shelves", async () => {
-  const asked: string[] = [];
-  const answer = await ask("What should we reorder?", (item) => {
-    asked.push(item);
-    return 5;
-  });
-  assert.equal(answer, "Reorder nothing.");
-  assert.deepEqual(asked, ["nails", "glue", "saws"]);
+test("answers although the API is overloaded at first", async ({ ptc }) => {
+  await ptc.script(
+    { code: "print(await count_stock({'item': 'glue'}))" },
+    { text: "There are {{ stdout | trim }}." },
+  );
+  await ptc.fault("overloaded");
+
+  expect(await ask("How much glue is left?", () => 5)).toBe("There are 5.");
 });

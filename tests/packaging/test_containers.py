@@ -1,6 +1,8 @@
 """The server in a container: docker-compose and testcontainers, on a real engine."""
 
 import json
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -117,6 +119,30 @@ def test_compose_exits_as_the_agent_does(compose, tmp_path):
     (tmp_path / "batch.yaml").write_text(f"{script}  - text: A step to spare.\n")
     failed = compose(*job, status=1, PTC_EMULATOR_SCRIPTS=tmp_path)
     assert "unreached_steps" in failed.stdout + failed.stderr
+
+
+def test_the_service_example_passes_in_containers_and_in_parallel(
+    compose, compose_command, clone, built_images
+):
+    folder, name = clone / "examples/service", f"{clone.name}-service"
+    built_images.update([f"{name}-emulator", f"{name}-app"])
+    theirs = partial(compose, "--project-name", name, "--profile", "app", cwd=folder)
+    (start,) = re.findall(
+        'SERVICE_COMMAND="docker compose (.*)"', code_blocks("services.md", "sh")[1]
+    )
+    try:
+        theirs("build")
+        theirs("up", "--wait", "emulator")
+        env = {
+            "PTC_EMULATOR_URL": "http://" + theirs("port", "emulator", 4270).stdout.strip(),
+            "SERVICE_COMMAND": shlex.join([*compose_command, "--project-name", name]) + f" {start}",
+        }
+        finished = execute(
+            sys.executable, "-m", "pytest", "-n2", "test_app.py", cwd=folder, env=env
+        )
+        assert "3 passed" in finished.stdout
+    finally:
+        theirs("down", "--remove-orphans")
 
 
 def test_the_socket_free_variant(compose, engine, watched_image):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.commands import EXAMPLES, cli, execute, program
+from tests.support.commands import EXAMPLES, cli, execute
 
 ANSWERS = {
     "batch": "The best store was store-06, with 1822 euros.\n",
@@ -26,15 +26,6 @@ def test_their_own_tests_pass():
     assert "6 passed" in finished.stdout
 
 
-@pytest.mark.timeout(600)
-def test_the_typescript_example_passes():
-    npm, folder = program("npm"), EXAMPLES / "typescript"
-    if not (folder / "node_modules").exists():
-        execute(npm, "ci", cwd=folder)
-    finished = cli("run", "--scripts", "scripts", "--", npm, "test", cwd=folder)
-    assert "pass 2" in finished.stdout
-    assert finished.stderr.endswith("4 requests, no problems.\n")
-
-
-def test_the_lock_file_leaves_the_registry_to_the_user():
-    assert '"resolved"' not in (EXAMPLES / "typescript/package-lock.json").read_text()
+def test_the_service_example_passes_in_parallel():
+    finished = execute(sys.executable, "-m", "pytest", "-n2", EXAMPLES / "service")
+    assert "3 passed" in finished.stdout

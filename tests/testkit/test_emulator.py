@@ -1,5 +1,6 @@
 """`Emulator`, the client of the control API."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import anthropic
 import pytest
 
 from ptc_emulator import Call, Emulator, EmulatorError
@@ -125,3 +127,24 @@ def test_misuse_names_its_cause(emulator, tmp_path):
 def test_the_manuals_example_runs():
     (example,) = (each for each in code_blocks("pytest.md", "python") if "with Emulator(" in each)
     assert execute(sys.executable, "-c", example).stdout == "The answer is 42.\n"
+
+
+@pytest.mark.anyio
+async def test_an_async_model_beside_a_sync_client_answers_or_says_why_not(emulator, monkeypatch):
+    monkeypatch.setattr("ptc_emulator.testkit.control._BUSY_LOOP_SECONDS", 0.01)
+    monkeypatch.setattr("ptc_emulator.testkit.control._BLOCKED_LOOP_SECONDS", 0.5)
+
+    async def claude(seen):
+        if seen.user == "Wait":
+            await asyncio.Event().wait()  # As for something that the blocked loop would do.
+        return {"text": seen.user}
+
+    def ask(text):
+        messages = [{"role": "user", "content": text}]
+        return client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=messages)
+
+    client = emulator.client()
+    emulator.model(claude)
+    assert [ask(text).content[0].text for text in ("One", "Two")] == ["One", "Two"]
+    with pytest.raises(anthropic.UnprocessableEntityError, match="use an async client"):
+        ask("Wait")

@@ -193,7 +193,7 @@ def test_unused_it_imports_nothing_heavy_and_starts_nothing(project):
 
 def test_the_manuals_tests_pass(project):
     tests = "\n".join(each for each in code_blocks("pytest.md", "python") if "(ptc" in each)
-    tests += code_blocks("scripts.md", "python")[0]
+    tests += code_blocks("scripts.md", "python")[0] + code_blocks("services.md", "python")[-1]
     assert tests.count("def test_") >= 4
     project(tests).assert_outcomes(passed=tests.count("def test_"))
 
@@ -212,3 +212,43 @@ def test_a_projects_own_fixture_of_that_name_starts_nothing(project, pytester):
             assert (ptc, psutil.Process().children()) == (7, [])
     """)
     outcome.assert_outcomes(passed=1)
+
+
+def test_notices_traces_and_timelines_come_back_from_a_worker(project, pytester, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-developers-key")
+    tests = """
+        import pytest
+        from agent import REQUEST, ask
+
+        @pytest.mark.parametrize("name", ["a/b", "a:b"])
+        def test_fails(ptc, name):
+            ptc.script({"code": "print('forty', 'two')"}, {"text": "Done."})
+            ask(ptc.client())
+            assert "the-developers" + "-key" == name
+
+        def test_passes(ptc):
+            ptc.script({"code": "await lookup(key=1)"}, {"text": "Done."})
+            first = ptc.client().messages.create(**REQUEST)
+            result = {"type": "tool_result", "tool_use_id": first.content[-1].id, "content": "1"}
+            turns = [{"role": "assistant", "content": first.content}]
+            messages = [*REQUEST["messages"], *turns, {"role": "user", "content": [result]}]
+            request = REQUEST | {"messages": messages, "container": first.container.id}
+            second = ptc.client().messages.create(**request)
+            assert ptc.usage.output_tokens == first.usage.output_tokens + second.usage.output_tokens
+    """
+    outcome = project(tests, "-n1", "--ptc-trace=traces/new", "--junitxml=junit.xml")
+    outcome.assert_outcomes(passed=1, failed=2)
+    outcome.stdout.fnmatch_lines(
+        [
+            "*ptc-emulator notices*",
+            "test_agent.py::test_passes",
+            "  loose_call: *",
+            "The trace of *",
+        ]
+    )
+    assert (pytester.path / "junit.xml").read_text("utf-8").count("forty two") >= 2
+    traces = [each.read_text("utf-8") for each in pytester.path.glob("traces/new/*.html")]
+    assert len(traces) == 2
+    for trace in traces:
+        assert "forty two" in trace
+        assert "the-developers-key" not in trace

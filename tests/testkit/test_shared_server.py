@@ -58,3 +58,17 @@ def test_a_server_that_is_not_there_is_named(project):
     outcome = project("def test_it(ptc): pass", settings="ptc_url = http://127.0.0.1:1")
     outcome.assert_outcomes(errors=1)
     outcome.stdout.fnmatch_lines(["no emulator answers at http://127.0.0.1:1*"])
+
+
+def test_requests_under_another_key_are_named(url, project):
+    tests = """
+        import httpx2
+        from agent import REQUEST
+
+        def test_it(ptc):
+            headers = {"x-api-key": "the-services-own", "anthropic-version": "2023-06-01"}
+            httpx2.post(ptc.url + "/v1/messages", json=REQUEST, headers=headers).raise_for_status()
+    """
+    outcome = project(tests, settings=f"ptc_url = {url}")
+    outcome.assert_outcomes(failed=1)
+    outcome.stdout.re_match_lines([".*ptc-emulator timeline.*", ".*other (API )?key"])

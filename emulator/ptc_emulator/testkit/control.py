@@ -155,8 +155,8 @@ class FunctionRunner:
     def _answer(self, question: str, variables: dict[str, Any]) -> None:
         from ptc_emulator.scripts.variables import watched_results
 
-        results = watched_results(variables["results"], read := set[int]())
-        seen, answer = ModelInput(**variables | {"results": results}), dict[str, Any]()
+        variables["results"] = watched_results(variables["results"], read := set[int]())
+        seen, answer = ModelInput(**variables), dict[str, Any]()
         try:
             step = self._function(seen)
             answer["step"] = self._awaited(step) if inspect.isawaitable(step) else step

@@ -132,7 +132,7 @@ class Emulator:
             {"name": str(file.absolute()), "content": data.decode()} for file, data in files.items()
         ]
         route = f"script_files?optional={optional}"
-        if not (files and self._send("POST", route, {"files": named})["scripts"]):
+        if not (files and self._send("POST", route, {"files": named})["scripts"]) and not optional:
             raise EmulatorError(f"{path}: holds no script")
         self.script_files += [file.absolute() for file in files]
 

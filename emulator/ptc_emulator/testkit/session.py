@@ -151,9 +151,9 @@ class Session:
 
     def _borrow_protection(self, fixture: object) -> None:
         if not self._protection.is_on:
-            with _failing_the_test():
+            with suppress(EmulatorError):  # Then no test with `ptc` will get as far as using it.
                 self._protection.switch_on(self.emulator)
-            self._borrower = fixture
+                self._borrower = fixture
 
     def _end_test(self, item: pytest.Item, report: Any) -> None:
         """Put what `plugin.RunSummary` needs on the report, as text that xdist can carry."""

@@ -1,4 +1,4 @@
-match: {user: reorder}
+match: { user: reorder }
 steps:
   - code: |
       import asyncio

@@ -5,7 +5,7 @@
 // 2. Any other request to production is stopped before it is sent, and put into the verdict.
 //
 // A child loads this file through NODE_OPTIONS, and finds its target in PTC_EMULATOR_GUARD. The npm
-// package has a copy, and gives it the target of the current test. `__init__.py` is its Python twin.
+// package has a copy, and gives it the current test's target. `__init__.py` is its Python twin.
 "use strict";
 
 const net = require("node:net");
@@ -79,7 +79,7 @@ function currentTarget() {
   return undefined;
 }
 
-/** Guards this process whenever `source` gives a target. @param {() => Target | undefined} source */
+/** Guards this process while `source` gives a target. @param {() => Target | undefined} source */
 function guard(source) {
   if (!realGlobal[SOURCES]) {
     realGlobal[SOURCES] = [];

@@ -1,0 +1,1 @@
+steps: [code: print(6 * 7), text: "{{ stdout | trim }}"]
