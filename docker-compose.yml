@@ -14,6 +14,21 @@ services:
       PTC_EMULATOR_SANDBOX: docker
       PTC_EMULATOR_IMAGE: ${PTC_EMULATOR_IMAGE:-}
       PTC_EMULATOR_SCRIPTS: /scripts
+      # For installing the libraries that code imports. Each is passed on only if you have set it.
+      PIP_INDEX_URL:
+      PIP_EXTRA_INDEX_URL:
+      PIP_TRUSTED_HOST:
+      UV_DEFAULT_INDEX:
+      UV_INDEX:
+      UV_INDEX_URL:
+      UV_EXTRA_INDEX_URL:
+      UV_INSECURE_HOST:
+      http_proxy:
+      https_proxy:
+      no_proxy:
+      HTTP_PROXY:
+      HTTPS_PROXY:
+      NO_PROXY:
     ports:
       # Whoever reaches this port can run code, so it is published to this machine alone.
       - 127.0.0.1:${PTC_EMULATOR_PORT:-4270}:4270

@@ -1,6 +1,7 @@
 """The emulator as a testcontainers class. It needs the `testcontainers` extra."""
 
 import os
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -17,6 +18,10 @@ __all__ = ["EmulatorContainer"]
 
 _PORT = 4270
 _START_SECONDS = 600  # The server may have to pull the image that code runs in.
+_FOR_INSTALLING = re.compile(
+    r"PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST)|UV_((DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL|INSECURE_HOST)"
+    r"|(?i:(https?|no)_proxy)"
+)
 
 
 class EmulatorContainer(DockerContainer):
@@ -52,6 +57,8 @@ class EmulatorContainer(DockerContainer):
             source = Path(scripts).resolve()
             options["scripts"] = target = f"/scripts/{source.name}"
             self.with_volume_mapping(source, target, "ro")
+        for name in filter(_FOR_INSTALLING.fullmatch, os.environ):
+            self.with_env(name, os.environ[name])
         if sandbox == "docker":
             socket = testcontainers_config.ryuk_docker_socket
             self.with_volume_mapping(socket, "/var/run/docker.sock", "rw")

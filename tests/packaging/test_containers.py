@@ -244,7 +244,5 @@ def test_the_manuals_testcontainers_example_runs(server_image, built_images):
     assert answer == "The answer is 42."
 
 
-def test_the_manuals_github_workflow_is_valid(tmp_path):
-    (workflow,) = (each for each in code_blocks("ci.md", "yaml") if "jobs" in yaml.safe_load(each))
-    (tmp_path / "workflow.yml").write_text(workflow)
-    assert execute(program("actionlint"), tmp_path / "workflow.yml").stdout == ""
+def test_the_github_workflow_is_valid():
+    execute(program("actionlint"), EXAMPLES / "ci/github-actions.yml")

@@ -145,3 +145,9 @@ def test_other_programs_are_stopped_by_a_proxy_that_forwards_the_rest(production
     (trace,) = (tmp_path / "traces").iterdir()
     assert f"the trace is {trace}" in finished.stderr
     assert "escaped_request" in trace.read_text("utf-8")
+
+
+def test_docker_is_not_given_a_proxy_that_its_containers_cannot_reach(emulator, production):
+    programs = ["/usr/bin/docker", "docker compose up", "docker-watcher"]
+    given = ["https_proxy" in command_environment(emulator, each) for each in programs]
+    assert given == [False, False, True]

@@ -42,7 +42,7 @@ async function askKeeper() {
   const address = keeperAddress(runner);
   for (let polls = 0; polls < MOST_POLLS; polls++) {
     const answer = await text(net.connect(address)).catch(() => "");
-    if (answer && isOurs(address)) {
+    if (answer && (await isOurs(address))) {
       const { url, error } = JSON.parse(answer);
       if (error) throw new EmulatorError(`ptc-emulator did not start. ${error}`);
       return String(url);
@@ -71,8 +71,9 @@ function keeperAddress(runner) {
 }
 
 /** Other users can write to the temporary folder too. @param {string} address */
-function isOurs(address) {
-  return process.getuid === undefined || fs.statSync(address).uid === process.getuid();
+async function isOurs(address) {
+  // Not `statSync`: after that has met a socket, Node's next import follows no symbolic link.
+  return !process.getuid || (await fs.promises.stat(address)).uid === process.getuid();
 }
 
 // The keeper

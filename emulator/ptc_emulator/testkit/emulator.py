@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 from urllib.parse import urlencode
 
-from ptc_emulator.journal.lines import timeline
 from ptc_emulator.journal.records import (
     Call,
     Execution,
@@ -215,7 +214,7 @@ class Emulator:
         return list(self._send("GET", f"journal?raw={raw}")["entries"])
 
     def timeline(self) -> str:
-        return timeline(self.journal())
+        return str(self._send("GET", "timeline")["timeline"])
 
     def health(self) -> Json:
         return self._send("GET", "health")

@@ -47,14 +47,16 @@ def credentials_in(environment: Mapping[str, str]) -> list[str]:
     ]
 
 
-def command_environment(emulator: "Emulator", *, keep_keys: bool = False) -> dict[str, str]:
+def command_environment(
+    emulator: "Emulator", program: str = "", *, keep_keys: bool = False
+) -> dict[str, str]:
     """This process's environment, redirected and guarded for a command, until `emulator` closes.
 
     With `keep_keys`, the command's clients may choose workspaces by keys of their own.
     """
     environment = changed(os.environ, redirection_to(emulator))
     target = guard_target(emulator, addresses_in(os.environ), environment, keep_keys=keep_keys)
-    return target.child_environment(environment)
+    return target.child_environment(environment, program)
 
 
 def guard_target(

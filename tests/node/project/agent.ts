@@ -15,7 +15,11 @@ export async function ask(client: Anthropic, content = "Go.") {
     max_tokens: 99,
     tools: [
       { type: "code_execution_20260120", name: "code_execution" },
-      { name: "lookup", input_schema: { type: "object" } },
+      {
+        name: "lookup",
+        input_schema: { type: "object" },
+        allowed_callers: ["code_execution_20260120"],
+      },
     ],
     messages: [{ role: "user", content }],
   });

@@ -8,7 +8,7 @@ import { ask, keyless } from "./agent.js";
 
 test("walks away", async ({ ptc }) => {
   appendFileSync("urls", `${ptc.url}\n`);
-  await ptc.script({ call: { name: "lookup", input: { key: 7 } } });
+  await ptc.script({ code: "await lookup({'key': 7})" });
   await ask(keyless);
 });
 

@@ -56,7 +56,7 @@ test("it has the Python fixture's names", async ({ ptc }) => {
   expect(await ptc.verify()).toMatchObject({ ok: true, requests: 2 });
 
   await ptc.reset();
-  await ptc.script({ match: { user: "Go" }, steps: [{ call: { name: "lookup" } }] });
+  await ptc.script({ match: { user: "Go" }, steps: [{ code: "await lookup({})" }] });
   ptc.expect("unanswered_call", { tool: "lookup" });
   await ask(keyless);
   expect(await ptc.calls).toMatchObject([{ name: "lookup", result: null }]);

@@ -95,7 +95,7 @@ def _run(words: tuple[str, ...], emulator: Emulator) -> int:
     if sys.platform == "win32":  # Only its shell knows that `npm` means `npm.cmd`.
         words = (shutil.which(words[0]) or words[0], *words[1:])
     try:
-        child = subprocess.Popen(words, env=command_environment(emulator, keep_keys=True))
+        child = subprocess.Popen(words, env=command_environment(emulator, words[0], keep_keys=True))
     except OSError as error:
         click.echo(f"Error: can't run {words[0]}: {error.strerror}", err=True)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None

@@ -34,6 +34,8 @@ PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS
 _HERE = Path(__file__).parent
 RULES: dict[str, Any] = json.loads((_HERE / "rules.json").read_bytes())
 
+# These hand proxy variables on to containers, in which ours can't be reached.
+_CONTAINER_TOOL = re.compile(r"(\S*[/\\])?(docker|podman)(-compose)?(\.exe)?( |$)")
 _HEAD_BYTES = 8192
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
 _HOST_HEADER = re.compile(rb"\r\nhost: *(\S+)", re.IGNORECASE)
@@ -102,11 +104,12 @@ class Target(NamedTuple):
             "NODE_OPTIONS": options if preload in options else f"{options} {preload}".lstrip(),
         }
 
-    def child_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
+    def child_environment(self, environment: Mapping[str, str], command: str) -> dict[str, str]:
         """The environment with the guard's variables, and our proxy in place of the user's."""
         guarded = {**environment, **self.guard_variables(environment)}
         # A proxy that was chosen for this one child is not the one that ours forwards to.
-        if proxies_in(environment).items() <= self.users_proxies.items():
+        has_users_proxy = proxies_in(environment).items() <= self.users_proxies.items()
+        if has_users_proxy and not _CONTAINER_TOOL.match(command):
             guarded.update(self.our_proxies)
         return guarded
 
@@ -275,7 +278,9 @@ class Guard(Patches):
             # Another value is for another emulator, or is empty to do without the guard.
             if environment.get(VARIABLE) in (None, os.environ.get(VARIABLE)):
                 target = _parsed(os.environ.get(VARIABLE, "")) or target
-                kwargs["env"] = target.child_environment(environment)
+                command = args[1] if args[1:] else kwargs.get("args")
+                program = command[0] if isinstance(command, (list, tuple)) and command else command
+                kwargs["env"] = target.child_environment(environment, str(program))
         original(*args, **kwargs)
 
     def _build_foundry(self, original: Any, client: object, /, **options: Any) -> None:
