@@ -34,7 +34,7 @@ _PROPERTY = re.compile(r"(?:!|&(\S+)) +(?=\S)")
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\\.""")
 
 
-class _Loader(yaml.CSafeLoader):
+class _ScriptLoader(yaml.CSafeLoader):
     """Reads unquoted values as JSON would: `no`, `2027-01-02` and `007` stay text."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012 - the base class's own registry
@@ -47,7 +47,7 @@ for _name, _pattern in {
     "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), None)
+    _ScriptLoader.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), None)
 
 
 class YamlText:
@@ -58,7 +58,9 @@ class YamlText:
         self._lines = [*_LINE_BREAK.split(text), ""]
         self._line_starts = [0, *(each.end() for each in _LINE_BREAK.finditer(text)), len(text)]
         _check_depth(text)
-        self.nodes: list[Any] = list(yaml.compose_all(text, _Loader))  # A tree for each document.
+        self.nodes: list[Any] = list(
+            yaml.compose_all(text, _ScriptLoader)
+        )  # A tree for each document.
         self.shared: set[yaml.Node] = set()  # Those that an alias refers to.
         self.notices: list[tuple[int, str]] = []  # Each with its line.
         self._sizes: dict[yaml.Node, int] = {}
@@ -77,7 +79,7 @@ class YamlText:
         reviewed = set[yaml.Node]()
         for node in self.nodes:
             self._review(node, (), reviewed)
-        return [_Loader("").construct_document(node) for node in self.nodes]
+        return [_ScriptLoader("").construct_document(node) for node in self.nodes]
 
     def offset(self, mark: yaml.Mark) -> int:
         return self._line_starts[mark.line] + mark.column
@@ -211,7 +213,7 @@ class YamlText:
 def _check_depth(text: str) -> None:
     """Refuse deep nesting, on which the parser takes quadratic time and overflows the stack."""
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _ScriptLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:
