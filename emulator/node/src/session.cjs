@@ -30,10 +30,12 @@ const running = new Set();
 const inherited = new Set();
 /** Tests that run one at a time all have this key, so a service that they share can have it too. */
 const usualKey = newKey();
-/** @type {Map<string, string | undefined>} The user's variables, while tests are running. */
+/** @type {Map<string, string | undefined>} The user's variables that ours replace. */
 const usersVariables = new Map();
 /** @type {Promise<void> | undefined} */
 let prepared;
+/** @type {TestEmulator | undefined} Where hooks such as `beforeAll` are sent, if anywhere. */
+let betweenTests;
 
 /** The workspace of one test. */
 class TestEmulator extends Emulator {
@@ -67,11 +69,7 @@ async function beginTest() {
     running.delete(ptc);
     throw error;
   }
-  for (const [name, value] of Object.entries(changesFor(ptc))) {
-    if (!usersVariables.has(name)) usersVariables.set(name, process.env[name]);
-    setVariable(name, value);
-  }
-  redirectFetch();
+  updateVariables(ptc);
   return ptc;
 }
 
@@ -96,11 +94,30 @@ async function endTest(ptc, { hasFailed }) {
   } finally {
     await ptc.reset().catch(() => {}); // The next test to need the server will say so.
     running.delete(ptc);
-    if (running.size === 0) {
-      for (const [name, value] of usersVariables) setVariable(name, value);
-      usersVariables.clear();
-    }
+    updateVariables([...running][0] ?? betweenTests);
   }
+}
+
+/** Switches the guard and the variables for what runs outside tests. @param {boolean} isOn */
+async function protectBetweenTests(isOn) {
+  prepared ??= prepare();
+  await prepared;
+  betweenTests = isOn ? new TestEmulator(await serverUrl(), { api_key: usualKey }) : undefined;
+  if (running.size === 0) updateVariables(betweenTests);
+}
+
+/** Points the variables at a workspace, or gives the user's back. @param {TestEmulator} [ptc] */
+function updateVariables(ptc) {
+  if (!ptc) {
+    for (const [name, value] of usersVariables) setVariable(name, value);
+    usersVariables.clear();
+    return;
+  }
+  for (const [name, value] of Object.entries(changesFor(ptc))) {
+    if (!usersVariables.has(name)) usersVariables.set(name, process.env[name]);
+    setVariable(name, value);
+  }
+  redirectFetch();
 }
 
 /** The environment for a service that outlives one test. */
@@ -117,7 +134,7 @@ async function serviceEnv() {
 function currentTarget() {
   const own = context.getStore();
   if (own && (running.has(own) || running.size === 0)) return own.target({ keep_keys: false });
-  if (running.size <= 1) return [...running][0]?.target({ keep_keys: false });
+  if (running.size <= 1) return ([...running][0] ?? betweenTests)?.target({ keep_keys: false });
   return { ...[...running][0].target({ keep_keys: true }), key: "ptc-test-unknown" };
 }
 
@@ -185,4 +202,4 @@ function setVariable(name, value) {
   }
 }
 
-module.exports = { beginTest, context, endTest, serviceEnv };
+module.exports = { beginTest, context, endTest, protectBetweenTests, serviceEnv };

@@ -70,7 +70,7 @@ class GuardProxy:
                 return
             try:
                 server = self._connect(client, head)
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, RuntimeError) as error:  # The last is pytest-socket's.
                 client.sendall(_refusal("502 Bad Gateway", f"ptc-emulator's proxy: {error}"))
                 return
             with server, server.makefile("rb") as outgoing:

@@ -5,11 +5,16 @@ import { promisify } from "node:util";
 import { anthropic } from "@ai-sdk/anthropic";
 import Anthropic from "@anthropic-ai/sdk";
 import { generateText } from "ai";
-import { describe, expect } from "vitest";
+import { beforeAll, describe, expect, test as plainTest } from "vitest";
 
 import { ask, hardCoded, keyless, vercel } from "./agent.js";
 
 const { test } = await import("ptc-emulator/vitest"); // After the clients have been built.
+
+beforeAll(async () => {
+  expect(process.env.ANTHROPIC_API_KEY).toMatch("ptc-test-");
+  await expect(ask(hardCoded)).rejects.toThrow("422"); // No script has been posted.
+});
 
 test("every client reaches the emulator", async ({ ptc }) => {
   appendFileSync("urls", `${ptc.url}\n`);
@@ -84,6 +89,6 @@ describe.concurrent("concurrent tests that share a client", () => {
   });
 });
 
-test("a test without the fixture keeps its environment", () => {
+plainTest("a test of Vitest's own keeps its environment", () => {
   expect(process.env.ANTHROPIC_API_KEY).toBeUndefined();
 });
