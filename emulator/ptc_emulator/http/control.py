@@ -197,7 +197,7 @@ async def what_the_model_saw(request: Request) -> Response:
 
 
 async def calls(request: Request) -> Response:
-    entries = _whole_journal(await _workspace(request))
+    entries = _asserted_entries(await _workspace(request))
     results = {entry["id"]: entry for entry in entries if entry["kind"] == "result"}
     made = [
         {
@@ -218,19 +218,24 @@ async def executions(request: Request) -> Response:
     runs: list[Json] = [
         {name: entry[name] for name in _EXECUTION_FIELDS}
         | {"files": {file["filename"]: file["id"] for file in entry["files"]}}
-        for entry in _whole_journal(await _workspace(request))
+        for entry in _asserted_entries(await _workspace(request))
         if entry["kind"] == "execution"
     ]
     stdout = "".join(run["stdout"] for run in runs)
     return json_response(request, {"executions": runs, "stdout": stdout})
 
 
-def _whole_journal(workspace: Workspace) -> list[Json]:
-    """Refuses if entries were dropped, since an assertion could then pass for the wrong reason."""
+def _asserted_entries(workspace: Workspace) -> list[Json]:
+    """The entries that a test asserts on, without the calls that an audit has added.
+
+    It refuses if entries were dropped, since an assertion could then pass for the wrong reason.
+    """
     workspace.expire_due()
     if workspace.journal.dropped:
         raise UsageError(f"the journal is incomplete: {'; '.join(workspace.journal.limits_hit)}")
-    return workspace.journal.entries(exact=True)
+    added = workspace.decisions.hidden_calls
+    entries = workspace.journal.entries(exact=True)
+    return [each for each in entries if added.isdisjoint((each.get("id"), each.get("execution")))]
 
 
 # The verdict
