@@ -57,7 +57,7 @@ def populate(emulator):
 if __name__ == "__main__":
     with Emulator() as emulator, chromium() as browser:
         populate(emulator)
-        page = browser.new_page(viewport={"width": 1200, "height": 1050})
+        page = browser.new_page(viewport={"width": 1200, "height": 1100})
         page.goto(emulator.url)
         page.get_by_text("end_turn").wait_for()
         page.screenshot(path=sys.argv[1])

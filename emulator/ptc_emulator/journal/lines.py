@@ -48,7 +48,7 @@ _COLOURS = {
 def line_for(entry: Json, length: int = _EXCERPT_LENGTH) -> tuple[str, str] | None:
     """A label and what happened, or None for an entry that the others make plain."""
     text = _describe(entry, length)
-    label = _LABELS.get(entry["kind"], entry["kind"])
+    label: str = _LABELS.get(entry["kind"]) or entry["kind"]
     # Text from a request or a sandbox must not be able to drive a terminal.
     return (label, printable(text)) if text else None
 

@@ -103,7 +103,7 @@ class Conversations:
         elif passes:
             conversation = self._going_on(request) or self._start(request, "brought")
         else:
-            retried = self._unanswered and self._unanswered.pop(_opening_of(request), None)
+            retried = self._unanswered.pop(_opening_of(request), None)
             conversation = retried or self._start(request, "none")
         self.by_key.keep(conversation.key, conversation)
         return conversation
