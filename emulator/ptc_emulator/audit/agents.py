@@ -24,8 +24,8 @@ from queue import Empty, SimpleQueue
 from ptc_emulator.audit.cases import INTERRUPT, VARIED_TURN, Trial
 from ptc_emulator.audit.judging import Judge, OutputJudge
 from ptc_emulator.audit.output import on_screen
-from ptc_emulator.audit.processes import Launcher, Program, quoted
-from ptc_emulator.audit.runs import CannotAudit, Overrun, Run, RunWorkspace, Terms, Turn
+from ptc_emulator.audit.processes import Programs, Program, quoted
+from ptc_emulator.audit.runs import CannotAudit, Overrun, Run, RunWorkspace, Terms, AgentTurn
 from ptc_emulator.audit.watchdog import (
     TICK_SECONDS,
     Stopped,
@@ -112,7 +112,7 @@ class FunctionAgent(Agent):
                 status = 0
             except Exception:
                 traceback.print_exc()
-        turn = Turn(status, stdout.getvalue(), stderr.getvalue(), watchdog.overrun)
+        turn = AgentTurn(status, stdout.getvalue(), stderr.getvalue(), watchdog.overrun)
         return workspace.observe([turn], time.monotonic() - began)
 
     def command_for(self, run_id: str) -> str:
@@ -129,7 +129,7 @@ class CommandAgent(Agent):
     ) -> None:
         """Without a `key`, each run has its own. `options` go into the command that repeats one."""
         self.terms = terms
-        self.launcher = Launcher()
+        self.programs = Programs()
         self._words = words
         self._url = url
         self._key = key
@@ -146,7 +146,7 @@ class CommandAgent(Agent):
         return quoted(["ptc-emulator", "audit", *options, "--", *self._words])
 
     def drop_shortcuts(self) -> bool:
-        return self.launcher.stop_forking()
+        return self.programs.stop_forking()
 
     def hint(self, failed: Run) -> str:
         if self._port_seen:
@@ -154,7 +154,7 @@ class CommandAgent(Agent):
         return _READS_INPUT if not failed.turn.calls and self._reads_its_input() else ""
 
     def close(self) -> None:
-        self.launcher.close()
+        self.programs.close()
 
     def _new_client(self) -> Emulator:
         # Applications check that a key looks like a real one.
@@ -173,9 +173,9 @@ class CommandAgent(Agent):
 
     def _execute(
         self, workspace: RunWorkspace, limits: TurnLimits, *, afresh: bool
-    ) -> tuple[Turn, float]:
+    ) -> tuple[AgentTurn, float]:
         env = command_environment(workspace.emulator)
-        program = self.launcher.start(self._words, env, afresh=afresh)
+        program = self.programs.start(self._words, env, afresh=afresh)
         began, watchdog = time.monotonic(), Watchdog(workspace, limits)
         self._await_exit(program, watchdog)
         return self._ending(program, watchdog), time.monotonic() - began
@@ -198,10 +198,10 @@ class CommandAgent(Agent):
             return Overrun("hang", "It hung: it printed a traceback, and then did nothing.")
         return None
 
-    def _ending(self, program: Program, watchdog: Watchdog) -> Turn:
+    def _ending(self, program: Program, watchdog: Watchdog) -> AgentTurn:
         program.kill()
-        turn = Turn(program.status or 0, *self._printed(program), watchdog.overrun)
-        self.launcher.end(program)
+        turn = AgentTurn(program.status or 0, *self._printed(program), watchdog.overrun)
+        self.programs.end(program)
         return turn
 
     def _printed(self, program: Program) -> tuple[str, str]:
@@ -214,18 +214,18 @@ class CommandAgent(Agent):
             line.write(b"\n")
             line.seek(0)
             env = command_environment(workspace.emulator)
-            program = self.launcher.start(self._words, env, afresh=True, stdin=line.fileno())
+            program = self.programs.start(self._words, env, afresh=True, stdin=line.fileno())
             watchdog = Watchdog(workspace, TurnLimits(silence=20, requests=20))
             while not (line.tell() or program.exited.wait(0.05) or _overrun(program, watchdog)):
                 pass
-            self.launcher.end(program)
+            self.programs.end(program)
             return bool(line.tell())
 
 
 # Chats
 
 # Sends a user's message, and waits for the turn to end. The flag asks for an interrupt on the way.
-_Send = Callable[[int, str, Watchdog, bool], Turn]
+_Send = Callable[[int, str, Watchdog, bool], AgentTurn]
 
 
 class _Chatting(CommandAgent):
@@ -237,7 +237,7 @@ class _Chatting(CommandAgent):
         return ""
 
     def _chat(self, workspace: RunWorkspace, trial: Trial, limits: TurnLimits, send: _Send) -> Run:
-        began, turns = time.monotonic(), list[Turn]()
+        began, turns = time.monotonic(), list[AgentTurn]()
         script = self._script(trial)
         while script:
             user, passes = script.pop(0)
@@ -288,9 +288,9 @@ class PromptLoopAgent(_Chatting):
     def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
         with self._workspace(trial) as workspace:
             env = command_environment(workspace.emulator) | {"TERM": "dumb"}
-            program = self.launcher.start(self._words, env, afresh=afresh, typed_to=True)
+            program = self.programs.start(self._words, env, afresh=afresh, typed_to=True)
 
-            def send(_: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+            def send(_: int, message: str, watchdog: Watchdog, interrupts: bool) -> AgentTurn:
                 printed_before = program.printed
                 program.type(message)
                 if interrupts:
@@ -299,13 +299,13 @@ class PromptLoopAgent(_Chatting):
                 if self._prompt is None:
                     self._prompt = _common_end(self._greeting, _unfinished_line(program))
                 printed = (self._without_prompt(each) for each in self._printed(program))
-                return Turn(0, *printed, overrun=watchdog.overrun, quit=program.status)
+                return AgentTurn(0, *printed, overrun=watchdog.overrun, quit=program.status)
 
             try:
                 self._await_greeting(program, Watchdog(workspace, limits))
                 return self._chat(workspace, trial, limits, send)
             finally:
-                self.launcher.end(program)
+                self.programs.end(program)
 
     def _await_greeting(self, program: Program, watchdog: Watchdog) -> None:
         """Wait until it is ready for the first message."""
@@ -365,9 +365,9 @@ class StoredChatAgent(_Chatting):
     def _asker(self, workspace: RunWorkspace, env: dict[str, str], *, afresh: bool) -> _Send:
         users = [str(uuid.uuid4()) for _ in range(self.users)]
 
-        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> AgentTurn:
             variables = {"PTC_USER": users[user], "PTC_MESSAGE": message}
-            program = self.launcher.start(self._words, env | variables, afresh=afresh)
+            program = self.programs.start(self._words, env | variables, afresh=afresh)
             if interrupts:
                 self._interrupt(program, workspace, watchdog)
             self._await_exit(program, watchdog)
@@ -446,7 +446,7 @@ class ServiceAgent(StoredChatAgent):
         ask = self._asker(workspace, service.env, afresh=afresh)
         self._printed(service.program)
 
-        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> Turn:
+        def send(user: int, message: str, watchdog: Watchdog, interrupts: bool) -> AgentTurn:
             turn = ask(user, message, watchdog, interrupts)
             self._await_rest(service.program, watchdog, interrupted=interrupts)
             turn.overrun = watchdog.overrun
@@ -478,7 +478,7 @@ class ServiceAgent(StoredChatAgent):
         emulator = self._new_client()
         RunWorkspace(emulator, self.terms, Trial()).arrange()
         env = command_environment(emulator) | {"PORT": str(port)}
-        service = _Service(self.launcher.start(self._server, env, afresh=afresh), emulator, env)
+        service = _Service(self.programs.start(self._server, env, afresh=afresh), emulator, env)
         if trouble := _await_port(service.program, port, max(limits.silence, 60)):
             said = "".join(self._printed(service.program))[-_SHOWN_OUTPUT:]
             self._retire(service)
@@ -491,7 +491,7 @@ class ServiceAgent(StoredChatAgent):
         return None
 
     def _retire(self, service: _Service) -> None:
-        self.launcher.end(service.program)
+        self.programs.end(service.program)
         with closing(service.emulator):
             RunWorkspace(service.emulator, self.terms, Trial()).clear()
 

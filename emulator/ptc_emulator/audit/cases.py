@@ -90,6 +90,8 @@ def cases_for(points: list[Point]) -> Iterator[Case]:
         places = variation.places(varied)
         if is_chat and variation.id == USER_RETURNS:  # They leave at the end of the turn before.
             places = [each for each in variation.places(points) if each[1].turn < VARIED_TURN][-1:]
+        if variation.duty is Duty.LIMIT:  # It is long, and a limit is the same everywhere.
+            places = places[-1:]
         if places and variation.throughout:
             yield Case(variation)
         else:  # The last comes first: it is nearest the answer, so it makes the clearest example.

@@ -26,7 +26,7 @@ from ptc_emulator.audit.output import (
     shows_in_pieces,
 )
 from ptc_emulator.audit.results import Status
-from ptc_emulator.audit.runs import Run, Turn
+from ptc_emulator.audit.runs import Run, AgentTurn
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.variations.markers import marker_of
@@ -143,7 +143,7 @@ class Judge(ABC):
                     _in_brief(problem, run.turn), _FIXES.get(problem.kind, trial.lead.fix)
                 )
 
-    def _finished(self, turn: Turn) -> bool:
+    def _finished(self, turn: AgentTurn) -> bool:
         return turn.finished >= self._plain.finished
 
     def _plain_failures(self, run: Run) -> Iterator[Finding]:
@@ -157,10 +157,12 @@ class Judge(ABC):
         """How the outcome has changed, where it should have stayed the same."""
 
     @abstractmethod
-    def _gave_up_loudly(self, turn: Turn) -> bool: ...
+    def _gave_up_loudly(self, turn: AgentTurn) -> bool: ...
 
     @abstractmethod
-    def _unnoticed(self, trial: Trial, turn: Turn, control: Callable[[], Run]) -> Iterator[Finding]:
+    def _unnoticed(
+        self, trial: Trial, turn: AgentTurn, control: Callable[[], Run]
+    ) -> Iterator[Finding]:
         """Whether the agent took a spoiled turn for a good one."""
 
 
@@ -177,10 +179,12 @@ class AssertionJudge(Judge):
             yield Finding(f"The test failed: {_last_line(turn.stderr)}", trial.lead.fix)
         yield from self._new_problems(trial, run)
 
-    def _gave_up_loudly(self, turn: Turn) -> bool:
+    def _gave_up_loudly(self, turn: AgentTurn) -> bool:
         return bool(turn.status) and not turn.asserted
 
-    def _unnoticed(self, trial: Trial, turn: Turn, control: Callable[[], Run]) -> Iterator[Finding]:
+    def _unnoticed(
+        self, trial: Trial, turn: AgentTurn, control: Callable[[], Run]
+    ) -> Iterator[Finding]:
         if turn.status or not (turn.went_on and self._finished(turn)):
             yield _not_judged("The test does not say what the agent should do when this happens.")
 
@@ -273,7 +277,7 @@ class OutputJudge(Judge):
         for did in chain(self._other_results(turn), self._lost_answers(trial, turn)):
             yield Finding(did, fix)
 
-    def _other_results(self, turn: Turn) -> Iterator[str]:
+    def _other_results(self, turn: AgentTurn) -> Iterator[str]:
         usual: dict[tuple[str, str], set[str]] = {}
         for each in chain(*(run.turns for run in self._plain_runs)):
             for call, results in each.results.items():
@@ -287,7 +291,7 @@ class OutputJudge(Judge):
                     f", and in the plain run with {excerpt(min(expected))}."
                 )
 
-    def _lost_answers(self, trial: Trial, turn: Turn) -> Iterator[str]:
+    def _lost_answers(self, trial: Trial, turn: AgentTurn) -> Iterator[str]:
         plain = [run.turn for run in self._plain_runs]
         if len(turn.answers) < min(len(each.answers) for each in plain):
             yield f"It ended before Claude had answered. {_how_it_ends(turn)}"
@@ -301,13 +305,15 @@ class OutputJudge(Judge):
         if any(each.joins_text for each in trial.variations) and _shown(turn, shows) > usual:
             yield f"Only now is its answer whole. In the plain run: {_how_it_ends(self._plain)}"
 
-    def _gave_up_loudly(self, turn: Turn) -> bool:
+    def _gave_up_loudly(self, turn: AgentTurn) -> bool:
         gave_up = len(turn.answers) < len(self._plain.answers)
         return bool(turn.status) or (gave_up and not self._says_nothing(turn))
 
     # The agent must notice
 
-    def _unnoticed(self, trial: Trial, turn: Turn, control: Callable[[], Run]) -> Iterator[Finding]:
+    def _unnoticed(
+        self, trial: Trial, turn: AgentTurn, control: Callable[[], Run]
+    ) -> Iterator[Finding]:
         variation = trial.lead
         words = _last_line(turn.stderr) if turn.status else _last_line(turn.log)
         if _ACCIDENT.match(words) and (turn.status or not _shown(turn, shows_in_pieces)):
@@ -330,7 +336,7 @@ class OutputJudge(Judge):
             yield Finding(f"{did}. {_how_it_ends(turn)}", variation.fix)
 
     def _looks_like_success(
-        self, variation: Variation, turn: Turn, control: Callable[[], Run]
+        self, variation: Variation, turn: AgentTurn, control: Callable[[], Run]
     ) -> str | None:
         """What the agent did, if no person could tell it from a turn that went well."""
         if not variation.has_control:
@@ -347,21 +353,23 @@ class OutputJudge(Judge):
             return None
         return "It did just what it does when that text is a whole answer"
 
-    def _new_words(self, turn: Turn) -> set[str]:
+    def _new_words(self, turn: AgentTurn) -> set[str]:
         """The agent's own words that no plain run has."""
         said = self._unusual(turn, lambda each: each.said, self._reader)
         return said | self._unusual(turn, lambda each: each.aside, self._log_reader)
 
-    def _unusual(self, turn: Turn, text: Callable[[Turn], str], reader: OutputReader) -> set[str]:
+    def _unusual(
+        self, turn: AgentTurn, text: Callable[[AgentTurn], str], reader: OutputReader
+    ) -> set[str]:
         quoted = self._quotable(turn)
         usual = (reader.vocabulary(text(run.turn), quoted) for run in self._plain_runs)
         return reader.vocabulary(text(turn), quoted).difference(*usual)
 
-    def _behaviour(self, turn: Turn) -> object:
+    def _behaviour(self, turn: AgentTurn) -> object:
         said, aside = self._reader.tokens(turn.said), self._log_reader.statements(turn.aside)
         return turn.status, len(turn.entries("request")), said, aside
 
-    def _says_nothing(self, turn: Turn) -> bool:
+    def _says_nothing(self, turn: AgentTurn) -> bool:
         """Whether its own words are all those of a success, down to how one ends."""
         quoted = self._quotable(turn)
         said, usual = (self._reader.own_words(each.said, quoted) for each in (turn, self._plain))
@@ -371,7 +379,7 @@ class OutputJudge(Judge):
             and not self._unusual(turn, lambda each: each.aside, self._log_reader)
         )
 
-    def _quotable(self, turn: Turn) -> list[str]:
+    def _quotable(self, turn: AgentTurn) -> list[str]:
         return [each.text for each in chain(turn.passes, self._plain.passes)]
 
 
@@ -435,7 +443,7 @@ def _our_own_errors(run: Run) -> Iterator[Finding]:
             yield Finding(did, "Mend what that message names. The agent may be sound.")
 
 
-def _overrun(variation: Variation, turn: Turn) -> Iterator[Finding]:
+def _overrun(variation: Variation, turn: AgentTurn) -> Iterator[Finding]:
     if turn.overrun:
         finding = Finding(turn.overrun.account, variation.fix)
         # It is a choice to let Claude go on calling.
@@ -462,7 +470,7 @@ def _leaks(run: Run) -> Iterator[Finding]:
                         yield Finding(f"One user's {what} was in another's reply.", KEEP_APART)
 
 
-def _belongings(turn: Turn) -> dict[str, str]:
+def _belongings(turn: AgentTurn) -> dict[str, str]:
     """What only this turn's user may have, each with the word for it."""
     texts = [each.text for each in turn.passes]
     containers = [each["container"] for each in turn.entries("response") if each["container"]]
@@ -475,7 +483,7 @@ def _belongings(turn: Turn) -> dict[str, str]:
     }
 
 
-def _mispaired(turn: Turn) -> Iterator[Finding]:
+def _mispaired(turn: AgentTurn) -> Iterator[Finding]:
     """Calls whose results quote each other's made-up input."""
     quoting = [
         (name, arguments, result, own, other)
@@ -492,7 +500,7 @@ def _mispaired(turn: Turn) -> Iterator[Finding]:
             yield Finding(did, AUDITED["calls-reordered"].fix)
 
 
-def _plain_exit(turn: Turn) -> Finding:
+def _plain_exit(turn: AgentTurn) -> Finding:
     for call in turn.unanswered:
         did = f"Called with {call['name']}({excerpt(call['input'])}), it never answered."
         fixes = [AUDITED["bad-input"].fix, _GIVE_INPUTS]
@@ -502,7 +510,7 @@ def _plain_exit(turn: Turn) -> Finding:
     return Finding(_how_it_exited(turn), _FIX_THE_PLAIN_RUN)
 
 
-def _remarks_shown_as_answers(turn: Turn) -> Iterator[Finding]:
+def _remarks_shown_as_answers(turn: AgentTurn) -> Iterator[Finding]:
     marked = [(each, marker) for each in turn.passes if (marker := marker_of(each.text))]
     shown = [each for each, marker in marked if marker in turn.shown]
     remarks = [each for each, _ in marked if not each.is_answer]
@@ -514,7 +522,7 @@ def _remarks_shown_as_answers(turn: Turn) -> Iterator[Finding]:
         yield Finding(did, AUDITED["text-before-answer"].fix)
 
 
-def _shown(turn: Turn, test: Callable[[str, str], bool]) -> int:
+def _shown(turn: AgentTurn, test: Callable[[str, str], bool]) -> int:
     """How many of its answers the turn's output holds."""
     return sum(test(turn.shown, each.text) for each in turn.answers)
 
@@ -526,7 +534,7 @@ def _identity(problem: Problem) -> tuple[str, str | None]:
 # Wording
 
 
-def _in_brief(problem: Problem, turn: Turn) -> str:
+def _in_brief(problem: Problem, turn: AgentTurn) -> str:
     if problem.kind == "unresumed_pause":
         return f"It never resumed the turn. {_how_it_ends(turn)}"
     errors = [line for line in turn.shown.splitlines() if _NAMES_AN_ERROR.search(line)]
@@ -538,7 +546,7 @@ def _first_sentence(message: str) -> str:
     return message.partition(". ")[0].removesuffix(".") + "."
 
 
-def _how_it_exited(turn: Turn) -> str:
+def _how_it_exited(turn: AgentTurn) -> str:
     words = _last_line(turn.log) if turn.quit is not None else ""
     words = words or _last_line(turn.aside) or _last_line(turn.said)
     status = turn.status if turn.quit is None else turn.quit
@@ -552,7 +560,7 @@ def _last_line(output: str) -> str:
     return _MARKER.sub("", (errors or lines or [""])[-1][:300])
 
 
-def _how_it_ends(turn: Turn) -> str:
+def _how_it_ends(turn: AgentTurn) -> str:
     lines = [
         line.strip() for line in (turn.said.strip() or turn.aside).splitlines() if line.strip()
     ]

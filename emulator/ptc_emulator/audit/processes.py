@@ -25,7 +25,8 @@ if sys.platform != "win32":
 Command = Sequence[str] | str  # Words, or a line for the shell.
 
 _KEPT_OUTPUT = 1 << 20  # From each end.
-_SECONDS_BETWEEN_SCANS = 0.4  # Each reads the whole table of processes.
+# Each scan reads the whole table of processes, so they become rarer as a program gets older.
+_SECONDS_BETWEEN_SCANS = (0.4, 2)
 _TERMINAL_SIZE = (50, 500)  # Wide, so that a reply is not broken inside a word.
 _CTRL_C = b"\x03"
 
@@ -80,7 +81,7 @@ class Program:
         self._keyboard: int | None = None
         self._screen: threading.Thread | None = None
         self._members: set[Any] = set()
-        self._scanned_at = time.monotonic()
+        self._began = self._scanned_at = time.monotonic()
         self._cpu_seconds = 0.0
         with ExitStack() as theirs:
             stdout = self.stdout.fd
@@ -133,7 +134,8 @@ class Program:
 
     def keep_track(self) -> None:
         """Note its children. They can be traced only while their parents live, so call it often."""
-        if time.monotonic() - self._scanned_at >= _SECONDS_BETWEEN_SCANS:
+        now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_SCANS
+        if now - self._scanned_at >= min(max(least, (now - self._began) / 10), most):
             self._scan()
 
     def kill(self) -> None:
@@ -202,7 +204,7 @@ class Program:
                 member.kill()
 
 
-class Launcher:
+class Programs:
     """Starts programs, Python ones as forks where it can, and ends them all when it is closed."""
 
     def __init__(self) -> None:

@@ -19,7 +19,7 @@ from _pytest.runner import CallInfo, runtestprotocol
 from click import unstyle
 
 from ptc_emulator.audit.agents import Agent
-from ptc_emulator.audit.cases import Trial
+from ptc_emulator.audit.cases import Trial, cases_for
 from ptc_emulator.audit.engine import MAX_RUNS, Audit, Options
 from ptc_emulator.audit.judging import AssertionJudge, works
 from ptc_emulator.audit.output import Secrets
@@ -33,10 +33,11 @@ from ptc_emulator.audit.reports import (
     write_report,
 )
 from ptc_emulator.audit.results import Report, Result, Status, check_ids, why_nothing_is_chosen
-from ptc_emulator.audit.runs import Run, RunWorkspace, Terms, Turn
+from ptc_emulator.audit.runs import Run, RunWorkspace, Terms, AgentTurn
 from ptc_emulator.audit.watchdog import TurnLimits, Watchdog, stopping_this_thread
 from ptc_emulator.testkit.plugin import NO_AUDIT, session_of, uses_fixture
 from ptc_emulator.testkit.process import EmulatorError
+from ptc_emulator.variations.table import AUDITED, Duty
 
 _Wrapper = Generator[None, Any, None]
 _HEADER_VALUE = re.compile(r"""--upstream-header[ =]["']?[\w.-]+ *[:=] *(?:Bearer )?([^\s"']+)""")
@@ -74,6 +75,7 @@ class Reruns:
     def __init__(self, options: Options, terms: Terms) -> None:
         self._options = options
         self._terms = terms
+        self._toolsets: set[frozenset[str]] = set()  # Of the tests so far.
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         for item in items:
@@ -102,7 +104,7 @@ class Reruns:
         # pytest-timeout's limit is meant for one run, and the watchdog takes over.
         if cancel_timer := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
             cancel_timer(item=item)
-        options = replace(self._options, skip=_opted_out(item))
+        options = replace(self._options, skip=_opted_out(item) + self._tried_before(item, first))
         with pytest.MonkeyPatch.context() as patches:
             # After a dropped connection the SDK would sleep for longer than many tests take.
             if sdk := sys.modules.get("anthropic._base_client"):
@@ -118,6 +120,17 @@ class Reruns:
             accounts = [unstyle(describe(cause, in_full=True)) for cause in failures]
             call_report.outcome = "failed"
             call_report.longrepr = "\n\n".join([f"The audit failed it under {names}.", *accounts])
+
+    def _tried_before(self, item: pytest.Item, first: Run) -> list[str]:
+        """Finding an agent's limit is slow, so only the first test with its tools does that."""
+        limits = [name for name, each in AUDITED.items() if each.duty is Duty.LIMIT]
+        tools = frozenset(name for each in first.turn.entries("pass") for name in each["tools"])
+        if tools in self._toolsets and not self._options.only:
+            return limits
+        tried = {case.variation.id for case in cases_for(first.points)} - set(_opted_out(item))
+        if tried.intersection(limits):
+            self._toolsets.add(tools)
+        return []
 
 
 class _WithoutReports:
@@ -143,7 +156,7 @@ class RerunTest(Agent):
         self.terms = terms
         self._trial = Trial()
         self._limits: TurnLimits | None = None  # None during the run that pytest reports.
-        self._turn = Turn()
+        self._turn = AgentTurn()
         self._is_arranged = False
         self._run: Run | None = None
         self._began = 0.0
@@ -164,7 +177,7 @@ class RerunTest(Agent):
         return quoted(["pytest", "--ptc-audit", f"--ptc-audit-only={run_id}", test])
 
     def _run_protocol(self) -> list[TestReport]:
-        self._turn, self._run, self._is_arranged = Turn(), None, False
+        self._turn, self._run, self._is_arranged = AgentTurn(), None, False
         self._began = time.monotonic()
         # With its parent as the next item, only the test's own fixtures are torn down.
         reports = runtestprotocol(self.item, log=False, nextitem=self.item.parent)  # type: ignore[arg-type]

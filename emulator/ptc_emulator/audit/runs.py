@@ -57,7 +57,7 @@ class Pass(NamedTuple):
 
 
 @dataclass
-class Turn:
+class AgentTurn:
     """One message of a chat and what came of it, or the whole of a run that is no chat."""
 
     status: int = 0
@@ -159,7 +159,7 @@ class Turn:
 
 @dataclass
 class Run:
-    turns: list[Turn]
+    turns: list[AgentTurn]
     seconds: float = 0
     verdict: Verdict = field(default_factory=lambda: Verdict([], 0))
     journal: list[Json] = field(default_factory=list)
@@ -169,12 +169,12 @@ class Run:
     trace: Json | None = None  # For the inspector's view.
 
     @property
-    def turn(self) -> Turn:
+    def turn(self) -> AgentTurn:
         """The turn that is varied, or the last of a chat that did not get so far."""
         return self.turns[:VARIED_TURN][-1]
 
     @property
-    def other_turns(self) -> list[Turn]:
+    def other_turns(self) -> list[AgentTurn]:
         return [each for each in self.turns if each is not self.turn]
 
     @property
@@ -238,7 +238,7 @@ class RunWorkspace:
         """Let the response that an interrupt holds back go on."""
         self.emulator._send("PATCH", "plan", {})
 
-    def observe(self, turns: list[Turn], seconds: float) -> Run:
+    def observe(self, turns: list[AgentTurn], seconds: float) -> Run:
         """The run that these turns made. Raises `ToolsOffered`."""
         emulator, cases = self.emulator, self._trial.cases
         plan = emulator._send("GET", "plan" if cases else "plan?points=true")

@@ -194,7 +194,7 @@ def _audit(words: Sequence[str], given: Json, terms: Terms) -> Report:
             audit = Audit(agent, options)
             work = partial(_work, audit, agent, server, options)
             try:
-                report = _with_progress(work, audit.progress, agent.launcher.kill_all)
+                report = _with_progress(work, audit.progress, agent.programs.kill_all)
                 return replace(report, subject=terms.secrets.hidden_in(subject))
             except ToolsOffered as offered:
                 repeated += _admit(offered.tools, terms)
