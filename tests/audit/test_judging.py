@@ -309,6 +309,29 @@ def test_a_refused_model_is_a_finding_and_the_audit_goes_on(audit):
     assert "[model-unknown]" in report.causes[0].example.agent_did
 
 
+@pytest.mark.parametrize(("tells", "status"), [(True, Status.PASSED), (False, Status.FAILED)])
+def test_each_line_of_a_batch_must_be_looked_at(audit, tells, status):
+    class SendsABatch(agents.Sdk):
+        tools = ()
+
+        def turn(self):
+            batches, lines = self.sdk.messages.batches, []
+            requests = [{"custom_id": name, "params": self.request()} for name in "ab"]
+            batch = batches.create(requests=requests)
+            while batches.retrieve(batch.id).processing_status != "ended":
+                pass
+            for line in batches.results(batch.id):
+                if line.result.type == "succeeded":
+                    lines.append(line.result.message.content[0].text)
+                elif tells:
+                    lines.append("One failed.")
+            return "\n".join(lines)
+
+    report = audit(SendsABatch, only=["batch-errored"])
+
+    assert [each.status for each in report.by_variation["batch-errored"]] == [status] * 2
+
+
 def test_a_reset_by_the_agent_hides_nothing(audit):
     class Resets(mistakes.TakesAPauseForTheEnd):
         def show(self, answer):

@@ -24,8 +24,8 @@ from queue import Empty, SimpleQueue
 from ptc_emulator.audit.cases import INTERRUPT, VARIED_TURN, Trial
 from ptc_emulator.audit.judging import Judge, OutputJudge
 from ptc_emulator.audit.output import on_screen
-from ptc_emulator.audit.processes import Programs, Program, quoted
-from ptc_emulator.audit.runs import CannotAudit, Overrun, Run, RunWorkspace, Terms, AgentTurn
+from ptc_emulator.audit.processes import Program, Programs, quoted
+from ptc_emulator.audit.runs import AgentTurn, CannotAudit, Overrun, Run, RunWorkspace, Terms
 from ptc_emulator.audit.watchdog import (
     TICK_SECONDS,
     Stopped,

@@ -26,7 +26,7 @@ from ptc_emulator.audit.output import (
     shows_in_pieces,
 )
 from ptc_emulator.audit.results import Status
-from ptc_emulator.audit.runs import Run, AgentTurn
+from ptc_emulator.audit.runs import AgentTurn, Run
 from ptc_emulator.journal.lines import excerpt
 from ptc_emulator.journal.records import Problem
 from ptc_emulator.variations.markers import marker_of
@@ -41,6 +41,7 @@ _MARKER = re.compile(r" ?\((?:remark|answer|end)-\d*\)?")
 _NAMES_AN_ERROR = re.compile(r"\b[\w.]{0,80}(Error|Exception)\b[^:]{0,40}:")
 _ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 _LOST = ("container-not-found", "thread-not-found")
+_QUOTED = 150  # Characters of output.
 _FLAGS = {"true", "false", "null", "True", "False", "None"}
 _ONLY_IN_THE_ANSWER = ("cited-text", "text-before-answer")
 
@@ -570,4 +571,5 @@ def _how_it_ends(turn: AgentTurn) -> str:
     line = _MARKER.sub("", ([each for each in lines if not each.startswith("{")] or lines)[-1])
     if line.startswith("{"):
         line = turn.stdout.strip().rpartition("\n")[2] or line
-    return f"Its output ends with {excerpt(line if len(line) < 160 else f'...{line[-150:]}', 170)}."
+    end = line if len(line) <= _QUOTED else "... " + line[-_QUOTED:].partition(" ")[2]
+    return f"Its output ends with {excerpt(end, 2 * _QUOTED)}."

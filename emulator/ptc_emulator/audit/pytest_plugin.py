@@ -33,7 +33,7 @@ from ptc_emulator.audit.reports import (
     write_report,
 )
 from ptc_emulator.audit.results import Report, Result, Status, check_ids, why_nothing_is_chosen
-from ptc_emulator.audit.runs import Run, RunWorkspace, Terms, AgentTurn
+from ptc_emulator.audit.runs import AgentTurn, Run, RunWorkspace, Terms
 from ptc_emulator.audit.watchdog import TurnLimits, Watchdog, stopping_this_thread
 from ptc_emulator.testkit.plugin import NO_AUDIT, session_of, uses_fixture
 from ptc_emulator.testkit.process import EmulatorError

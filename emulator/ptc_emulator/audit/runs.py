@@ -138,7 +138,11 @@ class AgentTurn:
     @property
     def went_on(self) -> bool:
         """Whether a request arrived after the one that the variation spoiled."""
-        kinds = [entry["kind"] for entry in self._since_the_fault]
+        later = self._since_the_fault
+        changes = [entry["change"] for entry in later if entry["kind"] == "batch"]
+        kinds = [entry["kind"] for entry in later]
+        if changes and changes[0] != "created":  # The rest of a batch goes on by itself.
+            return "created" in changes or kinds.count("request") > changes.count("answering")
         return "request" in kinds or kinds.count("error") > 1
 
     @property
