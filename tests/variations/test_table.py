@@ -82,6 +82,15 @@ def test_added_passes_use_up_no_step_and_leave_the_script_as_it_was(emulator, fa
     emulator.check()
 
 
+@pytest.mark.parametrize(("fault", "added"), [("code-crashes", 2), ("code-crashes@1", 0)])
+def test_an_audits_run_leaves_what_a_test_asserts_on_as_it_was(emulator, fault, added):
+    emulator.script(FROM_CODE, HELLO)
+    emulator.fault(fault)
+    Chat(emulator, tools=TOOLS).finish()
+    assert len(calls_of(emulator)) == 3
+    assert len(emulator.calls) == len(emulator.executions) == 1 + added
+
+
 def after_a_call_from_code(emulator, fault):
     emulator.script(FROM_CODE | {"fault": fault}, HELLO)
     chat = Chat(emulator, tools=TOOLS)
