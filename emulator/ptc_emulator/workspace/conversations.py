@@ -60,9 +60,11 @@ class Conversation:
         return ids.tool_id(prefix, origin, self._serial)
 
 
-class _Turn(NamedTuple):
-    prompt: str
-    replies: list[str]  # The texts that the assistant wrote after it.
+class _Chat(NamedTuple):
+    """A history's text. Text beside a tool's result belongs to the call, and begins no turn."""
+
+    prompts: list[str]  # One for each turn.
+    replies: list[str]  # The assistant's texts in the last turn.
 
 
 class _Ending(NamedTuple):
@@ -116,7 +118,7 @@ class Conversations:
         if seen[-1].block["type"] == "compaction":  # A summary answers nothing.
             self.failed(conversation, request)
         else:
-            self._endings.keep(conversation, _ending_of(request, _turns(seen)))
+            self._endings.keep(conversation, _ending_of(request, _chat_in(seen)))
 
     def failed(self, conversation: Conversation, request: Request) -> None:
         """Expect the request's history to be sent again."""
@@ -124,7 +126,7 @@ class Conversations:
         if not (origin or passes):
             self._unanswered.keep(_opening_of(request), conversation)
         elif not origin:
-            self._endings.keep(conversation, _ending_of(request, _finished_turns(request)))
+            self._endings.keep(conversation, _ending_of(request, _chat_before(request)))
 
     def mentioned_in(self, raw_request: bytes) -> Conversation | None:
         """For a request that was refused, and so could not be read properly."""
@@ -139,7 +141,7 @@ class Conversations:
 
     def _going_on(self, request: Request) -> Conversation | None:
         """The conversation whose last reply is the last in this history."""
-        sent = _ending_of(request, _finished_turns(request))
+        sent = _ending_of(request, _chat_before(request))
         candidates = [
             (conversation, ending)
             for conversation, ending in self._endings.items()
@@ -165,7 +167,7 @@ class Conversations:
     ) -> Conversation:
         """A forgotten conversation comes back under its `key`, but must not repeat its ids."""
         fresh, transcript = self._new_key(), request.transcript
-        asked = (turn.prompt for turn in reversed(_turns(transcript.seen)) if turn.prompt)
+        asked = filter(None, reversed(_chat_in(transcript.seen).prompts))
         title = next(asked, transcript.opening)[:_TITLE_LENGTH]
         key = fresh if key is None else key
         return Conversation(key, self._ordinal, f"{self.salt}:{fresh}", title, history)
@@ -178,36 +180,39 @@ class Conversations:
                 return key
 
 
-def _turns(seen: Sequence[ContextBlock]) -> list[_Turn]:
-    """The history's text. Text beside a tool's result belongs to the call, and begins no turn."""
-    turns: list[tuple[list[str], list[str]]] = [([], [])]
-    is_answered, results_in = False, -2
+def _chat_in(seen: Sequence[ContextBlock], *, with_last_turn: bool = True) -> _Chat:
+    asked: list[list[str]] = [[]]
+    replies: list[str] = []
+    earlier, is_answered, results_in = replies, False, -2
     for role, block, message, _ in seen:
+        kind = block["type"]
         if role == "assistant":
             is_answered = True
-            if block["type"] == "text":
-                turns[-1][1].append(block["text"])
-        elif block["type"] == "tool_result":
+            if kind == "text":
+                replies.append(block["text"])
+        elif kind == "tool_result":
             results_in = message
         elif role == "user" and message != results_in:
             if is_answered:
-                is_answered = False
-                turns.append(([], []))
-            if block["type"] == "text":
-                turns[-1][0].append(block["text"])
-    return [_Turn("\n".join(prompts), replies) for prompts, replies in turns]
+                is_answered, earlier, replies = False, replies, []
+                asked.append([])
+            if kind == "text":
+                asked[-1].append(block["text"])
+    prompts = list(map("\n".join, asked))
+    if with_last_turn or len(prompts) == 1:
+        return _Chat(prompts, replies)
+    return _Chat(prompts[:-1], earlier)
 
 
-def _finished_turns(request: Request) -> list[_Turn]:
-    """Those before the turn that the request is about. One for a summary is about none."""
-    turns = _turns(request.transcript.seen)
+def _chat_before(request: Request) -> _Chat:
+    """The turns before the one that the request is about. One for a summary is about none."""
     is_summary = request.body.get("compaction") and request.transcript.last_role == "assistant"
-    return turns if is_summary or len(turns) == 1 else turns[:-1]
+    return _chat_in(request.transcript.seen, with_last_turn=bool(is_summary))
 
 
-def _ending_of(request: Request, turns: list[_Turn]) -> _Ending:
-    prompt, replies = turns[-1]
-    words = ["".join(text.split()) for text in replies]
+def _ending_of(request: Request, chat: _Chat) -> _Ending:
+    prompt = chat.prompts[-1]
+    words = ["".join(text.split()) for text in chat.replies]
     last = words[-_LAST_TEXTS:]
     stored_as = {"".join(words), *last, *("".join(last[start:]) for start in range(len(last)))}
     if len(prompt) > 2 * _PROMPT_ENDS:
@@ -215,7 +220,7 @@ def _ending_of(request: Request, turns: list[_Turn]) -> _Ending:
     return _Ending(
         user=_user_of(request),
         system=hash(text_of(request.system)),
-        prompts=tuple(hash(turn.prompt) for turn in turns),
+        prompts=tuple(map(hash, chat.prompts)),
         last_prompt=prompt,
         reply=hash("".join(words)),
         stored_as=frozenset(map(hash, stored_as)),
