@@ -56,10 +56,9 @@ class Audit:
         self.path.unlink(missing_ok=True)
         audit = [sys.executable, "-m", "ptc_emulator", "audit", f"--timeout={_TIMEOUT_SECONDS}"]
         audit += [f"--report={path}" for path in (self.path, self.path.with_suffix(".html"))]
-        with (
-            tempfile.TemporaryDirectory(prefix="ptc-client-") as scratch,
-            self.environment.command(self.agent.split(), Path(scratch)) as command,
-        ):
+        audit.append("--may-call=count_stock")
+        with tempfile.TemporaryDirectory(prefix="ptc-client-") as scratch:
+            command = self.environment.command(self.agent.split(), Path(scratch))
             if self.plain_fails:
                 Path(scratch, "known.txt").write_text("plain\n")
                 audit.append("--known=known.txt")
@@ -67,6 +66,7 @@ class Audit:
                 [*audit, *self.options, "--", *command],
                 cwd=scratch,
                 env={name: os.environ[name] for name in filter(_INHERITED.fullmatch, os.environ)},
+                stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
             )

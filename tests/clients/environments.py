@@ -8,12 +8,10 @@ import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 AGENTS = Path(__file__).with_name("agents")
-FORKSERVER = Path(__file__).with_name("forkserver.py")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ptc-emulator/clients"
 
 # Holds the dependencies that no pin names still, so that a run can be repeated.
@@ -68,7 +66,7 @@ class Environment(ABC):
             finished.touch()
 
     @abstractmethod
-    def command(self, agent: Sequence[str], scratch: Path) -> AbstractContextManager[Command]:
+    def command(self, agent: Sequence[str], scratch: Path) -> Command:
         """What runs an agent, given as a name and flags. `scratch` is an empty folder."""
 
     @abstractmethod
@@ -88,20 +86,15 @@ class Environment(ABC):
 
 
 class Python(Environment):
-    @contextmanager
-    def command(self, agent: Sequence[str], scratch: Path) -> Iterator[Command]:
-        python, address = self.folder / "bin/python", scratch / "socket"
-        with subprocess.Popen(
-            [python, FORKSERVER, "serve", address, AGENTS / f"{agent[0]}.py", *agent[1:]],
-            cwd=scratch,
-            env={"PATH": os.environ["PATH"], "HOME": str(scratch), **OFFLINE},
-            stdout=subprocess.PIPE,
-        ) as server:
-            try:
-                server.stdout.readline()
-                yield [python, "-IS", FORKSERVER, "run", address]
-            finally:
-                server.kill()
+    def command(self, agent: Sequence[str], scratch: Path) -> Command:
+        variables = [f"{name}={value}" for name, value in {"HOME": scratch, **OFFLINE}.items()]
+        return [
+            "env",
+            *variables,
+            self.folder / "bin/python",
+            AGENTS / f"{agent[0]}.py",
+            *agent[1:],
+        ]
 
     def source(self, path: str) -> Path:
         return next(self.folder.glob("lib/*/site-packages")) / path
@@ -114,13 +107,11 @@ class Python(Environment):
 
 
 class Node(Environment):
-    @contextmanager
-    def command(self, agent: Sequence[str], scratch: Path) -> Iterator[Command]:
+    def command(self, agent: Sequence[str], scratch: Path) -> Command:
         # Node looks for packages beside the file that imports them.
         shutil.copytree(AGENTS, scratch, dirs_exist_ok=True)
         (scratch / "node_modules").symlink_to(self.folder / "node_modules")
-        variables = [f"HOME={scratch}", f"NODE_COMPILE_CACHE={scratch}/compiled"]
-        yield ["env", *variables, "node", scratch / f"{agent[0]}.mjs", *agent[1:]]
+        return ["env", f"HOME={scratch}", "node", scratch / f"{agent[0]}.mjs", *agent[1:]]
 
     def source(self, path: str) -> Path:
         return self.folder / "node_modules" / path
