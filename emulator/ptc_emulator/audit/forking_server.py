@@ -120,7 +120,8 @@ def become_the_run(changes: dict[str, list[str | None]], streams: list[int]) -> 
     for number, text in enumerate(texts):
         at_once = text.write_through
         buffering = 0 if at_once and number else -1
-        binary = open(number, "wb" if number else "rb", buffering, closefd=False)  # noqa: SIM115
+        mode = "wb" if number else "rb"
+        binary: Any = open(number, mode, buffering, closefd=False)  # noqa: SIM115
         getattr(binary, "raw", binary).name = text.name
         by_line = not at_once and (number == 2 or binary.isatty())
         text.__init__(binary, text.encoding, text.errors, "\n", by_line, at_once)
