@@ -232,11 +232,6 @@ class _Fork:
         self._parent.close()
 
 
-def caching_variables(folder: Path) -> dict[str, str]:
-    """Variables that let the runs of a command share compiled code. Node.js 22 and later do."""
-    return {"NODE_COMPILE_CACHE": str(folder)}
-
-
 def _launch(command: str | Sequence[str], env: dict[str, str], cwd: str) -> _Launch | None:
     """How to run `command` from the server, if it is a Python program."""
     words = _expand(command, env, cwd) if isinstance(command, str) else list(command)
