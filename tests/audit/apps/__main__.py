@@ -13,6 +13,7 @@ from tests.audit.apps.corpus import MISTAKES, SOUND
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.audit.apps", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only names that match this")
+    parser.add_argument("--quick", action="store_true", help="only the variations that matter most")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep each app and its report")
     options, for_the_audit = parser.parse_known_args()
 
@@ -24,7 +25,7 @@ def main():
                 folder = Path(options.keep or scratch, app.name)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(parents=True)
-                report = app.audit(folder, *for_the_audit)
+                report = app.audit(folder, *for_the_audit, *(app.few_runs if options.quick else []))
                 surprise = app.surprise(report)
                 right += not surprise
                 print(f"{app} ({report['seconds']:.0f} s): {surprise or 'ok'}", flush=True)

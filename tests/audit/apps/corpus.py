@@ -51,6 +51,11 @@ class App:
             return ["--chat", "--", *command]
         return ["--serve", shlex.join(command), "--", "sh", "-c", CURL]
 
+    @property
+    def few_runs(self):
+        """The options of a short audit."""
+        return [f"--only={name}" for name in ("outage", "interrupt", "user-returns", "long-chat")]
+
     def audit(self, folder, *options):
         """The JSON report."""
         audit = [sys.executable, "-m", "ptc_emulator", "audit", "--may-call=*", "--report=a.json"]
@@ -67,7 +72,10 @@ class App:
 
     def surprise(self, report):
         """What the audit got wrong, if anything."""
-        return "; ".join(f"{each['runs'][0]}: {each['agent_did']}" for each in report["causes"])
+        causes = report["causes"]
+        return "".join(
+            f"\n  {each['status']} {each['runs'][0]}: {each['agent_did']}" for each in causes
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +85,10 @@ class Mistake(App):
     saying: str
     warns: bool = False
     held_back: bool = False
+
+    @property
+    def few_runs(self):
+        return ["--fail-fast", f"--only={self.found_by[0]}"]
 
     def surprise(self, report):
         statuses = ("failed", "warning") if self.warns else ("failed",)
