@@ -1,4 +1,4 @@
-"""Chats and services, audited as their owners would. `python -m tests.audit.apps` audits them all."""
+"""Chats and services, audited as their owners would. `python -m tests.audit.apps` does all."""
 
 import pytest
 
