@@ -14,14 +14,14 @@ MAX_RUNS = 45  # Enough for a run of every variation, and some at other places.
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault of a current release, confirmed in its source."""
+    """A bug of a current release, confirmed in its source."""
 
     agents: list[str]
     variations: list[str]
     sign: str  # A pattern in the audit's account of what the agent did.
     cause: str
     source: str  # An installed file,
-    near: str  # and some text in it, where the fault is.
+    near: str  # and some text in it, where the bug is.
 
     def explains(self, run: Json) -> bool:
         return run["variation"] in self.variations and bool(re.search(self.sign, run["agent_did"]))
@@ -77,13 +77,13 @@ class Bug:
     agent: str
     run: str
     sign: str
-    faulty: Environment
+    broken: Environment
     fixed: Environment | None = None
     in_ci: bool = False
 
     @property
     def audits(self) -> list[Audit]:
-        versions = filter(None, [self.faulty, self.fixed])
+        versions = filter(None, [self.broken, self.fixed])
         return [Audit(each, self.agent, (f"--only={self.run}",)) for each in versions]
 
     def is_in_ci(self, audit: Audit) -> bool:
@@ -114,6 +114,6 @@ CLIENTS = [
     for row in _rows("client")
 ]
 BUGS = [
-    Bug(**row | {key: environment(row[key]) for key in ("faulty", "fixed") if key in row})
+    Bug(**row | {key: environment(row[key]) for key in ("broken", "fixed") if key in row})
     for row in _rows("bug")
 ]

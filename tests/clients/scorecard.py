@@ -16,8 +16,8 @@ def scorecard() -> str:
     return Template(TEMPLATE.read_text("utf-8")).substitute(
         day=max(audit.day for audit in audits),
         clients=len(CLIENTS),
-        faults=sum(len(client.findings) for client in CLIENTS),
-        faulty=sum(bool(client.findings) for client in CLIENTS),
+        found=sum(len(client.findings) for client in CLIENTS),
+        affected=sum(bool(client.findings) for client in CLIENTS),
         runs=sum(run["status"] != "not run" for audit in audits for run in audit.report["runs"]),
         max_runs=MAX_RUNS,
         bugs=len(BUGS),
@@ -27,7 +27,7 @@ def scorecard() -> str:
             (row for client in CLIENTS for row in _scores(client)),
         ),
         findings=_table(
-            ["Client", "Fault", "Where"],
+            ["Client", "Bug", "Where"],
             (row for client in CLIENTS for row in _findings(client)),
         ),
         reported=_table(["Bug", "Run", "Fails on", "Passes on"], map(_reported, BUGS)),
@@ -39,7 +39,7 @@ def _scores(client: Client) -> Iterator[list[str]]:
     for audit in client.audits:
         passed, warned = _variations(audit, "passed"), _variations(audit, "warning")
         failed = _variations(audit, "failed", "known")
-        tried = len({*passed, *warned, *failed} - {"plain"})
+        tried = len({*passed, *warned, *failed, *_variations(audit, "not judged")} - {"plain"})
         score = f"{len(set(passed) - {'plain'})} of {tried}" if tried else "none tried"
         yield [name, client.agents[audit.agent], score, _codes(failed), _codes(warned)]
         name = ""
@@ -57,7 +57,7 @@ def _findings(client: Client) -> Iterator[list[str]]:
 
 def _reported(bug: Bug) -> list[str]:
     fixed = f"`{bug.fixed.version}`" if bug.fixed else "No release yet"
-    return [bug.summary, f"`{bug.run}`", f"`{bug.faulty}`", fixed]
+    return [bug.summary, f"`{bug.run}`", f"`{bug.broken}`", fixed]
 
 
 def _codes(names: Iterable[str]) -> str:
