@@ -24,7 +24,8 @@ async function send() {
   const response = await (shop.stream
     ? client.messages.stream(request).finalMessage()
     : client.messages.create(request));
-  request.messages.push({ role: "assistant", content: response.content });
+  const { content } = response;
+  if (content.length) request.messages.push({ role: "assistant", content });
   request.container = response.container?.id ?? request.container;
   return response;
 }

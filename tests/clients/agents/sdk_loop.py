@@ -15,7 +15,8 @@ def send():
             response = stream.get_final_message()
     else:
         response = client.messages.create(**request)
-    messages.append({"role": "assistant", "content": response.content})
+    if response.content:
+        messages.append({"role": "assistant", "content": response.content})
     if response.container:
         request["container"] = response.container.id
     return response
