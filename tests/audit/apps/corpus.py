@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).parent
-NODE_PROJECT = HERE.parents[2] / "examples/typescript"  # It has the SDK and the compiler.
+NODE_PROJECT = HERE.parents[2] / "emulator/node"  # It has the SDK and the compiler.
 CURL = (
     'curl -sN -H "content-type: text/plain" --data-raw "$PTC_MESSAGE" '
     '"http://127.0.0.1:$PORT/chats/$PTC_USER"'
