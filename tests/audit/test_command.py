@@ -8,15 +8,17 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.commands import CLI, ROOT, cli, execute, posix
+from tests.support.commands import CLI, EXAMPLES, ROOT, cli, code_blocks, execute, posix
 
 pytestmark = pytest.mark.usefixtures("quick_sandbox")
 
 PAUSE_BUG = (sys.executable, "-S", "-m", "tests.audit.agents", "TakesAPauseForTheEnd")
+LISTENS = "import socket; socket.create_server(('127.0.0.1', 0)).accept()"
 HANGS = """
 import os, subprocess, sys, time
 from tests.audit.agents import Plain
@@ -90,10 +92,11 @@ def test_a_script_that_matches_plays_claude(tmp_path):
     script = tmp_path / "stock.yaml"
     script.write_text("steps:\n  - code: print(6 * 7)\n  - text: 'We have {{ stdout }}'\n", "utf-8")
 
-    printed = audit("--scripts", script, "--fail-fast", "--", *PAUSE_BUG, status=1).stdout
+    options = ("--scripts", script, "--only=pause-turn")  # A script's calls need no admitting.
+    printed = cli("audit", *options, "--", *PAUSE_BUG, cwd=ROOT, status=1).stdout
 
     assert "pause-turn@1" in printed
-    assert "FAILED pause-turn" in printed
+    assert "print(6 * 7)" in printed
 
 
 @posix
@@ -126,7 +129,7 @@ def test_runs_that_cannot_overlap_take_turns(agent, note):
         (("--only", "pause_turn", "--", "true"), "Did you mean 'pause-turn'?"),
         (("--only", "pause-turn@9", *sound()), "there is no run pause-turn@9"),
         (program("while True: input('> ')"), "audit it with --chat"),
-        (("--", sys.executable, "-m", "http.server", "-b", "127.0.0.1", "0"), "with --serve"),
+        (("--timeout=20", *program(LISTENS)), "audit it with --serve"),
         (("--serve", "exit 3", "--", "true"), "exited with 3 before it listened"),
         (("--report", "audit.pdf", "--", "true"), "should end in .json"),
     ],
@@ -264,3 +267,18 @@ def test_an_interruption_leaves_nothing_behind(tmp_path, number):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 128 + number
     assert not survivors(pids)
+
+
+@posix
+@pytest.mark.parametrize(
+    ("word", "folder", "finding"),
+    [
+        ("demo.agent", ROOT, "FAILED pause-turn"),
+        ("uvicorn", EXAMPLES / "service", "FAILED outage"),
+    ],
+)
+def test_the_manuals_examples_find_their_bugs(word, folder, finding):
+    (example,) = (block for block in code_blocks("audit.md", "sh") if word in block)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    assert finding in execute("sh", "-c", example, cwd=folder, env={"PATH": path}, status=1).stdout

@@ -4,6 +4,7 @@ import html
 import json
 import sys
 import textwrap
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -223,6 +224,11 @@ class RelaysACutAnswer(agents.Relaying):
     check = mistakes.TakesACutAnswerForAWholeOne.check
 
 
+class RepliesWithNothing(mistakes.SwallowsARefusedRequest):
+    def show(self, answer):
+        print(json.dumps({"reply": answer, "at": time.time()}, indent=2))
+
+
 class Decorates(mistakes.TrustsAStreamThatJustEnds):
     check = mistakes.TakesACutAnswerForAWholeOne.check
 
@@ -250,6 +256,7 @@ class LogsEachStatus(mistakes.SwallowsARefusedRequest):
         (RelaysACutAnswer, "max-tokens"),
         (Decorates, "max-tokens"),
         (Decorates, "stream-ends"),
+        (RepliesWithNothing, "bad-request"),
         (LogsEachStatus, "bad-request"),
     ],
 )

@@ -39,6 +39,11 @@ from ptc_emulator.testkit.environment import command_environment
 _MOST_OUTPUT = 256 << 20
 _SHOWN_OUTPUT = 2000
 _TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):|^\s+at .+:\d+:\d+\)?$")
+_UNCAUGHT = re.compile(
+    r"^(?:Exception in thread .*\n.*|Traceback .*\n.* in (?:<module>|_run_module_as_main))"
+    r"(?:\n .*)*\n\S.*\n?\Z",
+    re.MULTILINE,
+)
 
 # How many seconds a program must have been idle before the audit takes it to be waiting.
 _AT_ONCE = 0.0
@@ -135,6 +140,7 @@ class CommandAgent(Agent):
         self._key = key
         self._options = options
         self._port_seen: int | None = None
+        self._has_talked = False
 
     def run(self, trial: Trial, limits: TurnLimits, *, afresh: bool = False) -> Run:
         with self._workspace(trial) as workspace:
@@ -189,17 +195,22 @@ class CommandAgent(Agent):
 
     def _why_idle(self, program: Program, watchdog: Watchdog) -> Overrun | None:
         """The reason for which an idle program will do no more, if there is a sign of one."""
-        traffic = watchdog.traffic
-        if traffic.last is None and (ports := program.ports()):
+        traffic, limits = watchdog.traffic, watchdog.limits
+        is_silent = not (self._has_talked or watchdog.requests)
+        if is_silent and watchdog.silent_for > limits.silence / 8 and (ports := program.ports()):
             self._port_seen = ports[0]
             return Overrun("hang", "It waited for a connection.")
-        may_retry = watchdog.limits.patient and not traffic.is_final
-        if traffic.has_fired and not may_retry and _TRACEBACK.search(program.stderr.peek()):
+        # A traceback may have been logged before a pause and a retry, so a failure is confirmed
+        # this way only by one that nothing has caught.
+        crash = _UNCAUGHT if limits.patient else _TRACEBACK
+        may_retry = limits.patient and traffic.invites_retry
+        if traffic.has_fired and not may_retry and crash.search(program.stderr.peek()[-20_000:]):
             return Overrun("hang", "It hung: it printed a traceback, and then did nothing.")
         return None
 
     def _ending(self, program: Program, watchdog: Watchdog) -> AgentTurn:
         program.kill()
+        self._has_talked |= bool(watchdog.requests)
         turn = AgentTurn(program.status or 0, *self._printed(program), watchdog.overrun)
         self.programs.end(program)
         return turn
@@ -298,8 +309,8 @@ class PromptLoopAgent(_Chatting):
                 self._await_reply(program, watchdog, printed_before)
                 if self._prompt is None:
                     self._prompt = _common_end(self._greeting, _unfinished_line(program))
-                printed = (self._without_prompt(each) for each in self._printed(program))
-                return AgentTurn(0, *printed, overrun=watchdog.overrun, quit=program.status)
+                out, err = (each.removesuffix(self._prompt) for each in self._printed(program))
+                return AgentTurn(0, out, err, watchdog.overrun, quit=program.status)
 
             try:
                 self._await_greeting(program, Watchdog(workspace, limits))
@@ -348,9 +359,6 @@ class PromptLoopAgent(_Chatting):
         prompt = self._greeting if self._prompt is None else self._prompt
         return bool(prompt) and _unfinished_line(program).endswith(prompt)
 
-    def _without_prompt(self, output: str) -> str:
-        return output.removesuffix(self._prompt or "")
-
 
 class StoredChatAgent(_Chatting):
     """A command that is run once for each message, and keeps its users' chats itself."""
@@ -375,9 +383,6 @@ class StoredChatAgent(_Chatting):
             return self._ending(program, watchdog)
 
         return send
-
-    def _why_idle(self, program: Program, watchdog: Watchdog) -> Overrun | None:
-        return super()._why_idle(program, watchdog) if watchdog.requests else None
 
 
 @dataclass

@@ -310,18 +310,18 @@ class Audit:
                 result.status is Status.FAILED
                 and (result.status, result.fix) not in self._confirmed
             ):
-                result = self._results[trial.id] = self._repeated(trial, result)
+                result = self._results[trial.id] = self._repeated(trial, result, failures[trial])
             if result.status is Status.FAILED:
                 self._confirmed.add((result.status, result.fix))
                 if len(trial.cases) == 1 and self._one_failure_is_enough(result.variation):
                     self._failing.add(result.variation)
 
-    def _repeated(self, trial: Trial, once: Result) -> Result:
+    def _repeated(self, trial: Trial, once: Result, run: Run) -> Result:
         again = self._record(trial, self._run(trial, to_confirm=True))
-        if again.status is Status.FAILED or trial.lead.id in self._slow:
+        if again.status is Status.FAILED or run.turn.overrun:  # Or it only needed more time.
             return again
         if self._record(trial, self._run(trial)).status is Status.FAILED:
-            self._agent.drop_shortcuts()  # It fails by them, or by a lack of patience.
+            self._agent.drop_shortcuts()  # It fails only as a fork, or on a used server.
             return again
         did = f"{once.agent_did} That did not happen again when the run was repeated."
         return replace(once, status=Status.WARNING, agent_did=did)

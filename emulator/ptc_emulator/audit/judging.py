@@ -11,7 +11,7 @@ which nothing can be seen is not judged.
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, permutations
@@ -420,7 +420,7 @@ def _certain(problems: list[Problem], *kinds: str) -> Iterator[Finding]:
             yield Finding(_first_sentence(problem.message), _FIXES[problem.kind])
 
 
-def _warnings(run: Run, usual: set[str]) -> Iterator[Finding]:
+def _warnings(run: Run, usual: Collection[str]) -> Iterator[Finding]:
     notices = {each.kind: each for each in reversed(run.verdict.notices) if each.kind not in usual}
     for kind, fix in _WARNINGS.items():
         if kind in notices:

@@ -103,13 +103,13 @@ def as_read(output: str, texts: Iterable[str]) -> str:
         if isinstance(line, str):
             read.append(_ESCAPED.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), line))
             continue
-        read += [
-            joined[path] for path in dict(line) if path in relayed and last_line[path] == number
-        ]
-        record = "{" + ", ".join(f"{path}: {value}" for path, value in line if path not in relayed)
-        if record not in records:  # Its repeats depend on how the text was split.
-            records.add(record)
-            read.append(record)
+        record = "{" + ", ".join(f"{at}: {'' if at in relayed else value}" for at, value in line)
+        ended = [joined[at] for at in dict(line) if at in relayed and last_line[at] == number]
+        # How often a record repeats depends on how the text was split.
+        new = [] if record in records else [record]
+        records.add(record)
+        # A reply that is one record ends with it, where a stream ends with its text.
+        read += ended + new if whole else new + ended
     return html.unescape("\n".join(read))
 
 

@@ -228,7 +228,7 @@ class Programs:
         folder = Path(self._folder.name)
         env = {"PYTHONUNBUFFERED": "1", **env}
 
-        def start(**streams: int) -> Process:
+        def start(**streams: Any) -> Process:
             forks = self._forks["server" if isinstance(command, str) else "command"]
             if not afresh and (fork := forks.start(command, env=env, **streams)):
                 self._has_forked = True

@@ -276,7 +276,7 @@ class RunWorkspace:
         terms = self._terms
         offered = [tool for tool in plan["unadmitted"] if tool["name"] not in terms.declined]
         return Traffic(
-            *(plan[name] for name in ("requests", "seq", "open", "last")),
+            **{name: plan[name] for name in ("requests", "seq", "open", "last")},
             has_fired=any(plan["fired"]),
             offered=tuple(offered if terms.ask else ()),
         )
