@@ -217,8 +217,8 @@ class Lease:
                 if type(code := fields.get("return_code")) is not int:
                     raise ProtocolError("no return code")
                 self._interpreter.has_workers = bool(fields.get("has_workers"))
-                facts = {name: fields.get(name) for name in ("mistakes", "awaited")}
-                self._finish(execution, code % 256, **facts)
+                mistakes, awaited = fields.get("mistakes"), fields.get("awaited")
+                self._finish(execution, code % 256, mistakes=mistakes, awaited=awaited)
             case _:
                 raise ProtocolError("a frame that answers no request")
         return True

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import wraps
 from types import CoroutineType, TracebackType
-from typing import Any
+from typing import Any, TypeAlias
 
 from ptc_runtime.ending import among
 from ptc_runtime.protocol import Mistakes
@@ -18,7 +18,7 @@ from ptc_runtime.tracebacks import as_tool_timeout
 _MAX_NOTED = 20
 _MAX_LINE = 300
 
-_Coroutine = CoroutineType  # type: ignore[type-arg]  # It takes no arguments before Python 3.13.
+_Coroutine: TypeAlias = "CoroutineType[Any, Any, Any]"
 
 
 class MistakeLog:
@@ -95,7 +95,7 @@ class MistakeLog:
         self._looked_at_a_job |= not job.done() or vars(job)["_exception"] is not None
 
 
-def _is_forgotten(each: _Coroutine | asyncio.Future[Any]) -> bool:
+def _is_forgotten(each: "_Coroutine | asyncio.Future[Any]") -> bool:
     if isinstance(each, asyncio.Future):
         return each._log_traceback  # It failed, and nothing has asked how.
     return inspect.getcoroutinestate(each) == inspect.CORO_CREATED

@@ -65,7 +65,8 @@ class _TlsAdapter(HTTPAdapter):
         conn.cert_reqs = "CERT_REQUIRED" if self._verify else "CERT_NONE"
 
     def send(self, request: Any, *arguments: Any, **options: Any) -> Any:
-        return super().send(request, *arguments, **options | {"verify": self._verify, "cert": None})
+        options.update(verify=self._verify, cert=None)  # The context holds the certificates.
+        return super().send(request, *arguments, **options)
 
 
 class Engine:

@@ -21,7 +21,8 @@ def for_pip() -> dict[str, str]:
         found = [layer[key] for layer in layers if layer.get(key)]
         return [item for value in found for item in (value if isinstance(value, list) else [value])]
 
-    defaults, extras = [], values("extra-index-url")
+    defaults: list[str] = []
+    extras = values("extra-index-url")
     for layer in layers:
         for index in layer.get("index", ()):
             if not index.get("explicit"):  # Such an index serves only the packages that name it.

@@ -139,3 +139,19 @@ def test_lifecycle_invariants(events):
         assert before is State.IDLE or state is not State.DROPPED
         assert before is not State.RUNNING or event is not Move.DEADLINE
         assert before is not State.SUSPENDED or state is not State.GONE or event is Move.LOSE
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "lookup({'key': 'a'})",
+        "import threading; threading.Thread(target=lambda: 1 / 0).start()",
+    ],
+)
+def test_a_mistake_that_python_only_prints_fails_the_verdict(on_each_sandbox, code):
+    on_each_sandbox.script({"code": code}, {"text": "Done."})
+    (result,) = results_in(Chat(on_each_sandbox, tools=[CODE, tool()]).send())
+
+    assert result["return_code"] == 0
+    assert "never awaited" in result["stderr"] or "Exception in thread" in result["stderr"]
+    assert [problem.kind for problem in on_each_sandbox.verify().problems] == ["code_failed"]

@@ -1,5 +1,7 @@
 """Installs every real library and uses it. That is slow, so only `.ci/run` names this file."""
 
+from pathlib import Path
+
 import pytest
 
 from ptc_runtime.libraries import MODULES
@@ -30,7 +32,7 @@ USES = """
     print(pdfplumber.open("a.pdf").pages[0].extract_text())
 """
 COMMANDS = """
-    img2pdf a.png -o b.pdf; file -b --mime-type b.pdf
+    img2pdf a.png -o b.pdf 2> /dev/null; file -b --mime-type b.pdf
     pdfplumber a.pdf --format text; pdf2txt.py a.pdf; pdftotext a.pdf -
     7z a a.zip a.pdf > /dev/null; unzip -Z1 a.zip; fd zip
     echo 2^10 | bc | rg 24; sqlite :memory: 'select 6 * 7'; unrar --version > /dev/null
@@ -55,3 +57,10 @@ async def test_every_library_works_offline_once_installed(kind):
 
     assert finished.stdout.startswith("Requirement already satisfied: openpyxl")
     assert (commands.stdout.split(), commands.stderr) == (SAID.split(), "")
+
+
+def test_the_manuals_example(pytester):
+    manual = (Path(__file__).parents[2] / "docs/libraries.md").read_text()
+    pytester.makepyfile(manual.split("```python")[1].split("```")[0])
+
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
