@@ -27,7 +27,7 @@ _DOCUMENT_SUFFIXES = (
 _MAX_SEARCHED = 300  # Directory entries. Each execution searches twice.
 
 
-class Files:
+class WorkFolders:
     def __init__(self, root: str, max_file_bytes: int) -> None:
         self.work_folders = [Path(root, name) for name in WORK_FOLDERS]
         self.temporary, files, self.home, _ = self.work_folders

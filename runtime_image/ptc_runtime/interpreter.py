@@ -18,14 +18,14 @@ from ptc_runtime import ending, event_loop, spawning, tracebacks
 from ptc_runtime.calls import Switchboard
 from ptc_runtime.channel import InterpreterEnd
 from ptc_runtime.mistakes import MistakeLog
-from ptc_runtime.protocol import Cell, Frame, Op
+from ptc_runtime.protocol import CellSource, Frame, Op
 from ptc_runtime.streams import StandardStreams
 from ptc_runtime.stubs import Stubs
 
 CHANNEL = 3
 """The descriptor on which it talks to the supervisor."""
 
-_REHEARSED_CELL = Cell(
+_REHEARSED_CELL = CellSource(
     code="print(await tool({'a': 'b'}), end='')",
     filename="/tmp/",  # No file can be saved there, so nothing is left.
     stubs={"tool": ("tool", ())},
@@ -103,7 +103,7 @@ class Interpreter:
         except OSError:  # The code closed the channel. An exit says the same.
             os._exit(return_code)
 
-    def _run(self, cell: Cell, *, folders: dict[str, str], last: bool) -> dict[str, Any]:
+    def _run(self, cell: CellSource, *, folders: dict[str, str], last: bool) -> dict[str, Any]:
         """Run a cell to its end. After the `last`, nothing is kept for another."""
         os.environ.update(folders)
         self._prepare(cell)
@@ -131,7 +131,7 @@ class Interpreter:
             "awaited": self._awaited,
         }
 
-    def _save(self, cell: Cell) -> None:
+    def _save(self, cell: CellSource) -> None:
         """Make `__file__` a real file. Without confinement, `/tmp` is not ours to write to."""
         path = self._temporary + cell["filename"].removeprefix("/tmp")
         with suppress(OSError):
@@ -148,7 +148,7 @@ class Interpreter:
             self._loop = event_loop.SuspendingLoop(self._switchboard)
         asyncio.set_event_loop(self._loop)
 
-    def _prepare(self, cell: Cell) -> None:
+    def _prepare(self, cell: CellSource) -> None:
         if self._cells:  # A command may have written a module since the last one.
             importlib.invalidate_caches()
         self._save(cell)

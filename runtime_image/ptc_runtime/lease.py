@@ -22,11 +22,11 @@ from typing import Any, NoReturn
 
 from ptc_runtime import bash, memory
 from ptc_runtime.channel import SupervisorEnd
-from ptc_runtime.files import Files, list_outputs
+from ptc_runtime.files import WorkFolders, list_outputs
 from ptc_runtime.freezer import Freezer
 from ptc_runtime.output import Leftovers, Output
 from ptc_runtime.processes import Child, Processes
-from ptc_runtime.protocol import MAX_FILES, Frame, Op, ProtocolError, Settings
+from ptc_runtime.protocol import MAX_FILES, Frame, Op, ProtocolError, RuntimeSettings
 from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
 
@@ -60,9 +60,9 @@ class _Execution:
 class Lease:
     def __init__(
         self,
-        settings: Settings,
+        settings: RuntimeSettings,
         processes: Processes,
-        files: Files,
+        files: WorkFolders,
         virtualenv: Virtualenv,
         templates: Templates,
         send: Callable[..., None],

@@ -4,10 +4,10 @@ import os
 import sys
 from contextlib import suppress
 
-from ptc_runtime.protocol import Role, Settings
+from ptc_runtime.protocol import Role, RuntimeSettings
 
 
-def main(settings: Settings, role: Role) -> None:
+def main(settings: RuntimeSettings, role: Role) -> None:
     if role in ("installer", "compiler"):
         from ptc_runtime import installer
 
@@ -21,7 +21,7 @@ def main(settings: Settings, role: Role) -> None:
         _supervise(settings, probe=role == "probe")
 
 
-def _supervise(settings: Settings, *, probe: bool) -> None:
+def _supervise(settings: RuntimeSettings, *, probe: bool) -> None:
     """Serve the host until it hangs up. A probe only finds out whether that would be possible."""
     if settings["show"] is not None:
         from ptc_runtime.confine import confine

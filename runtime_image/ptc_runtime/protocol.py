@@ -6,7 +6,7 @@ the host may abandon a request at any time and ignore what comes of it.
     request      fields                  body              answer
     (the payload that `bootstrap` reads, as request 0)     READY (wants_bytecode)
     PING, SCRUB                                            READY
-    RUN_PYTHON   fresh, live, preload    a `Cell`          SUSPENDED or FINISHED
+    RUN_PYTHON   fresh, live, preload    a `CellSource`    SUSPENDED or FINISHED
     RESUME       sizes                   the results       SUSPENDED or FINISHED
     TIME_OUT     seconds                                   FINISHED
     CONTINUE                                               as the request that got NEEDS
@@ -78,7 +78,7 @@ Role = Literal["supervisor", "probe", "template", "installer", "compiler"]
 """What a process that `bootstrap` starts is to be."""
 
 
-class Settings(TypedDict):
+class RuntimeSettings(TypedDict):
     """What a launcher tells the supervisor about the place where it runs."""
 
     root: str  # Holds the `WORK_FOLDERS`. If it is not "/", it is removed at the end.
@@ -104,7 +104,7 @@ NOBODY = 65534
 """The user and group of a confined sandbox."""
 
 
-class Cell(TypedDict):
+class CellSource(TypedDict):
     code: str
     filename: str
     stubs: dict[str, tuple[str, tuple[str, ...]]]  # identifier: (tool name, parameters)

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ptc_runtime import bytecode, linux, localhost
-from ptc_runtime.files import Files, describe_problem, write_all
+from ptc_runtime.files import WorkFolders, describe_problem, write_all
 from ptc_runtime.lease import Lease
 from ptc_runtime.processes import Groups, Namespace
-from ptc_runtime.protocol import Frame, FrameParser, Op, ProtocolError, Settings
+from ptc_runtime.protocol import Frame, FrameParser, Op, ProtocolError, RuntimeSettings
 from ptc_runtime.scrub import Scrubber, wipe
 from ptc_runtime.templates import Templates
 from ptc_runtime.virtualenv import Virtualenv
@@ -25,10 +25,10 @@ _FROM_HOST, _TO_HOST = 0, 1
 class Supervisor:
     _lease: Lease
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RuntimeSettings) -> None:
         self._settings = settings
         self._processes = (Namespace if settings["confined"] else Groups)(settings["rlimits"])
-        self._files = files = Files(settings["root"], settings["disk_bytes"])
+        self._files = files = WorkFolders(settings["root"], settings["disk_bytes"])
         self._virtualenv = Virtualenv(settings)
         fixtures = self._virtualenv.create()
         self._virtualenv.enter()

@@ -21,7 +21,7 @@ from ptc_runtime import bootstrap, linux
 from ptc_runtime.interpreter import CHANNEL
 from ptc_runtime.output import Output
 from ptc_runtime.processes import Child, Processes, Template
-from ptc_runtime.protocol import Settings
+from ptc_runtime.protocol import RuntimeSettings
 from ptc_runtime.template import serve
 
 _MAX_WITH_LIBRARIES = 3  # Each holds about 100 MB.
@@ -44,7 +44,9 @@ class Standby(NamedTuple):
 
 
 class Templates:
-    def __init__(self, settings: Settings, processes: Processes, home: Path, host: int) -> None:
+    def __init__(
+        self, settings: RuntimeSettings, processes: Processes, home: Path, host: int
+    ) -> None:
         """Make this before the first lease: the plain template is a fork of this process."""
         self._settings = settings
         self._processes = processes

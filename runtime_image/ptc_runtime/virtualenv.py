@@ -18,7 +18,7 @@ from shlex import quote
 from ptc_runtime import bootstrap, bytecode, finder, libraries
 from ptc_runtime.libraries import COMMANDS, MODULES, PROGRAM_ALIASES, PROGRAMS, UNPACKED_PROGRAMS
 from ptc_runtime.pins import PINS
-from ptc_runtime.protocol import Settings
+from ptc_runtime.protocol import RuntimeSettings
 
 _PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _PIPE_BYTES = 1 << 16
@@ -52,7 +52,7 @@ exec "$folder/run/$name" "$@"
 
 
 class Virtualenv:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RuntimeSettings) -> None:
         self._root = Path(settings["root"], "files", ".python")
         self._settings = settings
         self._pipe = self._root / "needs"

@@ -15,7 +15,7 @@ from docker.errors import APIError
 from docker.types import LogConfig, Mount
 
 from ptc_runtime.libraries import CACHE_MOUNT
-from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, FrameParser, Settings
+from ptc_runtime.protocol import MAX_FILES, NOBODY, WORK_FOLDERS, FrameParser, RuntimeSettings
 from ptc_sandbox.attach import Demultiplexer, plain_socket
 from ptc_sandbox.cache import cache_volume
 from ptc_sandbox.connection import PATIENCE_SECONDS
@@ -150,7 +150,7 @@ class DockerLauncher(Launcher):
 
 
 class _ContainerLink(Link):
-    def __init__(self, api: docker.APIClient, container_id: str, settings: Settings) -> None:
+    def __init__(self, api: docker.APIClient, container_id: str, settings: RuntimeSettings) -> None:
         self.container_id = container_id
         self.settings = settings
         self._api = api

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 from ptc_runtime import bootstrap
 from ptc_runtime.libraries import CACHE_MOUNT
-from ptc_runtime.protocol import Role, Settings
+from ptc_runtime.protocol import Role, RuntimeSettings
 from ptc_sandbox.errors import SandboxUnavailable
 
 ENVIRONMENT = {
@@ -46,7 +46,7 @@ class Link(ABC):
     """A started sandbox. What is written to `socket` is its standard input."""
 
     socket: socket.socket
-    settings: Settings
+    settings: RuntimeSettings
 
     def unwrap(self, data: bytes) -> bytes:
         """Its standard output, given the next bytes read from `socket`."""
@@ -87,8 +87,8 @@ class Launcher(ABC):
         root: str = "/",
         show: dict[str, str] | None = None,
         cache: str = CACHE_MOUNT,
-    ) -> Settings:
-        return Settings(
+    ) -> RuntimeSettings:
+        return RuntimeSettings(
             root=root,
             confined=self.confined,
             show=show,
@@ -106,7 +106,7 @@ def bootstrap_arguments() -> list[str]:
     return ["-s", "-c", _runtime_sources()["ptc_runtime.bootstrap"]]
 
 
-def bootstrap_payload(settings: Settings, *, role: Role = "supervisor") -> bytes:
+def bootstrap_payload(settings: RuntimeSettings, *, role: Role = "supervisor") -> bytes:
     """The first thing to write to a link: the runtime itself, as the bootstrap expects it."""
     return bootstrap.encode(_runtime_sources(), settings, role)
 

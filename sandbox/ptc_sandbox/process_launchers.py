@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ptc_runtime.libraries import CACHE_MOUNT, SYSTEM_PATH
-from ptc_runtime.protocol import WORK_FOLDERS, Settings
+from ptc_runtime.protocol import WORK_FOLDERS, RuntimeSettings
 from ptc_sandbox.cache import cache_folder
 from ptc_sandbox.errors import SandboxUnavailable
 from ptc_sandbox.launcher import (
@@ -109,7 +109,7 @@ class UnconfinedLauncher(_ProcessLauncher):
 
 
 class _ProcessLink(Link):
-    def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
+    def __init__(self, settings: RuntimeSettings, environment: dict[str, str]) -> None:
         self.settings = settings
         if "LD_LIBRARY_PATH" in os.environ:  # Some builds find libpython no other way.
             environment["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"

@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from ptc_runtime.protocol import CHUNK_BYTES, Cell, Frame, Op, ProtocolError, pack_results
+from ptc_runtime.protocol import CHUNK_BYTES, CellSource, Frame, Op, ProtocolError, pack_results
 from ptc_sandbox.connection import PATIENCE_SECONDS, SandboxConnection
 from ptc_sandbox.errors import FileProblem, NotInstalled, SandboxLost
 from ptc_sandbox.imports import libraries_in, modules_to_preload
@@ -55,7 +55,7 @@ class Sandbox:
         follows the cell through its suspensions.
         """
         self._tools = frozenset(stub.name for stub in stubs)
-        cell = Cell(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
+        cell = CellSource(code=code, filename=f"/tmp/{cell_id}/cell.py", stubs=by_identifier(stubs))
         body = json.dumps(cell).encode()
         await self._install_ahead(code)
         answer = await self._start(
