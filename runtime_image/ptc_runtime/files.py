@@ -39,7 +39,8 @@ class WorkFolders:
 
     def lay_out(self) -> None:
         self._inputs = self._inputs.with_name(os.urandom(8).hex())
-        self._inputs.mkdir(parents=True)
+        self._inputs.parent.mkdir()
+        self._inputs.mkdir()
         self._outputs.mkdir()
 
     def variables(self, output_folder: str) -> dict[str, str]:

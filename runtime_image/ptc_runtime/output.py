@@ -14,7 +14,7 @@ class Output:
     """Two pipes. A process and its descendants write to them, and the supervisor reads."""
 
     def __init__(self, limit: int) -> None:
-        self._streams = _Stream(limit), _Stream(limit)
+        self._streams = _Pipe(limit), _Pipe(limit)
         self.readers = [stream.reader for stream in self._streams]
         self.writers = [stream.writer for stream in self._streams]
 
@@ -42,7 +42,7 @@ class Output:
         return [stream.take() for stream in self._streams]
 
 
-class _Stream:
+class _Pipe:
     def __init__(self, limit: int) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
