@@ -62,9 +62,13 @@ print(os.environ["ANTHROPIC_BASE_URL"])
         socket.create_connection(("127.0.0.1", urlsplit(url).port))
 
 
-def test_the_commands_own_failure_comes_first(arguments):
-    finished = cli(*arguments("ask('look'); sys.exit(7)", "--log", "none"), status=7)
-    assert finished.stderr.splitlines()[-1].startswith("ptc-emulator: 1 request, 2 problems.")
+def test_the_commands_own_failure_comes_first_and_the_totals_last(arguments, tmp_path):
+    (tmp_path / "cut.yaml").write_text("match: {user: ticket}\nsteps:\n- text: No # 12 is closed\n")
+    finished = cli(*arguments("ask('look'); ask('ticket'); sys.exit(7)", "--log=none"), status=7)
+    notice, *problems, totals = finished.stderr.splitlines()
+    assert notice.startswith("  notice: script: ")
+    assert len(problems) == 2
+    assert totals.startswith("ptc-emulator: 2 requests, 2 problems. Tokens: ")
 
 
 def test_a_problem_in_any_workspace_fails_a_command_that_succeeded(arguments):

@@ -92,7 +92,7 @@ def test_a_failing_test_shows_the_conversation_and_a_likely_cause(project):
             "*ptc-emulator timeline*",
             "model*'seven' step 1",
             'call*lookup {"key": 7} from code',
-            "response*tool_use",
+            "response*tool_use*",
             "unanswered_call: *",
             "*ptc-emulator timeline*",
             "No request reached the emulator. The agent may be talking to something else*",

@@ -74,8 +74,9 @@ class Emulator:
         """Close connections, and stop the server if this object started it."""
         if self._function:
             self._function.stop()
-        while self._dependants:
-            self._dependants.pop().close()
+        for dependant in list(self._dependants):
+            dependant.close()
+        self._dependants.clear()
         if self._process:
             self._process.stop()
             self._process = self._url = None
