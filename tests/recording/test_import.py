@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from ptc_emulator import Emulator
 from ptc_emulator.cli import main
+from tests.scripts.test_script_files import alias_bomb
 from tests.support.agents import (
     CODE,
     MODEL,
@@ -379,6 +380,7 @@ def test_a_prefill_is_not_claude_s():
         ([user("Go.")], "Claude wrote nothing"),
         ('{"messages": [', "neither JSON nor YAML"),
         (b"\x89PNG\xff", "not UTF-8"),
+        pytest.param(alias_bomb("[{0}]"), "aliases repeat too much", id="aliases"),
         ("- role: user\n  content: Café".encode("cp1252"), ":2: this is not UTF-8"),
         ([{"type": "user", "message": user("Go.")}], "none of the formats"),
         ([{"request": {}, "response": {"body": {"choices": []}}}], "such as OpenAI's"),

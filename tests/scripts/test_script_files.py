@@ -268,7 +268,7 @@ def test_every_edit_in_a_large_folder_is_seen_at_once(write, tmp_path):
 
 
 def test_loading_a_missing_file_names_it(emulator):
-    with pytest.raises(EmulatorError, match=r"missing\.yaml: No such file"):
+    with pytest.raises(EmulatorError, match=r"missing\.yaml: no such file"):
         emulator.load("missing.yaml")
 
 

@@ -14,6 +14,7 @@ import yaml
 from ptc_emulator import text_files
 from ptc_emulator.scripts.loading import ScriptError
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.yaml_limits import check_limits
 
 FORMATS = (
     "responses as JSON, JSON Lines or a stream, a messages array, a request body, a journal, a VCR "
@@ -196,10 +197,11 @@ def _documents(text: str) -> list[Any]:
     with suppress(ValueError):
         return [_json_in(text)]
     try:
+        check_limits(text)
         return [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.YAMLError as error:
         problem = " ".join(str(error).split())
-        raise ScriptError(f"this is neither JSON nor YAML: {problem}") from None
+        raise ScriptError(f"this is neither JSON nor YAML that can be read: {problem}") from None
 
 
 def _body_data(body: Any) -> Any:

@@ -15,6 +15,7 @@ from ptc_emulator.conversation.request import MANIFEST, Request, SkillContent
 from ptc_emulator.rules.catalog import RuleError, Violation
 from ptc_emulator.text_files import UnreadableText, decode, encoding_of
 from ptc_emulator.wire.headers import OLD_SKILLS_BETA
+from ptc_emulator.yaml_limits import check_limits
 
 MAX_SKILL_BYTES = 30 << 20
 MAX_SKILL_FILES = 10_000
@@ -23,7 +24,7 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _NAME = re.compile(r"(?!.*(anthropic|claude))[a-z0-9-]{1,64}")
 _XML_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _MAX_DESCRIPTION = 1024
-_MAX_FRONT_MATTER, _MAX_DEPTH, _MAX_ALIASES = 64 << 10, 50, 20
+_MAX_FRONT_MATTER = 64 << 10
 _PATH = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,1024}")
 
 _ZIP_ENTRY, _MAX_ZIP_ENTRIES = b"PK\x01\x02", 5 * MAX_SKILL_FILES  # Folders have entries too.
@@ -135,13 +136,7 @@ def _small_yaml(text: str) -> object:
     """Load front matter, unless its length, depth or aliases could make that costly."""
     if len(text) > _MAX_FRONT_MATTER:
         raise yaml.YAMLError(f"it is longer than {_MAX_FRONT_MATTER:,} characters")
-    depth = aliases = 0
-    for event in yaml.parse(text, yaml.CBaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
-            raise yaml.YAMLError(f"it has over {_MAX_DEPTH} levels, or over {_MAX_ALIASES} aliases")
+    check_limits(text)
     return yaml.load(text, yaml.CBaseLoader)
 
 

@@ -2,11 +2,15 @@
 
 import ast
 import re
+from collections import Counter
+from functools import cached_property
 from itertools import chain, pairwise
 from textwrap import dedent, shorten
 from typing import Any, Self
 
 import yaml
+
+from ptc_emulator.yaml_limits import check_limits
 
 _TAG = "tag:yaml.org,2002:"
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
@@ -27,9 +31,6 @@ _IDLE_WHEN_EMPTY = {
 }
 # `#1234` or `#general`, though not `# why` or `#TODO`.
 _HASH_IN_TEXT = re.compile(r"[ \t]+#+(?!TODO|FIXME|NOTE|XXX|noqa)[^\s#]")
-_MAX_ALIASED_SIZE = 50_000_000  # What aliases may add to a file, in characters.
-_VALUE_SIZE = 500  # What a value counts for beside its characters.
-_MAX_DEPTH = 200
 _PROPERTY = re.compile(r"(?:!|&(\S+)) +(?=\S)")
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\\.""")
 
@@ -57,16 +58,11 @@ class YamlText:
         self._text = text
         self._lines = [*_LINE_BREAK.split(text), ""]
         self._line_starts = [0, *(each.end() for each in _LINE_BREAK.finditer(text)), len(text)]
-        _check_depth(text)
+        check_limits(text)
         self.nodes: list[Any] = list(
             yaml.compose_all(text, _ScriptLoader)
         )  # A tree for each document.
-        self.shared: set[yaml.Node] = set()  # Those that an alias refers to.
         self.notices: list[tuple[int, str]] = []  # Each with its line.
-        self._sizes: dict[yaml.Node, int] = {}
-        self._aliased_size = 0
-        for node in self.nodes:
-            self._measure(node)
 
     @classmethod
     def locating(cls, text: str) -> Self:
@@ -84,22 +80,15 @@ class YamlText:
     def offset(self, mark: yaml.Mark) -> int:
         return self._line_starts[mark.line] + mark.column
 
-    def _measure(self, node: yaml.Node) -> int:
-        """The size of a value with its aliases written out, which a small file can make huge."""
-        if node in self._sizes:
-            self.shared.add(node)
-            self._aliased_size += self._sizes[node]
-            if self._aliased_size > _MAX_ALIASED_SIZE:
-                raise _error_at(node, "aliases repeat too much: over 100,000 values or 50 MB")
-            return self._sizes[node]
-        self._sizes[node] = 0  # Validation reports a value that holds itself.
-        if isinstance(node, yaml.ScalarNode):
-            size = len(node.value)
-        else:
-            is_mapping = isinstance(node, yaml.MappingNode)
-            size = sum(map(self._measure, chain(*node.value) if is_mapping else node.value))
-        self._sizes[node] = size + _VALUE_SIZE
-        return self._sizes[node]
+    @cached_property
+    def shared(self) -> set[yaml.Node]:
+        """The nodes that an alias refers to."""
+        uses, unread = Counter[yaml.Node](), list(self.nodes)
+        while unread:
+            uses[node := unread.pop()] += 1
+            if uses[node] == 1 and not isinstance(node, yaml.ScalarNode):
+                unread += chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        return {node for node, count in uses.items() if count > 1}
 
     def _review(self, node: yaml.Node, path: tuple[str, ...], reviewed: set[yaml.Node]) -> None:
         if node in reviewed:
@@ -210,16 +199,6 @@ class YamlText:
         return line[node.end_mark.column : node.end_mark.column + 80]
 
 
-def _check_depth(text: str) -> None:
-    """Refuse deep nesting, on which the parser takes quadratic time and overflows the stack."""
-    depth = 0
-    for event in yaml.parse(text, _ScriptLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_DEPTH:
-            raise _error_at(event, f"nested too deeply: over {_MAX_DEPTH} levels")
-
-
 def _expects_nothing(node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
     if node.tag != _TAG + "null" or path[:2] != ("steps", "expect") or len(path) != 3:
         return None
@@ -253,5 +232,5 @@ def _parses(code: str) -> bool:
     return True
 
 
-def _error_at(node: Any, problem: str) -> yaml.MarkedYAMLError:
+def _error_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
