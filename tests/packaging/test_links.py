@@ -38,7 +38,8 @@ def test_links_lead_to_a_file_and_a_heading():
 
 def test_the_manuals_scripts_load(tmp_path):
     blocks = (block for page in ROOT.glob("docs/*.md") for block in code_blocks(page.name, "yaml"))
-    scripts = [block for block in blocks if re.search(r"(?m)^steps:", block)]
+    with_steps = (block for block in blocks if re.search(r"(?m)^steps:", block))
+    scripts = [block for block in with_steps if "- uses: " not in block]  # Not CI jobs.
     assert len(scripts) > 5
     for script in scripts:
         (tmp_path / "script.yaml").write_text(script, "utf-8")
