@@ -156,15 +156,16 @@ class Program:
         """The program's own ends: its standard input and output."""
         if sys.platform == "win32":
             stdin, self._keyboard = os.pipe()
-            return stdin, self.stdout.fd
-        self._keyboard, terminal = os.openpty()
-        modes = termios.tcgetattr(terminal)
-        modes[3] &= ~termios.ECHO
-        termios.tcsetattr(terminal, termios.TCSANOW, modes)
-        termios.tcsetwinsize(terminal, _TERMINAL_SIZE)
-        self._screen = threading.Thread(target=self._copy_screen, daemon=True)
-        self._screen.start()
-        return terminal, terminal
+            stdout = self.stdout.fd
+        else:
+            self._keyboard, stdin = os.openpty()
+            stdout, modes = stdin, termios.tcgetattr(stdin)
+            modes[3] &= ~termios.ECHO
+            termios.tcsetattr(stdin, termios.TCSANOW, modes)
+            termios.tcsetwinsize(stdin, _TERMINAL_SIZE)
+            self._screen = threading.Thread(target=self._copy_screen, daemon=True)
+            self._screen.start()
+        return stdin, stdout
 
     def _copy_screen(self) -> None:
         assert self._keyboard is not None
