@@ -88,6 +88,14 @@ class GivesUp(agents.Plain):
     send = agents.Plain.post
 
 
+class Apologises(GivesUp):
+    def main(self):
+        try:
+            super().main()
+        except ConnectionError:
+            print("Sorry, the line is down.")
+
+
 class PrintsNothing(mistakes.TakesACutAnswerForAWholeOne):
     def show(self, answer):
         pass
@@ -125,6 +133,7 @@ class ReadsAFailedResult(agents.Plain):
     ("agent", "variation", "reason"),
     [
         (GivesUp, "overloaded", "It gave up. It exited with 1"),
+        (Apologises, "dropped-connection", "It gave up."),
         (HasNoLimit, "endless-calls", "no limit of its own"),
         (StartsOver, "overloaded", "count_stock"),
         (mistakes.TakesACutAnswerForAWholeOne, "context-window", "a whole answer"),

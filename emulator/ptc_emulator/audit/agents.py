@@ -309,7 +309,7 @@ class PromptLoopAgent(_Chatting):
                 self._await_reply(program, watchdog, printed_before)
                 if self._prompt is None:
                     self._prompt = _common_end(self._greeting, _unfinished_line(program))
-                out, err = (each.removesuffix(self._prompt) for each in self._printed(program))
+                out, err = map(self._without_prompt, self._printed(program))
                 return AgentTurn(0, out, err, watchdog.overrun, quit=program.status)
 
             try:
@@ -358,6 +358,11 @@ class PromptLoopAgent(_Chatting):
     def _shows_prompt(self, program: Program) -> bool:
         prompt = self._greeting if self._prompt is None else self._prompt
         return bool(prompt) and _unfinished_line(program).endswith(prompt)
+
+    def _without_prompt(self, output: str) -> str:
+        before, _, last = output.rpartition("\n")
+        is_prompt = re.sub(r"\d", "", on_screen(last)) == re.sub(r"\d", "", self._greeting)
+        return before if is_prompt else output.removesuffix(self._prompt or "")
 
 
 class StoredChatAgent(_Chatting):

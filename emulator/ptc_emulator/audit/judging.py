@@ -307,7 +307,7 @@ class OutputJudge(Judge):
             yield f"Only now is its answer whole. In the plain run: {_how_it_ends(self._plain)}"
 
     def _gave_up_loudly(self, turn: AgentTurn) -> bool:
-        gave_up = len(turn.answers) < len(self._plain.answers)
+        gave_up = len(turn.answers) < len(self._plain.answers) or not self._finished(turn)
         return bool(turn.status) or (gave_up and not self._says_nothing(turn))
 
     # The agent must notice
