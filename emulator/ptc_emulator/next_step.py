@@ -95,6 +95,12 @@ class KnownReplies:
                     return _Recognition(reply, is_sure, reply.opening != opening)
         return None
 
+    def unambiguous(self, summary: str, bookmark: Bookmark) -> str:
+        """The summary, with a last line that sets it apart if its words lead somewhere else."""
+        earlier = self.bookmarks.get(summary)
+        is_taken = earlier is not None and earlier.is_at_odds_with(bookmark)
+        return f"{summary}\n{bookmark.place}" if is_taken else summary
+
     def remember_summary(
         self, summary: str, bookmark: Bookmark, script: Script | None, step: int
     ) -> None:

@@ -1,5 +1,7 @@
 """Refuses YAML that is small to write and costly to load."""
 
+from typing import Any
+
 import yaml
 
 _MAX_DEPTH = 200  # Beyond it, the parser takes quadratic time and then overflows the stack.
@@ -30,4 +32,5 @@ def check_limits(text: str) -> None:
             problem = "aliases repeat too much: over 100,000 values or 50 MB"
         else:
             continue
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        mark: Any = event.start_mark
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

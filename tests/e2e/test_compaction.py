@@ -141,6 +141,18 @@ def test_a_bare_summary_is_enough_for_a_template_to_read_the_last_result(emulato
     assert text_in(chat.send()) == "High"
 
 
+def test_conversations_with_one_summary_keep_their_own_results(emulator):
+    emulator.script(ASK, {"text": "{{ results[0][:4] }}"}, summary="They asked.")
+    body, paused = compacting(pause_after_compaction=True), []
+    for tide in ("High", "High", "Low "):
+        chat = Chat(emulator, tools=[direct_tool()], **body)
+        chat.send()
+        paused.append(chat.answer(tide + PAST_TRIGGER)["content"])
+    assert [block["content"] == "They asked." for [block] in paused] == [True, True, False]
+    resumed = (post(emulator, messages=[assistant(each)], **body) for each in paused)
+    assert [text_in(message_of(each)) for each in resumed] == ["High", "High", "Low "]
+
+
 def test_a_history_that_an_earlier_release_stored_still_finds_its_step(emulator):
     emulator.script(ASK, *TALK)
     [call] = calls_in(message_of(post(emulator, tools=[direct_tool()])))

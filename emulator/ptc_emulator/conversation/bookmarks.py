@@ -12,7 +12,7 @@ from typing import NamedTuple
 import orjson
 
 from ptc_emulator.wire.blocks import Json
-from ptc_emulator.wire.ids import digest
+from ptc_emulator.wire.ids import digest, origin_of
 from ptc_emulator.wire.seals import seal, sealed_text
 
 _PREFIX = "bookmark:"
@@ -30,6 +30,14 @@ class Bookmark(NamedTuple):
     @property
     def place(self) -> str:
         return f"Bookmark: {self.call_id}"
+
+    def is_at_odds_with(self, other: "Bookmark") -> bool:
+        """Whether they are of two conversations, which a script would go on with differently."""
+        own, others = origin_of(self.call_id), origin_of(other.call_id)
+        if not (own and others) or own.conversation == others.conversation:
+            return False
+        is_same_step = (own.script, own.step) == (others.script, others.step)
+        return not is_same_step or _without_ids(self.turn) != _without_ids(other.turn)
 
     def sealed_for(self, block: Json) -> str:
         bound = self._replace(
@@ -68,3 +76,7 @@ def changes_digest(block: Json) -> str:
         for change in block.get("tool_changes") or ()
     ]
     return f"{digest(orjson.dumps(changes), 64):x}"
+
+
+def _without_ids(turn: list[tuple[str, Json]]) -> list[Json]:
+    return [block | {"id": None, "tool_use_id": None} for _, block in turn]

@@ -363,7 +363,9 @@ class Compactor:
         last_step = self._model.next_step(request) - 1
         bookmark = bookmark_of(request.transcript, conversation.tool_id("toolu", last_step))
         block = compaction_block(request, summary.text, bookmark)
-        self._workspace.known_replies.remember_summary(
+        if "signature" not in block:
+            block["content"] = workspace.known_replies.unambiguous(block["content"], bookmark)
+        workspace.known_replies.remember_summary(
             block["content"], bookmark, conversation.script, last_step
         )
         if summary.usage is None:
