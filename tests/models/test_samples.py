@@ -177,6 +177,15 @@ def test_examples_and_defaults_come_first_and_optional_arguments_are_left_out():
     assert samples(schema, 1) == [{"city": "Oslo", "days": 7}]
 
 
+def test_a_default_of_null_is_used_where_it_is_valid():
+    properties = {
+        "delete_id": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None},
+        "site": {"type": "string", "default": None},
+    }
+    schema = {"properties": properties, "required": list(properties)}
+    assert samples(schema, 1) == [{"delete_id": None, "site": "example-1"}]
+
+
 def doubling(levels):
     def level(n):
         below = {"$ref": f"#/$defs/{n + 1}"}

@@ -107,6 +107,8 @@ class _Sampler:
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise OverflowError
+        if schema.get("default", "") is None and not self._in_full:
+            yield [None]  # How a schema that requires every property says that one is optional.
         rest = dict(schema)
         if reference := rest.pop("$ref", None):
             if reference not in path:
