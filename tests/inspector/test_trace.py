@@ -120,16 +120,56 @@ def test_no_credential_is_in_a_trace_or_its_timeline(inspected_server):
 
 def test_a_whole_servers_trace_has_the_workspaces_that_were_reset(page, open_offline):
     with Emulator() as emulator:
-        send(emulator, "POST", "/_emulator/trace/keep")
+        emulator.expect("code_failed")  # For the whole run.
+        emulator.keep_for_trace()
+        crash(emulator, "Crash")
+        emulator.reset()
+        miss(emulator, "Miss")
+        emulator.verify(expected=["script_miss"])  # For one test.
         for prompt in ("First", "Second", "Third"):
             emulator.reset()
             emulator.seed(1)
             emulator.script({"text": f"{prompt} answer."})
             Chat(emulator, prompt).send()
         open_offline(trace_of(emulator, "?everywhere=true").text)
-    expect(rows(page).locator(".title")).to_have_text(["Third", "Second", "First"])
-    rows(page).last.click()
+    titles = ["Third", "Second", "First", re.compile("Miss"), "Crash"]
+    expect(rows(page).locator(".title")).to_have_text(titles)
+    expect(page.locator("#report summary")).to_have_text(["2 expected problems"])
+    rows(page).nth(2).click()
     expect(step(page, "Claude")).to_contain_text("First answer.")
+
+
+def miss(emulator, prompt):
+    assert post(emulator, messages=[user(prompt)]).status_code == 422
+
+
+def test_an_expected_problem_is_not_shown_as_a_failure(page, emulator, open_offline, tmp_path):
+    crash(emulator)
+    emulator.expect("script_miss")
+    miss(emulator, "On purpose.")
+    emulator.write_trace(file := tmp_path / "written.html")
+    open_offline(file.read_text("utf-8"))
+    expect(page.locator("#report summary")).to_have_text(["1 problem", "1 expected problem"])
+    expect(page.locator("#report").get_by_text("script_miss")).to_be_hidden()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Any late orders?")
+    expect(rows(page).first).to_contain_text("expected script_miss")
+    expect(rows(page).first.locator(".bad")).to_have_count(0)
+
+
+def test_a_trace_has_uploaded_and_deleted_files(page, emulator, open_offline):
+    files = emulator.client().files
+    files.upload(file=("orders.csv", b"187,sk-ant-api03-abcdefghij"))
+    crash(emulator)
+    for each in list(files.list()):
+        files.delete(each.id)
+    assert list(files.list()) == []
+    files.upload(file=("huge.bin", bytes((10 << 20) + 1)))
+    open_offline(trace_of(emulator).text)
+    assert downloaded(page, lambda: press(page, "late.csv")).read_text() == "3 late"
+    page.get_by_text("2 uploaded files").click()
+    assert downloaded(page, lambda: press(page, "orders.csv")).read_text() == "187,[hidden]"
+    press(page, "huge.bin")
+    expect(page.locator("#toast")).to_have_text("The trace does not hold this.")
 
 
 def test_a_test_that_sent_nothing_still_has_a_trace(page, emulator, open_offline):
@@ -178,7 +218,8 @@ def test_the_text_timeline_has_the_message_the_container_and_the_code(emulator):
 
 
 @pytest.mark.parametrize(
-    ("query", "body"), [("?format=pdf", {}), ("?raw=no", {}), ("", {"title": 1})]
+    ("query", "body"),
+    [("?format=pdf", {}), ("?raw=no", {}), ("", {"title": 1}), ("", {"expect": ["typo"]})],
 )
 def test_bad_options_are_refused(emulator, query, body):
     assert send(emulator, "POST", f"/_emulator/trace{query}", json=body).status_code == 422

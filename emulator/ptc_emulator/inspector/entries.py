@@ -215,7 +215,8 @@ def _describe(block: Json, files: Files) -> Json:
     if block["type"] != "image":
         return {"type": block["type"], "text": block_text(block)[:_TEXT_LENGTH]}
     source = block["source"]
-    stored = files.by_id.get(source.get("file_id", ""))
+    file_id = source.get("file_id", "")
+    stored = files.by_id.get(file_id) or files.shown.get(file_id)
     if stored and stored.size <= _MAX_IMAGE_BYTES:
         source = {"media_type": stored.mime_type, "data": base64.b64encode(stored.read()).decode()}
     if "data" in source:

@@ -47,7 +47,7 @@ def standalone(trace: dict[str, Any], timeline: str) -> str:
     icon = "data:image/svg+xml;base64," + base64.b64encode(_read("icon.svg").encode()).decode()
     shell = _read("index.html").replace("/_emulator/inspector/page/icon.svg", icon)
     start, body = re.split(r"<title>.*</head>\s*<body>", shell, flags=re.DOTALL)
-    problems = (f"{each['kind']}: {each['message']}" for each in trace["problems"])
+    problems = (f"{e['kind']}: {e['message']}" for e in trace["problems"] if not e["expected"])
     plain = "\n\n".join(filter(None, [trace["title"], trace["failure"], *problems, timeline]))
     return (
         f'{start}<meta http-equiv="content-security-policy" content="{policy}">\n'

@@ -3,9 +3,10 @@
 import glob
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
+from typing import Annotated
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -37,6 +38,7 @@ from ptc_emulator.inspector.page import FOLDER, HEADERS, MEDIA_TYPES, standalone
 from ptc_emulator.inspector.rows import Row, RowIndex
 from ptc_emulator.inspector.trace import Captures, Mask, build_trace
 from ptc_emulator.journal.lines import timeline
+from ptc_emulator.journal.records import checked_expectation
 from ptc_emulator.loop.effects import inject
 from ptc_emulator.rules.shape import parse_json
 from ptc_emulator.scripts.loading import ScriptError
@@ -91,9 +93,13 @@ def _guarded(endpoint: Endpoint) -> Endpoint:
     return guarded
 
 
-class _TraceOptions(BaseModel):
+class _Expectations(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
+    expect: list[Annotated[str, AfterValidator(checked_expectation)]] = []
+
+
+class _TraceOptions(_Expectations):
     title: str = ""
     failure: str = ""
     hide: list[str] = []
@@ -175,7 +181,8 @@ class _Inspector:
         if form not in ("html", "json"):
             raise UsageError("format: should be html or json")
         raw = flag(request, "raw") if "raw" in request.query_params else True
-        captures = [self._captures.of(each, raw=raw) for each in await self._asked_for(request)]
+        workspaces = await self._asked_for(request)
+        captures = [self._captures.of(each, options.expect, raw=raw) for each in workspaces]
         limits = []
         if flag(request, "everywhere"):
             captures += self._captures.kept()
@@ -194,7 +201,9 @@ class _Inspector:
         headers = {"content-security-policy": "frame-ancestors 'none'"}
         return Response(standalone(trace, text), headers=headers, media_type="text/html")
 
-    async def keep_traces(self, _: Request) -> Response:
+    async def keep_traces(self, request: Request) -> Response:
+        body = await read_body(request)
+        self._captures.expected = parse_body(_Expectations, parse_json(body) if body else {}).expect
         self._captures.keeps = True
         return _json({"status": "ok"})
 

@@ -92,7 +92,7 @@ class Row:
     @property
     def problems(self) -> list[Problem]:
         implied = () if self.is_final else _IMPLIED_BY_STATUS.get(self._status, ())
-        return [problem for problem in self.verdict if problem.kind not in implied]
+        return [each for each in self.verdict if each.kind not in implied and not each.expected]
 
     @property
     def badges(self) -> list[tuple[str, str]]:
@@ -102,8 +102,10 @@ class Row:
         for name, count in self._mishaps.items():
             if not (name == "failed run" and "code_failed" in kinds):
                 flaws.append((f"{count:,} {name}{'s' if count > 1 else ''}", "warn"))
-        tone = "" if self.status == "done" and flaws else _TONES.get(self.status, "bad")
-        return [(self.status, tone), *flaws]
+        expected = dict.fromkeys((f"expected {e.kind}", "") for e in self.verdict if e.expected)
+        is_neutral = (self.status == "done" and flaws) or (expected and not kinds)
+        tone = "" if is_neutral else _TONES.get(self.status, "bad")
+        return [(self.status, tone), *flaws, *expected]
 
     def add(self, entry: Json) -> None:
         self.seqs.append(entry["seq"])
@@ -208,12 +210,17 @@ class WorkspaceRows:
         self.read = self._dropped = workspace.journal.dropped  # The newest entry that was read.
         self._is_final = is_final
 
-    def catch_up(self, workspace: Workspace, limit: int | None = None) -> list[Row]:
-        """Read up to `limit` more entries, and the verdict. Gives the rows that changed."""
+    def catch_up(
+        self, workspace: Workspace, limit: int | None = None, problems: list[Problem] | None = None
+    ) -> list[Row]:
+        """Read up to `limit` more entries, and the verdict unless its `problems` are given.
+
+        Gives the rows that changed.
+        """
         unread = range(self.read + 1, workspace.journal.sequence + 1)[:limit]
         changed = [self._take(workspace, seq) for seq in unread]
         found: dict[str | None, list[Problem]] = {}
-        for problem in workspace.problems() if unread else ():
+        for problem in (problems or workspace.problems()) if unread else ():
             found.setdefault(problem.conversation, []).append(problem)
         for row in self.by_id.values() if unread else ():
             if row.verdict != found.get(row.id, []):

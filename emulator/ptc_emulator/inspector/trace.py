@@ -8,9 +8,9 @@ import base64
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import orjson
@@ -21,10 +21,9 @@ from ptc_emulator.inspector.rows import Row, WorkspaceRows
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.settings import SHORTEST_SECRET
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.workspace.files import MAX_TRACED_FILE_BYTES, MAX_TRACED_TOTAL_BYTES
 from ptc_emulator.workspace.workspace import Workspace
 
-_MAX_FILE_BYTES = 10 << 20
-_MAX_FILES_BYTES = 50 << 20  # For each workspace.
 _MAX_KEPT_BYTES = 128 << 20
 # Every request repeats the history. Split at each message, its text is stored only once.
 _BETWEEN_PIECES = "\n    {"
@@ -68,6 +67,7 @@ class Captures:
 
     def __init__(self, activities: Activities) -> None:
         self.keeps = False
+        self.expected: Collection[str] = ()  # Of every workspace that it keeps.
         self.forgotten = 0
         self._activities = activities
         self._sound: list[bytes] = []
@@ -77,9 +77,10 @@ class Captures:
     def keep(self, workspace: Workspace) -> None:
         if not (self.keeps and workspace.journal.sequence):
             return
-        capture = self.of(workspace, raw=True)
+        capture = self.of(workspace, self.expected, raw=True)
         packed = orjson.dumps(capture)
-        (self._with_problems if capture["problems"] else self._sound).append(packed)
+        is_sound = all(each["expected"] for each in capture["problems"])
+        (self._sound if is_sound else self._with_problems).append(packed)
         self._weight += len(packed)
         while self._weight > _MAX_KEPT_BYTES:
             self._weight -= len((self._sound or self._with_problems).pop(0))
@@ -88,23 +89,31 @@ class Captures:
     def kept(self) -> list[Json]:
         return list(map(orjson.loads, self._sound + self._with_problems))
 
-    def of(self, workspace: Workspace, *, raw: bool) -> Json:
+    def of(self, workspace: Workspace, expected: Collection[str], *, raw: bool) -> Json:
         workspace.expire_due()
+        verdict = workspace.findings().verdict(expected)
+        # Under `run`, each test names its own expectations only when it reads its verdict.
+        excused = {each for each in workspace.read_problems if each.expected}
+        problems = [replace(e, expected=e.expected or e in excused) for e in verdict.problems]
         rows = WorkspaceRows(workspace, is_final=True)
-        rows.catch_up(workspace)
+        rows.catch_up(workspace, problems=problems)
         pieces: dict[str, int] = {}
         conversations = [
             describe_conversation(workspace, row, self._activities)
             | {"entries": [_captured(workspace, row, seq, pieces, raw=raw) for seq in row.seqs]}
             for row in rows.by_id.values()
         ]
-        verdict = workspace.verdict()
         return {
             "label": workspace.label,
             "conversations": conversations,
             "pieces": list(pieces),
             "files": _files_of(workspace),
-            "problems": [asdict(each) | {"drift": None} for each in verdict.problems],
+            "uploads": [
+                stored.describe(old_shape=True)
+                for stored in workspace.files.with_deleted()
+                if not stored.downloadable
+            ],
+            "problems": [asdict(each) | {"drift": None} for each in problems],
             "notices": list(map(asdict, verdict.notices)),
             "limits_hit": workspace.journal.limits_hit,
             "secrets": workspace.journal.mcp_secrets(),
@@ -114,7 +123,7 @@ class Captures:
 def build_trace(captures: list[Json], heading: Json, hidden: list[str | None]) -> tuple[Json, str]:
     """The trace, which holds the answer for each of the page's routes, and its text timeline."""
     mask = Mask([*hidden, *(secret for each in captures for secret in each.pop("secrets"))])
-    trace = mask(heading) | {"rows": [], "problems": [], "notices": []}
+    trace = mask(heading) | {"rows": [], "problems": [], "notices": [], "uploads": []}
     trace |= {"answers": {}, "texts": {}, "files": {}}
     pieces: dict[str, int] = {}
     everything = []
@@ -124,7 +133,7 @@ def build_trace(captures: list[Json], heading: Json, hidden: list[str | None]) -
         capture = mask(capture)
         for file_id, (media_type, content) in files.items():
             trace["files"][f"{label}/files/{file_id}"] = media_type, mask.file(content)
-        for name in ("problems", "notices"):
+        for name in ("problems", "notices", "uploads"):
             trace[name] += [each | {"workspace": label} for each in capture[name]]
         trace["limits_hit"] = sorted({*trace["limits_hit"], *capture["limits_hit"]})
         raw_pieces = [pieces.setdefault(each, len(pieces)) for each in capture["pieces"]]
@@ -163,10 +172,10 @@ def _captured(
 
 
 def _files_of(workspace: Workspace) -> dict[str, tuple[str, str]]:
-    """The files that code wrote, as far as there is room: each one's type and base64."""
-    files, room = {}, _MAX_FILES_BYTES
-    for stored in workspace.files.by_id.values():
-        if stored.downloadable and stored.size <= min(room, _MAX_FILE_BYTES):
+    """Each file's type and base64, as far as there is room. Those that code wrote come first."""
+    files, room = {}, MAX_TRACED_TOTAL_BYTES
+    for stored in sorted(workspace.files.with_deleted(), key=lambda each: not each.downloadable):
+        if stored.size <= min(room, MAX_TRACED_FILE_BYTES):
             files[stored.id] = stored.mime_type, base64.b64encode(stored.read()).decode()
             room -= stored.size
     return files

@@ -235,7 +235,7 @@ class Emulator:
 
     def keep_for_trace(self) -> None:
         """Have the server remember workspaces that are reset, for a trace of `everywhere`."""
-        self._send("POST", "trace/keep")
+        self._send("POST", "trace/keep", {"expect": sorted(self.expected)})
 
     def write_trace(
         self,
@@ -248,8 +248,9 @@ class Emulator:
     ) -> None:
         """Write the inspector's view as one HTML file. Keys and the texts in `hide` are masked."""
         texts = {"title": title, "failure": failure}
-        body = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
-        page = self._send("POST", f"trace?everywhere={everywhere}", {**body, "hide": hide})["html"]
+        texts = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        body = {**texts, "hide": hide, "expect": sorted(self.expected)}
+        page = self._send("POST", f"trace?everywhere={everywhere}", body)["html"]
         try:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             Path(file).write_bytes(page)

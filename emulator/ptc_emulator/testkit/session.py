@@ -157,7 +157,7 @@ class Session:
 
     def _end_test(self, item: pytest.Item, report: Any) -> None:
         """Put what `plugin.RunSummary` needs on the report, as text that xdist can carry."""
-        verdict = self.emulator.verify()
+        verdict = self.emulator.verify(expected=self.emulator.expected)
         report.ptc_notices = [str(notice) for notice in verdict.notices]
         if self._outputs and not self._went_wrong:
             report.ptc_outputs = self._outputs

@@ -16,6 +16,9 @@ from ptc_emulator.workspace.clock import Clock, timestamp
 MAX_FILE_BYTES = 500 << 20
 MAX_FILES = 10_000
 MAX_TOTAL_BYTES = 10 << 30
+# What a trace holds of a workspace's files, and so what is kept of those that were deleted.
+MAX_TRACED_FILE_BYTES = 10 << 20
+MAX_TRACED_TOTAL_BYTES = 50 << 20
 
 _CHUNK_BYTES = 256 << 10
 _MADE_UP_NAME, _MADE_UP_TEXT = "made-up.csv", b"name,value\nfirst,1\nsecond,2\n"
@@ -109,6 +112,8 @@ class Files:
         self._serial = 0
         self._total_bytes = 0
         self._deleted: set[str] = set()
+        self._kept: list[StoredFile] = []  # Deleted, but a trace may want them.
+        self._kept_bytes = 0
         self.makes_up_missing = False  # An audit's agent may have uploaded files before it.
         self.by_id: dict[str, StoredFile] = {}
         self.shown: dict[str, StoredFile] = {}  # To the model. They outlive their deletion.
@@ -173,6 +178,14 @@ class Files:
         stored = self.by_id.pop(self.get(file_id).id)
         self._deleted.add(file_id)
         self._total_bytes -= 0 if file_id in self.shown else stored.size
+        room = min(MAX_TRACED_FILE_BYTES, MAX_TRACED_TOTAL_BYTES - self._kept_bytes)
+        if stored.size <= room and len(self._kept) < MAX_FILES:
+            self._kept.append(stored)
+            self._kept_bytes += stored.size
+
+    def with_deleted(self) -> list[StoredFile]:
+        """The files, oldest first, with the deleted ones that there was room to keep."""
+        return sorted([*self.by_id.values(), *self._kept], key=lambda stored: stored.serial)
 
     def show(self, file_id: str) -> None:
         """Keep what the model reads in a file, for `model_saw`."""
@@ -182,6 +195,7 @@ class Files:
     def close(self) -> None:
         self.by_id.clear()
         self.shown.clear()
+        self._kept.clear()
         self._spool = None
 
     def _new_content(self) -> FileContent:

@@ -70,6 +70,7 @@ def command(
         try:
             with Emulator(server.url, api_key=options["client_key"]) as emulator:
                 if trace:
+                    emulator.expected.update(expected)
                     emulator.keep_for_trace()
                 own_status = _run(words, emulator)
                 verdict = emulator.verify(everywhere=True, expected=expected)

@@ -3,6 +3,7 @@
 import { openTrace } from "./api.js";
 import { tracedView } from "./conversation.js";
 import { PagedList, h } from "./dom.js";
+import { uploadedFiles } from "./report.js";
 
 // The id gives each rule more weight than the page's own, which `revert` then takes back.
 const sheet = new CSSStyleSheet();
@@ -37,6 +38,7 @@ const watcher = new IntersectionObserver((changes) => {
     const list = new PagedList("div", 10);
     for (const row of trace.rows) list.add(() => embeddedView(trace, row));
     target.append(trace.rows.length ? list.element : h("p.sheet.muted", "No request reached the emulator."));
+    if (trace.uploads.length) target.append(h("div.sheet", uploadedFiles(trace.uploads)));
   }
 }, { rootMargin: "100000px" });
 for (const element of document.querySelectorAll("ptc-trace")) watcher.observe(element);

@@ -1,4 +1,4 @@
-// Files that code wrote, and images and other blocks that the agent sent.
+// Files that code wrote or the agent uploaded, and images and other blocks that the agent sent.
 
 import { download, get, path, request } from "./api.js";
 import { PagedList, fill, h, reporting } from "./dom.js";
