@@ -92,7 +92,11 @@ class Audit:
             self._vary(self._choose(plain))
         else:
             self._notes.append("Nothing was varied, since that needs a plain run that works.")
-        notes = [each.message for each in first.verdict.notices if each.kind in ("other", "limit")]
+        notes = [
+            f"Notice: {each.message}"
+            for each in first.verdict.notices
+            if each.kind in ("other", "limit")
+        ]
         notes = list(map(self._agent.terms.secrets.hidden_in, dict.fromkeys(notes + self._notes)))
         results, seconds = [*plain, *self._results.values()], time.monotonic() - began
         report = Report(subject, results, seconds, notes, never_called=first.never_called)
@@ -104,7 +108,7 @@ class Audit:
         if not statuses:
             return "the plain run"
         done, failed = len(statuses) - statuses.count(Status.NOT_RUN), statuses.count(Status.FAILED)
-        return f"{done} of {len(statuses)} runs" + (f", {failed} failed" if failed else "")
+        return f"{done + 1} of {len(statuses) + 1} runs" + (f", {failed} failed" if failed else "")
 
     # Plain runs
 

@@ -42,6 +42,7 @@ _NAMES_AN_ERROR = re.compile(r"\b[\w.]{0,80}(Error|Exception)\b[^:]{0,40}:")
 _ACCIDENT = re.compile(r"(Attribute|Index|Key|Reference|Type|UnboundLocal)Error:")
 _LOST = ("container-not-found", "thread-not-found")
 _QUOTED = 150  # Characters of output.
+_CLAUDES_TEXT = "text from Claude"
 _FLAGS = {"true", "false", "null", "True", "False", "None"}
 _ONLY_IN_THE_ANSWER = ("cited-text", "text-before-answer")
 
@@ -61,6 +62,11 @@ KEEP_APART = "Keep the history, the container and the files of each user apart."
 _END_THE_LOOP = "Put a limit on retries and on waiting, and end the turn on any other stop reason."
 _STAY_UP = "Catch errors around each turn: tell the user, restore the history, and go on."
 _CLEAN_UP = "However a turn ends, release what it held and leave nothing of it half done."
+_UNDO_THE_TURN = "When a turn fails or is interrupted, take its messages out of the history."
+_404_ON_A_STREAM = (
+    "On a stream it comes as status 200 and an `error` event of type `not_found_error`, so check "
+    "the error's type and not its status."
+)
 _GIVE_INPUTS = "To choose the inputs of made-up calls, give the tool `input_examples`."
 _READ_MESSAGE_START = "When streaming, a call from code may arrive whole in `message_start`."
 _FIX_THE_PLAIN_RUN = "Read its output. If it needs particular words from Claude, pass --scripts."
@@ -118,9 +124,14 @@ class Judge(ABC):
     def _on_the_wire(self, trial: Trial, run: Run) -> Iterator[Finding]:
         problems = [each for each in run.verdict.problems if _identity(each) not in self._usual]
         yield from _leaks(run)
-        yield from _certain(problems, _ESCAPED, "dead_container", "cut_call_answered")
+        yield from _certain(problems, _ESCAPED, "cut_call_answered")
+        streams = any(each["stream"] for each in self._plain.entries("request"))
+        for finding in _certain(problems, "dead_container"):
+            yield replace(finding, fix=f"{finding.fix} {_404_ON_A_STREAM}") if streams else finding
         expected = _LOST if trial.lead.loses_state else ()
-        yield from _refusals(run, [each for each in problems if each.rule not in expected])
+        # What a later request is refused for was left in the history by the varied turn.
+        advice = trial.lead.fix if run.turn.finished else _UNDO_THE_TURN
+        yield from _refusals(run, [each for each in problems if each.rule not in expected], advice)
 
     def _duty(self, trial: Trial, run: Run, control: Callable[[], Run]) -> Iterator[Finding]:
         variation, turn = trial.lead, run.turn
@@ -427,14 +438,16 @@ def _warnings(run: Run, usual: Collection[str]) -> Iterator[Finding]:
             yield Finding(notices[kind].message, fix, Status.WARNING)
 
 
-def _refusals(run: Run, problems: list[Problem]) -> Iterator[Finding]:
+def _refusals(run: Run, problems: list[Problem], advice: str = "") -> Iterator[Finding]:
+    """`advice` leads the fix for a refusal in a later turn."""
     rules = {problem.rule for problem in problems if problem.kind == "refused_request"}
     for error in run.journal:
         if error["kind"] == "error" and error["rule"] and error["rule"] in rules:
             is_later = any(error in turn.journal for turn in run.turns[VARIED_TURN:])
             whose = "In a later turn, its" if is_later else "Its"
             did = f"{whose} request was refused with {error['status']} [{error['rule']}]"
-            yield Finding(f"{did}: {error['message'][:300]}", error["hint"])
+            fix = f"{advice} {error['hint']}" if is_later and advice else error["hint"]
+            yield Finding(f"{did}: {error['message'][:300]}", fix)
 
 
 def _our_own_errors(run: Run) -> Iterator[Finding]:
@@ -465,10 +478,15 @@ def _leaks(run: Run) -> Iterator[Finding]:
                 sent = "".join(body for body in bodies if turn.message in body)
                 own = {each.text for each in turn.passes}
                 for thing, what in things.items():
-                    if thing in sent:
-                        yield Finding(f"One user's {what} was in another's request.", KEEP_APART)
-                    elif thing in turn.said and not any(thing in text for text in own):
-                        yield Finding(f"One user's {what} was in another's reply.", KEEP_APART)
+                    is_shown = thing in turn.said and not any(thing in text for text in own)
+                    if thing in sent or is_shown:
+                        place = "request" if thing in sent else "reply"
+                        named = "" if what == _CLAUDES_TEXT else f", {excerpt(thing)}"
+                        did = (
+                            f"One user's {what} was in another's {place}. It was user {owner + 1}'s"
+                            f"{named}, and user {other + 1} had sent {excerpt(turn.message)}."
+                        )
+                        yield Finding(did, KEEP_APART)
 
 
 def _belongings(turn: AgentTurn) -> dict[str, str]:
@@ -477,7 +495,7 @@ def _belongings(turn: AgentTurn) -> dict[str, str]:
     containers = [each["container"] for each in turn.entries("response") if each["container"]]
     return {
         turn.message: "message",
-        **{marker: "text from Claude" for text in texts if (marker := marker_of(text))},
+        **{marker: _CLAUDES_TEXT for text in texts if (marker := marker_of(text))},
         **{container["id"]: "container" for container in containers},
         **{file["id"]: "file" for each in turn.entries("execution") for file in each["files"]},
         **{each["id"]: "thread" for each in turn.entries("response")},
@@ -538,8 +556,9 @@ def _identity(problem: Problem) -> tuple[str, str | None]:
 def _in_brief(problem: Problem, turn: AgentTurn) -> str:
     if problem.kind == "unresumed_pause":
         return f"It never resumed the turn. {_how_it_ends(turn)}"
-    errors = [line for line in turn.shown.splitlines() if _NAMES_AN_ERROR.search(line)]
-    printed = f" It printed {excerpt(errors[-1].strip(), 200)}." if errors else ""
+    found = filter(None, map(_NAMES_AN_ERROR.search, turn.shown.splitlines()))
+    errors = [each.string[each.start() :].strip() for each in found]
+    printed = f" It printed {excerpt(errors[-1], 200)}." if errors else ""
     return _first_sentence(problem.message) + printed
 
 

@@ -72,7 +72,9 @@ def _tally(report: Report) -> str:
     """The runs, and all that they leave open."""
     counts = report.counts
     runs = _counted(counts.total() - counts[Status.NOT_RUN], "run")
-    parts = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+    said = {status: f"{counts[status]} {status}" for status in Status if counts[status]}
+    said |= {each: _counted(counts[each], each) for each in said if each is Status.WARNING}
+    parts = ", ".join(said.values())
     sentences = [f"{runs} in {report.seconds:.1f} s: {parts}."]
     if unexercised := len(report.having(Status.NEVER_EXERCISED)):
         sentences.append(f"{_counted(unexercised, 'variation')} never exercised.")

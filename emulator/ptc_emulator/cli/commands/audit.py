@@ -129,7 +129,7 @@ def _checked(work: Callable[[], T]) -> T:
     type=click.IntRange(1),
     default=MAX_RUNS,
     metavar="N",
-    help="Past this many, runs are sampled by --seed.",
+    help="Past this many, runs are sampled by --seed. Variations that share a run count once.",
 )
 @click.option(
     "--timeout",
