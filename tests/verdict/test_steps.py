@@ -55,30 +55,38 @@ def test_an_agent_that_drops_its_container_is_told_so(emulator):
     assert "the request had no `container`" in only_problem(emulator).message
 
 
-def test_code_that_the_test_broke_is_no_problem(emulator):
-    emulator.script(
-        {"code": "total = 1", "fault": "tool_error"}, {"code": "total += await lookup({})"}, DONE
-    )
-    Chat(emulator, tools=[tool()]).finish()
-    emulator.script(
-        {"code": "try: await lookup({})\nexcept TimeoutError: 1 / 0"},
-        DONE,
-        match={"user": "slowly"},
-    )
-    chat = Chat(emulator, "Slowly.", tools=[tool()])
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [
+        ("await lookup({})", []),
+        ("import asyncio\nawait asyncio.gather(lookup({}), lookup({}))", []),
+        ("import asyncio\nfor t in [asyncio.create_task(lookup({})) for _ in 'ab']: await t", []),
+        ("try: await lookup({})\nexcept TimeoutError: print('gave up')", []),
+        ("try: await lookup({})\nexcept TimeoutError: 1 / 0", ["code_failed"]),
+    ],
+)
+def test_a_timeout_is_no_problem_but_a_crash_after_it_is(emulator, code, found):
+    emulator.script({"code": code}, DONE)
+    chat = Chat(emulator, tools=[tool()])
     chat.send()
     emulator.advance(271)
     chat.finish()
-    assert [each.return_code for each in emulator.executions] == [1, 1]
-    assert kinds(emulator) == []
+    assert kinds(emulator) == found
 
 
 @pytest.mark.parametrize(
-    ("code", "found"),
-    [("print(total)", []), ("prnit(1)", ["code_failed"]), ("print(total", ["code_failed"])],
+    ("later", "found"),
+    [
+        ([DONE], []),
+        ([{"code": "print(total)"}, {"text": "{{ stderr }}"}], []),
+        ([{"code": "print(total)"}, DONE], ["code_failed"]),
+        ([{"code": "{}['id']"}, DONE], ["code_failed"]),
+        ([{"bash": "ehco a"}, DONE], ["code_failed"]),
+        ([{"editor": {"command": "view", "path": "/missing"}}, DONE], ["tool_failed"]),
+    ],
 )
-def test_lost_state_excuses_no_typo(emulator, code, found):
-    emulator.script({"code": "total = 1", "fault": "tool_error"}, {"code": code}, DONE)
+def test_an_injected_error_excuses_only_itself(emulator, later, found):
+    emulator.script({"code": "total = 1", "fault": "tool_error"}, *later)
     Chat(emulator, tools=[CODE]).finish()
     assert kinds(emulator) == found
 

@@ -37,6 +37,13 @@ def test_claude_itself_can_read_a_repr(emulator):
     assert notices(emulator) == {}
 
 
+def test_a_call_that_is_timed_out_early_blames_no_tool(emulator):
+    emulator.script(LOOKUP | {"fault": "late-result"}, DONE)
+    Chat(emulator, tools=[tool()]).finish()
+    assert "TimeoutError" in emulator.executions[0].stderr
+    assert notices(emulator) == {}
+
+
 @pytest.mark.parametrize(
     ("seconds", "found"), [(100, []), (240, ["slow_result"]), (300, ["late_result"])]
 )

@@ -105,13 +105,14 @@ class ToolWatch(Watch):
 
     def _check_wait(self, wait: events.CodeAnswered) -> None:
         for tool in dict.fromkeys(wait.tools):
-            if wait.late:
+            # A fault or the inspector may time a call out early, through no delay of the agent's.
+            if wait.late and wait.waited >= wait.limit:
                 message = (
                     f"The result of {tool} came after its call had timed out. Claude never heard "
                     "of what the tool did, and may call it again, so it must be safe to repeat."
                 )
                 self._say("late_result", message, wait, tool)
-            elif wait.waited >= wait.limit * _CLOSE_TO_TIMEOUT:
+            elif not wait.late and wait.waited >= wait.limit * _CLOSE_TO_TIMEOUT:
                 message = (
                     f"The result of {tool} took {wait.waited:.3g} s, close to the "
                     f"{wait.limit:g} s after which its call times out."

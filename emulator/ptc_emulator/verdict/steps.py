@@ -3,7 +3,6 @@
 Only scripted steps are judged. What a live or made-up model gets wrong is not the test's mistake.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import unified_diff
@@ -23,13 +22,11 @@ from ptc_emulator.verdict.events import FailureRead, InputWritten, ReplyDelivere
 from ptc_emulator.verdict.findings import Findings
 from ptc_emulator.verdict.turns import listing
 from ptc_emulator.wire.blocks import SERVER_CALL_TYPES, Json, calling_code
-from ptc_emulator.wire.server_tools import BASH, EDITOR, PYTHON, WEB_FETCH, server_tool_of
+from ptc_emulator.wire.server_tools import BASH, PYTHON, server_tool_of
 
 _MAX_RUNNING_CALLS = 100_000
 _MAX_DIFF_LINES, _MAX_LINE_LENGTH = 40, 300
 _CONTEXT_LINES, _MAX_COMPARED_LINES = 2, 200
-_UNDEFINED_NAME = re.compile(r"NameError: name '(\w+)'")
-_CONTAINER_TOOLS = frozenset({PYTHON, BASH, EDITOR})
 # With any of these, a schema may allow arguments that its `properties` do not list.
 _OPENING_KEYWORDS = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"),
@@ -56,8 +53,7 @@ class _Progress:
 
     script: Script | None = None
     step: int = 0
-    # Tools that may now fail because the test has taken away their variables, files or URLs.
-    deprived: frozenset[str] = frozenset()
+    is_disturbed: bool = False  # The test has taken away its state, or spoiled a call.
     awaits_tool_error: bool = False  # The next result is that of a `tool_error` fault.
     explanation: str = ""  # Of the next result: a tool's error may hide its cause from Claude.
 
@@ -134,14 +130,14 @@ class StepChecks:
         return progress
 
     def _note_loss(self, event: events.FaultFired | events.ContainerChanged) -> None:
-        """Remember what the test has taken away from a conversation."""
+        """Remember what the test did. It explains a later failure, but never excuses one."""
         progress = self._of(event)
         if isinstance(event, events.ContainerChanged):
-            progress.deprived |= _CONTAINER_TOOLS if event.is_by_the_test else set()
-        elif variation_named(event.type).at is PointKind.TOOL_STARTS:
-            progress.awaits_tool_error = True
-        elif variation_named(event.type).loses_state:
-            progress.deprived |= _CONTAINER_TOOLS | {WEB_FETCH}
+            progress.is_disturbed |= event.is_by_the_test
+        else:
+            variation = variation_named(event.type)
+            progress.awaits_tool_error |= variation.at is PointKind.TOOL_STARTS
+            progress.is_disturbed |= variation.loses_state
 
     def _note_pass(self, event: events.PassWritten) -> None:
         progress = self._of(event)
@@ -178,17 +174,13 @@ class StepChecks:
     def _check_result(self, result: events.ToolAnswered, progress: _Progress) -> None:
         is_injected, progress.awaits_tool_error = progress.awaits_tool_error, False
         explanation, progress.explanation = progress.explanation, ""
-        if is_injected and (result.name in _CONTAINER_TOOLS or result.execution):
-            progress.deprived |= _CONTAINER_TOOLS
-        elif is_injected:
-            progress.deprived |= {WEB_FETCH}  # It may need a URL from the result that was lost.
         call = self._running.get(result.id)
         if call and call.execution is not None and result.is_error:
-            self._check_execution(_as_failed_execution(result), progress, has_ended=False)
+            run = _as_failed_execution(result)
+            self._check_execution(run, progress, has_ended=False, is_injected=is_injected)
             return
         self._running.pop(result.id, None)
-        is_caused = is_injected or result.name in progress.deprived
-        if call and result.is_error and not (is_caused or _is_meant_to_fail(call)):
+        if call and result.is_error and not (is_injected or _is_meant_to_fail(call)):
             message = (
                 f"In {call.step_name}, {result.name} failed with "
                 f"{excerpt(explanation or result.content, 300)}. Fix the step. If it is meant to "
@@ -198,7 +190,12 @@ class StepChecks:
             self._found.add_problem(problem, key=result.id)
 
     def _check_execution(
-        self, run: events.ExecutionFinished, progress: _Progress, *, has_ended: bool = True
+        self,
+        run: events.ExecutionFinished,
+        progress: _Progress,
+        *,
+        has_ended: bool = True,
+        is_injected: bool = False,
     ) -> None:
         call = self._running.pop(run.id, None)
         if call is None or call.execution is None:
@@ -209,7 +206,6 @@ class StepChecks:
         )
         exits_as_meant = run.return_code in (0, expected.get("return_code"))
         is_sound = exits_as_meant and bool(run.return_code or not (run.unawaited or run.crashes))
-        is_deprived = run.tool in progress.deprived
         if expectations:
             output = {
                 "script": call.script.content_digest,
@@ -217,13 +213,13 @@ class StepChecks:
                 "execution": call.execution,
                 "expected": expected,
                 "actual": _differing_fields(run, expected),
-                "succeeded": is_sound and has_ended and not is_deprived,
+                "succeeded": is_sound and has_ended and not progress.is_disturbed,
             }
             self._found.add_output(output)
             if output["actual"]:
                 self._found.add_problem(_drift(run, call, output))
-        if not is_sound and (not is_deprived or _fails_in_any_state(run, call)):
-            self._found.add_problem(_code_failure(run, call), key=run.id)
+        if not (is_sound or is_injected):
+            self._found.add_problem(_code_failure(run, call, progress), key=run.id)
 
 
 # Failures
@@ -245,7 +241,9 @@ def _as_failed_execution(error: events.ToolAnswered) -> events.ExecutionFinished
     )
 
 
-def _code_failure(run: events.ExecutionFinished, call: _ScriptedCall) -> Problem:
+def _code_failure(
+    run: events.ExecutionFinished, call: _ScriptedCall, progress: _Progress
+) -> Problem:
     earlier_steps = call.script.steps[: call.step]
     advice = (
         "Fix the code, or the tool's result. If it is meant to fail, read `stderr` in a later "
@@ -255,7 +253,12 @@ def _code_failure(run: events.ExecutionFinished, call: _ScriptedCall) -> Problem
         last_line = _last_line(run.stderr)
         what = f"exited with {run.return_code}"
         what += f": {excerpt(last_line, 300)}" if last_line else ""
-        if run.in_new_container and any(s.code or s.bash or s.editor for s in earlier_steps):
+        if progress.is_disturbed:
+            advice = (
+                "That may follow from the test's fault or expiry. If it is meant to, read `stderr` "
+                "in a later step, or give its `return_code` under `expect`."
+            )
+        elif run.in_new_container and any(s.code or s.bash or s.editor for s in earlier_steps):
             advice = (
                 "It ran in a new container, without the variables and files of earlier steps, "
                 "because the request had no `container`. Send back the id in `response.container`."
@@ -268,17 +271,6 @@ def _code_failure(run: events.ExecutionFinished, call: _ScriptedCall) -> Problem
         advice = "Fix the code. If it is meant to fail, read `stderr` in a later step."
     message = f"The code of {call.step_name} {what}. {advice}"
     return Problem("code_failed", message, run.conversation, tool=run.tool)
-
-
-def _fails_in_any_state(run: events.ExecutionFinished, call: _ScriptedCall) -> bool:
-    """Whether the code would have failed with all of its variables and files, too."""
-    last_line = _last_line(run.stderr)
-    if undefined := _UNDEFINED_NAME.match(last_line):
-        steps = call.script.steps[: call.step]
-        source = "\n".join([*(each for s in steps for each in (*s.vars, *s.code)), run.code])
-        # Its one mention is the one that failed, so nothing could have bound it.
-        return len(re.findall(rf"\b{undefined[1]}\b|import \*|\bexec\(", source)) == 1
-    return bool(run.unawaited) or last_line.startswith(("SyntaxError", "IndentationError"))
 
 
 def _is_meant_to_fail(call: _ScriptedCall) -> bool:
