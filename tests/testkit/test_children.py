@@ -119,6 +119,28 @@ const failure = (request) => new Promise((done) => request.on("error", done).end
     assert [b"weather.example" in each for each in production.received] == [True]
 
 
+def test_a_child_with_an_environment_of_its_own_is_guarded(child, emulator, production):
+    env = json.dumps(production.env)
+    dial = "import socket, sys; socket.create_connection((sys.argv[1] + '.anthropic.com', 443))"
+    python, words = json.dumps(sys.executable), f'"-c", "{dial}"'
+    from_node = f"""
+import {{ execFile, spawnSync }} from "node:child_process";
+const options = {{ env: {env} }};
+spawnSync({python}, [{words}, "sync"], options);
+const dial = "net.connect(443, 'node.anthropic.com')";
+execFile(process.execPath, ["-e", dial], options, () => {{}});
+"""
+    from_uvloop = f"""
+import asyncio, uvloop
+async def main():
+    await (await asyncio.create_subprocess_exec({python}, {words}, "uvloop", env={env})).wait()
+uvloop.run(main())
+"""
+    child(program("node"), "--input-type=module", "-e", from_node)
+    child(sys.executable, "-c", from_uvloop)
+    assert stopped_hosts(emulator) == {f"{n}.anthropic.com" for n in ("sync", "node", "uvloop")}
+
+
 def test_other_programs_are_stopped_by_a_proxy_that_forwards_the_rest(production, tmp_path):
     """`run`, which holds the proxy, has the shim. curl is told that each name is the listener."""
     port = production.server_address[1]

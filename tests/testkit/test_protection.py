@@ -70,7 +70,7 @@ def test_wider_fixtures_and_late_threads_never_get_the_developers_address(
 
 def test_a_childs_request_fails_the_test_however_it_was_started(project, production):
     outcome = project("""
-        import os, subprocess, sys
+        import multiprocessing, os, subprocess, sys
 
         CODE = "import socket; socket.create_connection(('api.anthropic.com', 443))"
 
@@ -82,14 +82,19 @@ def test_a_childs_request_fails_the_test_however_it_was_started(project, product
         def test_a_shell(ptc):
             os.system(f'{sys.executable} -c "{CODE}"')
 
+        def test_a_fork(ptc):
+            fork = multiprocessing.get_context("fork").Process(target=exec, args=(CODE, {}))
+            fork.start()
+            fork.join()
+
         def test_a_python_without_the_guard_has_the_proxy(ptc):
             assert "https_proxy" not in os.environ
             code = "import os; print(os.environ['https_proxy'])"
             assert b"127.0.0.1" in subprocess.check_output([sys.executable, "-I", "-c", code])
     """)
-    outcome.assert_outcomes(passed=3, errors=2)
+    outcome.assert_outcomes(passed=4, errors=3)
     outcome.stdout.fnmatch_lines(
-        ["escaped_request: A request to api.anthropic.com was stopped*"] * 2
+        ["escaped_request: A request to api.anthropic.com was stopped*"] * 3
     )
     assert production.received == []
 

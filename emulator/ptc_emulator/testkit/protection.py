@@ -19,7 +19,15 @@ from ptc_emulator.testkit.environment import (
     guard_target,
     redirection_to,
 )
-from ptc_emulator.testkit.guard import Guard, Patches, Target, address_of, proxies_in, stopped
+from ptc_emulator.testkit.guard import (
+    Guard,
+    Patches,
+    Target,
+    address_of,
+    proxies_in,
+    report_to_emulator,
+    stopped,
+)
 
 _ADVICE = "If it reads the variable at import, set `ptc_early_env = true` in pytest's settings."
 
@@ -28,6 +36,7 @@ class Protection:
     def __init__(self) -> None:
         self.is_on = False
         self.stopped: list[str] = []  # A message for each request that the guard has stopped.
+        self._pid = os.getpid()
         self._inherited: set[str] = set()
         self._target: Target | None = None
         self._ours: Changes = {}  # The values that we set,
@@ -113,7 +122,9 @@ class Protection:
     def _current_target(self) -> Target | None:
         return self._target if self.is_on or threading.current_thread() in self._threads else None
 
-    def _note_stop(self, _: Target, host: str) -> str:
+    def _note_stop(self, target: Target, host: str) -> str:
+        if os.getpid() != self._pid:  # The test would never see a fork's copy of `stopped`.
+            return report_to_emulator(target, host)
         self.stopped.append(message := f"{stopped(host)} {_ADVICE}")
         return message
 

@@ -35,7 +35,7 @@ _HERE = Path(__file__).parent
 RULES: dict[str, Any] = json.loads((_HERE / "rules.json").read_bytes())
 
 # These hand proxy variables on to containers, in which ours can't be reached.
-_CONTAINER_TOOL = re.compile(r"(\S*[/\\])?(docker|podman)(-compose)?(\.exe)?( |$)")
+_CONTAINER_TOOL = re.compile(RULES["container_tools"])
 _HEAD_BYTES = 8192
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
 _HOST_HEADER = re.compile(rb"\r\nhost: *(\S+)", re.IGNORECASE)
@@ -253,6 +253,8 @@ class Guard(Patches):
             {
                 **checks,
                 "subprocess:Popen.__init__": self._start_child,
+                "uvloop:Loop.subprocess_exec": self._start_child_of_loop,
+                "uvloop:Loop.subprocess_shell": self._start_child_of_loop,
                 "anthropic._base_client:SyncAPIClient.request": self._request,
                 "anthropic._base_client:AsyncAPIClient.request": self._request,
                 "anthropic.lib.foundry:AnthropicFoundry.__init__": self._build_foundry,
@@ -272,16 +274,25 @@ class Guard(Patches):
 
     def _start_child(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        if (target := self._target()) and len(args) <= 10:  # Else `env` is among `args`.
-            given = os.environ if kwargs.get("env") is None else kwargs["env"]
+        if len(args) <= 10:  # Else `env` is among `args`.
+            self._guard_child(args[1] if args[1:] else kwargs.get("args"), kwargs)
+        original(*args, **kwargs)
+
+    def _start_child_of_loop(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """uvloop starts children without `Popen`."""
+        self._guard_child(args[2:], kwargs)
+        return original(*args, **kwargs)
+
+    def _guard_child(self, command: object, options: dict[str, Any]) -> None:
+        """Add the guard's variables to the `env` that a child is about to get."""
+        if target := self._target():
+            given = os.environ if options.get("env") is None else options["env"]
             environment = {os.fsdecode(name): os.fsdecode(given[name]) for name in given}
             # Another value is for another emulator, or is empty to do without the guard.
             if environment.get(VARIABLE) in (None, os.environ.get(VARIABLE)):
                 target = _parsed(os.environ.get(VARIABLE, "")) or target
-                command = args[1] if args[1:] else kwargs.get("args")
                 program = command[0] if isinstance(command, (list, tuple)) and command else command
-                kwargs["env"] = target.child_environment(environment, str(program))
-        original(*args, **kwargs)
+                options["env"] = target.child_environment(environment, str(program))
 
     def _build_foundry(self, original: Any, client: object, /, **options: Any) -> None:
         """Drop `resource=`, which Foundry's clients refuse beside the variable that we set."""

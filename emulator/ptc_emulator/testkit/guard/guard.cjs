@@ -3,12 +3,16 @@
 // 1. A request for Claude that goes through `fetch`, as the official SDK's and Vercel's do, is
 //    redirected to the emulator, whatever address its client was given.
 // 2. Any other request to production is stopped before it is sent, and put into the verdict.
+// 3. Each child is guarded too, whatever environment it is given.
 //
 // A child loads this file through NODE_OPTIONS, and finds its target in PTC_EMULATOR_GUARD. The npm
 // package has a copy, and gives it the current test's target. `__init__.py` is its Python twin.
 "use strict";
 
+const childProcess = require("node:child_process");
+const { syncBuiltinESMExports } = require("node:module");
 const net = require("node:net");
+const { delimiter } = require("node:path");
 const vm = require("node:vm");
 
 const rules = require("./rules.json");
@@ -19,11 +23,13 @@ const rules = require("./rules.json");
  * @property {string} key
  * @property {boolean} keep_keys Whether a client that already points at `url` keeps its own key.
  * @property {string[]} inherited Each `host:port` that the user's environment sent clients to.
+ * @property {Record<string, string>} [our_proxies] The variables that lead to the guard's proxy.
  */
 
 const VARIABLE = "PTC_EMULATOR_GUARD";
 const PRODUCTION_HOST = wholly(rules.production_hosts.join("|"));
 const NEARBY_HOST = wholly(rules.nearby_hosts);
+const CONTAINER_TOOL = new RegExp(rules.container_tools);
 const REQUEST_LINE = /^([A-Z]+) (\S+) HTTP\/1\.[01]\r\n/;
 const API_PATH = /(\/v1)?\/(messages|models|files|skills)([/?].*)?$/;
 const HEAD_BYTES = 8192;
@@ -84,6 +90,7 @@ function guard(source) {
   if (!realGlobal[SOURCES]) {
     realGlobal[SOURCES] = [];
     watchSockets();
+    watchChildren();
     const { fetch } = realGlobal;
     // Node loads its fetch at first use, so most processes never pay for the redirection.
     realGlobal.fetch &&= (/** @type {unknown[]} */ ...args) => {
@@ -196,6 +203,58 @@ function stop(socket, target, host) {
     .on("error", () => {}) // The run is over.
     .on("close", () => socket.destroy(error))
     .end(JSON.stringify({ url: host }));
+}
+
+// Children
+
+function watchChildren() {
+  /** @type {any} */
+  const starters = childProcess;
+  const { prototype } = starters.ChildProcess;
+  const { spawn } = prototype;
+
+  // Every asynchronous way to start a child ends here, with its environment as `NAME=value`s.
+  prototype.spawn = function (/** @type {any} */ options) {
+    /** @type {string[]} */
+    const pairs = options.envPairs ?? [];
+    const given = Object.fromEntries(pairs.map((pair) => pair.split(/(?!^)=(.*)/s, 2)));
+    const env = guardedEnvironment(given, options.file);
+    const envPairs = Object.entries(env).map((pair) => pair.join("="));
+    return spawn.call(this, env === given ? options : { ...options, envPairs });
+  };
+
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
+    const start = starters[name];
+    starters[name] = (/** @type {string} */ command, /** @type {any[]} */ ...rest) =>
+      start(
+        command,
+        ...rest.map((each) =>
+          each?.env ? { ...each, env: guardedEnvironment(each.env, command) } : each,
+        ),
+      );
+  }
+  syncBuiltinESMExports();
+}
+
+/**
+ * The environment with the variables that start the guard, unless its own is empty on purpose.
+ * @param {Record<string, string | undefined>} env @param {string} command
+ */
+function guardedEnvironment(env, command) {
+  const target = currentTarget();
+  if (!target || env[VARIABLE] === "") return env;
+  const folders = env.PYTHONPATH ? env.PYTHONPATH.split(delimiter) : [];
+  const options = env.NODE_OPTIONS ?? "";
+  const preload = `--require ${JSON.stringify(__filename)}`;
+  const hasProxy = Object.keys(env).some((name) => /^https?_proxy$/i.test(name));
+  const keep_keys = target !== givenTarget || target.keep_keys;
+  return {
+    ...env,
+    ...(hasProxy || CONTAINER_TOOL.test(command) ? {} : target.our_proxies),
+    [VARIABLE]: env[VARIABLE] ?? JSON.stringify({ ...target, keep_keys }),
+    PYTHONPATH: [__dirname, ...folders.filter((each) => each !== __dirname)].join(delimiter),
+    NODE_OPTIONS: options.includes(preload) ? options : `${options} ${preload}`.trimStart(),
+  };
 }
 
 /** @type {Target | undefined} What the parent process has asked for. */
