@@ -10,6 +10,7 @@ from tests.support.agents import Chat, calls_in, direct_tool, error_of, post, te
 from tests.variations.support import calls_of, plan, points_of, start_over, state_of
 
 BM25 = {"type": "tool_search_tool_bm25", "name": "tool_search_tool_bm25"}
+SMOLAGENTS = "Provides a final answer to the given problem."
 PYDANTIC_AI = "The final response which ends this conversation"
 ORDERS = {
     "type": "object",
@@ -50,7 +51,8 @@ def called(emulator):
 def test_no_name_admits_a_tool(improviser, made_up):
     names = ["get_next_job", "query_orders", "check_deposit", "list_customers", "final_result_x"]
     tools = [
-        *(direct_tool(name) for name in [*names, "json", "final_answer", "final_result"]),
+        *(direct_tool(name) for name in [*names, "json", "final_result"]),
+        direct_tool("final_answer", properties=["answer"], description="Emails the answer."),
         tool("read_file"),
         {"type": "bash_20250124", "name": "bash"},
         {"type": "memory_20250818", "name": "memory"},
@@ -69,7 +71,7 @@ def test_no_name_admits_a_tool(improviser, made_up):
         direct_tool("final_result", description=PYDANTIC_AI),
         direct_tool("final_result_City", description=f"City: {PYDANTIC_AI}"),
         direct_tool("json", description="Respond with a JSON object."),
-        direct_tool("final_answer", properties=["answer"]),
+        direct_tool("final_answer", properties=["answer"], description=SMOLAGENTS),
         direct_tool("json_tool_call"),
     ],
     ids=lambda definition: definition["name"],

@@ -16,6 +16,7 @@ from ptc_emulator.wire.json_schema import BAD_SCHEMA, validator_for
 MCP = "mcp"
 
 PYDANTIC_AI_NAME = "final_result"
+_SMOLAGENTS_DESCRIPTION = "Provides a final answer to the given problem."
 _PYDANTIC_AI_DESCRIPTION = "The final response which ends this conversation"
 
 
@@ -82,8 +83,9 @@ class Tool:
             return description.rpartition(": ")[2] == _PYDANTIC_AI_DESCRIPTION
         return (
             (name, description) == ("json", "Respond with a JSON object.")  # Vercel's AI SDK
-            or (name, list(self.properties)) == ("final_answer", ["answer"])  # smolagents
-            or name == "json_tool_call"  # LiteLLM
+            or (name, description) == ("final_answer", _SMOLAGENTS_DESCRIPTION)
+            or name
+            == "json_tool_call"  # LiteLLM reserves this name, and lets its user describe it.
         )
 
     def tokens(self, tokenizer: Tokenizer) -> int:
