@@ -46,6 +46,7 @@ def test_reading_a_failure_excuses_it(emulator, later):
     [
         [{"text": "{% if false %}{{ stderr }}{% endif %}Done."}],
         [{"text": "{{ 'stderr' }} {{ 'Done.' or return_code }}"}],
+        [{"text": "{% if stderr is defined %}Done.{% endif %}"}],
         [{"text": "{% macro unused() %}{{ stderr }}{% endmacro %}Done."}],
         [{"text": "{% set stderr = 'mine' %}{{ stderr }}"}],
         [{"text": "Got {{ results[0].stdout }}, {{ results | length }}"}],

@@ -357,6 +357,7 @@ class _Compiler(CodeGenerator):
     """Writes the calls of `_Environment` that Jinja has no hook for."""
 
     _callee: nodes.Node | None = None
+    _only_named: nodes.Node | None = None
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:  # noqa: N802
         self._callee = node.node
@@ -368,6 +369,12 @@ class _Compiler(CodeGenerator):
             super().visit_Getattr(node, frame)
         else:
             self.visit(nodes.Getitem(node.node, nodes.Const(node.attr), node.ctx), frame)
+
+    def visit_Test(self, node: nodes.Test, frame: Frame) -> None:  # noqa: N802
+        """`stderr is defined` does not read `stderr`."""
+        if node.name in ("defined", "undefined"):
+            self._only_named = node.node
+        super().visit_Test(node, frame)
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:  # noqa: N802
         self.write("environment.joined(")
@@ -382,7 +389,9 @@ class _Compiler(CodeGenerator):
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         """Pass each variable that is read, and each literal container, through `loaded`."""
         is_loaded = isinstance(node, nodes.List | nodes.Dict) or (
-            isinstance(node, nodes.Name | nodes.Tuple) and node.ctx == "load"
+            isinstance(node, nodes.Name | nodes.Tuple)
+            and node.ctx == "load"
+            and node is not self._only_named
         )
         if is_loaded:
             self.write("environment.loaded(")
