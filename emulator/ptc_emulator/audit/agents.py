@@ -349,7 +349,9 @@ class PromptLoopAgent(_Chatting):
         """How long it must have been idle for its turn to count as over."""
         is_final = watchdog.traffic.is_final
         if self._shows_prompt(program):
-            return (_AT_ONCE if is_final else _A_MOMENT) if has_replied else _A_WHILE / 2
+            if has_replied and watchdog.requests:  # Otherwise it may be the last turn's prompt.
+                return _AT_ONCE if is_final else _A_MOMENT
+            return _A_WHILE / 2
         if has_replied and is_final:
             return _A_MOMENT if self._prompt == "" else _A_WHILE / 2
         # It may be pausing before a retry, or its tool may be waiting for something.

@@ -327,6 +327,8 @@ class Audit:
         if self._record(trial, self._run(trial)).status is Status.FAILED:
             self._agent.drop_shortcuts()  # It fails only as a fork, or on a used server.
             return again
+        if any(turn.message and turn.finished and not turn.output for turn in run.turns):
+            return again  # Claude had answered, and the audit read the reply before it was printed.
         did = f"{once.agent_did} That did not happen again when the run was repeated."
         return replace(once, status=Status.WARNING, agent_did=did)
 
