@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
@@ -147,13 +149,28 @@ def test_an_expected_problem_is_not_shown_as_a_failure(page, emulator, open_offl
     crash(emulator)
     emulator.expect("script_miss")
     miss(emulator, "On purpose.")
+    emulator.fault("bad_request")
+    assert post(emulator, messages=[user("Injected.")]).status_code == 400
     emulator.write_trace(file := tmp_path / "written.html")
     open_offline(file.read_text("utf-8"))
     expect(page.locator("#report summary")).to_have_text(["1 problem", "1 expected problem"])
     expect(page.locator("#report").get_by_text("script_miss")).to_be_hidden()
     expect(page.get_by_role("heading", level=1)).to_have_text("Any late orders?")
-    expect(rows(page).first).to_contain_text("expected script_miss")
-    expect(rows(page).first.locator(".bad")).to_have_count(0)
+    expect(rows(page).nth(1).locator(".badge")).to_have_text(["refused", "expected"])
+    expect(rows(page).nth(1).locator(".bad")).to_have_count(0)
+
+
+def test_a_runs_trace_does_not_deny_a_problem_that_a_test_reported(tmp_path):
+    test = (
+        "import os; from ptc_emulator import Emulator\n"
+        "ptc = Emulator(os.environ['ANTHROPIC_BASE_URL'])\n"
+        "try: ptc.client().messages.create(model='gpt', max_tokens=1, messages=[])\n"
+        "finally: ptc.verify(); ptc.reset()"
+    )
+    run = [sys.executable, "-m", "ptc_emulator", "run", "--trace", tmp_path, "--"]
+    subprocess.run([*run, sys.executable, "-c", test], capture_output=True, check=False)
+    (trace,) = tmp_path.glob("*.html")
+    assert "The command exited with 1.\n\nrefused_request: " in trace.read_text("utf-8")
 
 
 def test_a_trace_has_uploaded_and_deleted_files(page, emulator, open_offline):

@@ -102,7 +102,7 @@ class Row:
         for name, count in self._mishaps.items():
             if not (name == "failed run" and "code_failed" in kinds):
                 flaws.append((f"{count:,} {name}{'s' if count > 1 else ''}", "warn"))
-        expected = dict.fromkeys((f"expected {e.kind}", "") for e in self.verdict if e.expected)
+        expected = [("expected", "")] if any(each.expected for each in self.verdict) else []
         is_neutral = (self.status == "done" and flaws) or (expected and not kinds)
         tone = "" if is_neutral else _TONES.get(self.status, "bad")
         return [(self.status, tone), *flaws, *expected]

@@ -79,7 +79,9 @@ def command(
                     verdict = emulator.verify(everywhere=True, expected=expected)
                 status = own_status or int(not (verdict.ok and verdict.requests))
                 if trace and status:
-                    failure = f"The command exited with {own_status}.\n{_describe(verdict)}"
+                    # "No problems" would contradict the trace, which has those that tests reported.
+                    summary = "" if verdict.ok and verdict.requests else _describe(verdict)
+                    failure = f"The command exited with {own_status}.\n{summary}".rstrip()
                     remarks.append(_write_trace(emulator, trace, shlex.join(words), failure))
         finally:
             server.stop()  # This flushes its log, so the verdict comes last.

@@ -54,8 +54,7 @@ function navigate() {
   } else if (key) {
     message(GONE);
   } else if (sideBySide.matches && list.shown.length) {
-    const suspect = trace && list.shown.find((each) => each.badges.some(([, tone]) => tone === "bad"));
-    location.replace(linkTo(keyOf(suspect || list.shown[0])));
+    location.replace(linkTo(keyOf((trace && suspectRow()) || list.shown[0])));
   } else {
     message("Choose a conversation.");
   }
@@ -63,6 +62,13 @@ function navigate() {
   document.body.dataset.panes = containers || !list.rows.size ? "main" : key ? "detail" : "list";
   $("#to-conversations").ariaCurrent = containers ? null : "page";
   $("#to-containers").ariaCurrent = containers ? "page" : null;
+}
+
+/** The row that a trace opens on. One with a problem comes first, as a refusal may be an injected fault. */
+function suspectRow() {
+  const blamed = new Set(trace.problems.filter((each) => !each.expected).map((each) => `${each.workspace}/${each.conversation}`));
+  const isRed = (row) => row.badges.some(([, tone]) => tone === "bad");
+  return list.shown.find((row) => blamed.has(keyOf(row))) ?? list.shown.find(isRed);
 }
 
 function drawBar() {
