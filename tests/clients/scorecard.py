@@ -37,16 +37,18 @@ def scorecard() -> str:
 def _scores(client: Client) -> Iterator[list[str]]:
     name = f"{client.name} `{client.environment.version}`"
     for audit in client.audits:
-        passed, warned = _variations(audit, "passed"), _variations(audit, "warning")
-        failed = _variations(audit, "failed", "known")
+        passed = _variations(audit, "passed")
+        failing = {run["variation"] for run in audit.failures}
+        failed = [name for name in audit.report["variations"] if name in failing]
+        warned = [name for name in _variations(audit, "warning") if name not in failing]
         tried = len({*passed, *warned, *failed, *_variations(audit, "not judged")} - {"plain"})
         score = f"{len(set(passed) - {'plain'})} of {tried}" if tried else "none tried"
         yield [name, client.agents[audit.agent], score, _codes(failed), _codes(warned)]
         name = ""
 
 
-def _variations(audit: Audit, *statuses: str) -> list[str]:
-    return [name for name, status in audit.report["variations"].items() if status in statuses]
+def _variations(audit: Audit, status: str) -> list[str]:
+    return [name for name, worst in audit.report["variations"].items() if worst == status]
 
 
 def _findings(client: Client) -> Iterator[list[str]]:
