@@ -102,6 +102,7 @@ def test_the_example_and_the_manuals_tests_pass_under_run(project, production):
     ignore = shutil.ignore_patterns("node_modules", "package*.json")
     folder = shutil.copytree(EXAMPLES / "typescript", project / "example", ignore=ignore)
     tests = [each for each in code_blocks("typescript.md", "ts") if "/vitest" in each]
+    assert code_blocks("../README.md", "ts") == tests[:1]
     for number, test in enumerate(tests):
         (folder / f"manual-{number}.test.ts").write_text(test)
     vitest = ["node", project / VITEST[0], *VITEST[1:], "--no-isolate", "--maxWorkers=1"]

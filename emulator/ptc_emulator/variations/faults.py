@@ -117,7 +117,9 @@ class Fault(BaseModel):
         name, _, place = fields["type"].partition("@")
         if place.isdecimal() and "at" not in fields:
             fields = fields | {"type": name, "at": int(place)}
-        return {"times": VARIATIONS[name].times} | fields if name in VARIATIONS else fields
+        # A default is left unset, since a stored script's identity depends on what it sets.
+        times = VARIATIONS[name].times if name in VARIATIONS else 1
+        return fields if times == 1 else {"times": times} | fields
 
     @model_validator(mode="after")
     def _reject_foreign_options(self) -> Self:
