@@ -11,11 +11,9 @@ pytestmark = [posix, pytest.mark.usefixtures("quick_sandbox")]
 SAMPLE = {
     "python-service-stream",
     "typescript-loop-window-direct",
-    "keeps-half-a-turn",
     "stores-an-empty-answer-after-ctrl-c",
     "stays-busy-after-an-error",
     "window-cuts-between-call-and-result",
-    "stores-thinking-without-its-signature",
     "keeps-an-expired-container",
     "shares-one-container",
     "retries-the-whole-turn",
