@@ -148,6 +148,7 @@ def test_comments_and_harmless_folding_are_read_as_meant(write):
         ("steps: [text: a]\n---\nname: b\nstep: []", "4: step:", "did you mean `steps`?"),
         ("steps:\n  - text: Your order #1234 has shipped.", "2: ", "drop `#1234 has shipped.`"),
         ("steps:\r\n  - text: é😀\r\n  - text: 😀 in #general", "3: ", "drop `#general`"),
+        ("steps:\n  - when:\n    text: a", "2: ", "`when` has no value"),
         ("steps:\n  - text: See you in  #general", "2: ", "drop `#general`"),
         ("steps:\n  - text: See you in\t#general", "2: ", "drop `#general`"),
         ("steps:\n  - code: a\n    expect:\n      stdout:", "4: ", "would check nothing"),

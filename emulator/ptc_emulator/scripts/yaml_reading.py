@@ -106,7 +106,7 @@ class YamlText:
                 problem := self._cut_short(node, path)
                 or self._folded(node, path)
                 or self._lost_start(node)
-                or _expects_nothing(node, path)
+                or _lacks_value(node, path)
             ):
                 raise _error_at(node, problem)
             if notice := self._doubt(node, path):
@@ -199,7 +199,9 @@ class YamlText:
         return line[node.end_mark.column : node.end_mark.column + 80]
 
 
-def _expects_nothing(node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
+def _lacks_value(node: yaml.ScalarNode, path: tuple[str, ...]) -> str | None:
+    if _is_absent(node) and path == ("steps", "when"):
+        return "`when` has no value; give it a condition, or delete the line"
     if node.tag != _TAG + "null" or path[:2] != ("steps", "expect") or len(path) != 3:
         return None
     advice = 'put it in quotes (`""` is no output)' if path[2] == "stdout" else "give one"
