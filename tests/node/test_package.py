@@ -1,9 +1,11 @@
 """The npm package, installed from its tarball in a folder outside the checkout."""
 
 import json
+import os
 import re
 import shutil
 import socket
+import sysconfig
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -56,7 +58,8 @@ def test_vitest_passes_and_fails_the_right_tests_on_one_server(project, producti
         "passing",
         "failing",
     ]
-    env = production.env | {"PTC_EMULATOR_SANDBOX": QUICKEST}
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    env = production.env | {"PTC_EMULATOR_SANDBOX": QUICKEST, "PATH": path}
     execute("node", *VITEST, *options, env=env, cwd=project, status=1)
     files = json.loads((project / "report.json").read_text())["testResults"]
     tests = [test for file in files for test in file["assertionResults"]]

@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
 from textwrap import fill, indent
 from xml.etree import ElementTree
@@ -211,7 +210,7 @@ def _as_page(report: Report) -> str:
 
     from ptc_emulator.inspector import page
 
-    source = files(__package__).joinpath("report.html").read_text("utf-8")
+    source = Path(__file__).with_name("report.html").read_text("utf-8")
     template: jinja2.Template = jinja2.Template(
         source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
     )

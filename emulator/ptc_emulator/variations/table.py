@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from ptc_emulator.variations.points import CHANCES, Point, PointKind, Trait
@@ -116,7 +116,8 @@ def _variation(name: str, row: dict[str, Any]) -> Variation:
     return Variation(name, **row | typed)
 
 
-_ROWS = tomllib.loads(files(__package__).joinpath("table.toml").read_text("utf-8"))
+# Not through `importlib.resources`, which the import hook of pytest 6 breaks.
+_ROWS = tomllib.loads(Path(__file__).with_name("table.toml").read_text("utf-8"))
 FIXES: dict[str, str] = _ROWS.pop("fixes")
 VARIATIONS = {name: _variation(name, row) for name, row in _ROWS.items()}
 AUDITED = {name: each for name, each in VARIATIONS.items() if each.duty}
