@@ -21,38 +21,40 @@ RULES_INTRODUCTION = """\
 
 # Rules
 
-The emulator refuses a request for {count} reasons, each with an id. The response has the real
-API's status, error type and wording, and the log and the journal add the id and the fix. A request
-is refused only where a recording, Anthropic's documentation or a public report shows that the real
-API refuses it. None was checked against the live API; [conformance.md](conformance.md) has the
-results on recorded traffic.
-
-What is only suspect is a *notice*: the request is served, and the log and the journal say why it
-may fail in production.
-
-Where the real wording is unknown, the message ends with `(ptc-emulator's wording)`. Where only a
-part is known, the rule below says so. Match on the status in those cases, not on the text.
-
-## Models and betas
-
-A model id is accepted if `GET /v1/models` lists it, or if it could be newer than this release:
-a later version of a known line, or a new line. No rule that depends on the model applies to a newer
-one. A retired or misspelt id is a 404, as in production.
-
-A beta is accepted if it is known, or if it is dated from 2026 to today and is not nearly the name
-of a known one.
-
-## Checking a saved request
-
-`ptc-emulator check` applies the rules to a request body, with no server. It exits with 1 on a
-refusal.
+To learn why the API refuses a request, save its body as `body.json` and check it. This needs no
+server.
 
 ```console
 $ ptc-emulator check body.json
 {example}
 ```
 
-A body is not the whole request, so `check` gives it the benefit of the doubt:
+The emulator has {count} such rules, each with an id. A refusal has the real API's status, error
+type and wording, and the log adds the rule's id and the fix. A request is refused only where a
+recording, Anthropic's documentation or a public report shows that the real API refuses it. No rule
+was checked against the live API; [conformance.md](conformance.md) has the results on recorded
+traffic.
+
+A request that is only suspect is served, with a [notice](verdict.md#notices) of why it may fail in
+production.
+
+Where the real wording is unknown, the message ends with `(ptc-emulator's wording)`. Where only a
+part is known, the rule below says so. Match on the status in those cases, not on the text.
+
+## Models and betas
+
+A model id is accepted if it is a current one, or if it could be newer than this release:
+a later version of a known line, or a new line. No rule that depends on the model applies to a newer
+one. A misspelt id is a 404, as in production. So is a model from the day of its retirement, and its
+last month brings a notice.
+
+A beta is accepted if it is known, or if it is dated from 2026 to today and is not nearly the name
+of a known one.
+
+## Checking a saved request
+
+`check` exits with 1 if the body breaks a rule. A body is not the whole request, so `check` gives
+it the benefit of the doubt:
 
 - It assumes version `2023-06-01` and every beta that the body needs, unless you give
   `--api-version` and `--beta`.
@@ -90,8 +92,14 @@ CLI_INTRODUCTION = """\
 
 # Command line
 
-Each option of a server is also `PTC_EMULATOR_<NAME>` in the environment: `--container-ttl` is
-`PTC_EMULATOR_CONTAINER_TTL`. `audit` and `run` also take all the options of
+This page lists every command and option. To see the same for one command in your terminal, run:
+
+```sh
+ptc-emulator audit --help
+```
+
+Each option of a server can also be set as `PTC_EMULATOR_<NAME>` in the environment. For example,
+`--container-ttl` is `PTC_EMULATOR_CONTAINER_TTL`. `audit` and `run` take all the options of
 [`serve`](#ptc-emulator-serve), which are listed only there.
 """
 
