@@ -123,6 +123,8 @@ class DockerLauncher(Launcher):
             | {f"/{folder}": tmpfs for folder in (*WORK_FOLDERS, "dev/shm")},
             mounts=[Mount(CACHE_MOUNT, self.cache_volume, read_only=not installer)],
             cap_drop=["ALL"],
+            # Podman gives an empty volume to whichever user mounted it last, such as a sandbox's.
+            cap_add=["DAC_OVERRIDE"] if installer else None,
             security_opt=["no-new-privileges"],
             **cgroup,
             log_config=LogConfig(type="none"),  # The stream carries the user's data.

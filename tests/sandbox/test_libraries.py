@@ -337,6 +337,19 @@ async def test_the_chosen_folder_restores_the_volume_in_another_job(new_pool, in
 
 
 @on("docker")
+async def test_a_volume_that_a_sandbox_came_to_own_is_filled_all_the_same(new_pool):
+    api, mount = docker_api(), f"{cache_volume()}:/cache"
+    options = api.create_host_config(binds=[mount], network_mode="none")
+    command = ["sh", "-c", "touch /cache/first && chown nobody /cache"]
+    owner = api.create_container(IMAGE, command, host_config=options)
+    api.start(owner)
+    assert api.wait(owner)["StatusCode"] == 0
+    api.remove_container(owner)
+
+    assert await printed(await new_pool().lease(), "import tqdm; print('here')") == "here"
+
+
+@on("docker")
 async def test_a_program_comes_from_the_images_own_apt_sources(derive_image, new_pool, tmp_path):
     with apt.repository(tmp_path / "apt", "bc", 'echo "bc $1"') as source:
         image = derive_image(
