@@ -19,6 +19,7 @@ sales = pd.DataFrame({"site": ["Oslo", "Lima", "Oslo"], "units": [3, 4, 2]})
 totals = sales.groupby("site")["units"].sum()
 """
 PLOT = "totals.plot.bar().figure.savefig('sales.png')\n"
+PYPLOT = "import matplotlib.pyplot as plt"
 ANSWERING = "print(totals.idxmax())"
 IN_USE = {"code": "pass"}  # An interpreter that has run a cell is not replaced by a preloaded one.
 
@@ -27,8 +28,9 @@ WORK = {
     "`urllib.request`": (20, [{"code": f"import urllib.request\n{CALL}print('Oslo')"}]),
     "pandas": (50, [{"code": SALES + CALL + ANSWERING}]),
     "pandas, not preloaded": (5, [IN_USE, {"code": SALES + CALL + ANSWERING}]),
-    "pandas and a plot": (20, [{"code": SALES + CALL + PLOT + ANSWERING}]),
-    "pandas and a plot, not preloaded": (5, [IN_USE, {"code": SALES + CALL + PLOT + ANSWERING}]),
+    "pandas, pyplot and a plot": (20, [{"code": PYPLOT + SALES + CALL + PLOT + ANSWERING}]),
+    "A plot, leaving pandas to import pyplot": (5, [{"code": SALES + CALL + PLOT + ANSWERING}]),
+    "A plot, nothing preloaded": (5, [IN_USE, {"code": SALES + CALL + PLOT + ANSWERING}]),
     "No import, after those": (50, [{"code": f"{CALL}print('Oslo')"}]),
 }
 
