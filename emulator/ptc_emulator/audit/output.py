@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from ptc_emulator.variations.markers import LABEL
+from ptc_emulator.wire.headers import API_KEY_PATTERN
 
 _WORD = re.compile(r"\w+")
 _TOKEN = re.compile(r"\w+|[^\w\s]")
@@ -51,7 +52,7 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = sorted(set(filter(None, values)), key=len, reverse=True)
-        self._pattern = re.compile("|".join([*map(re.escape, self.values), r"sk-ant-[\w-]{8,}"]))
+        self._pattern = re.compile("|".join([*map(re.escape, self.values), API_KEY_PATTERN]))
 
     @classmethod
     def among(cls, given: Iterable[str], words: Iterable[str], env: Mapping[str, str]) -> "Secrets":

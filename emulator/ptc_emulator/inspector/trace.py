@@ -21,6 +21,7 @@ from ptc_emulator.inspector.rows import Row, WorkspaceRows
 from ptc_emulator.journal.lines import timeline
 from ptc_emulator.settings import SHORTEST_SECRET
 from ptc_emulator.wire.blocks import Json
+from ptc_emulator.wire.headers import API_KEY_PATTERN
 from ptc_emulator.workspace.files import MAX_TRACED_FILE_BYTES, MAX_TRACED_TOTAL_BYTES
 from ptc_emulator.workspace.workspace import Workspace
 
@@ -28,7 +29,7 @@ _MAX_KEPT_BYTES = 128 << 20
 # Every request repeats the history. Split at each message, its text is stored only once.
 _BETWEEN_PIECES = "\n    {"
 _TELLTALE_LENGTH = 20  # The start of a long secret gives it away, even if the rest was cut off.
-_CREDENTIAL_SHAPES = (r"sk-ant-[\w-]{8,}", r"""(?<=://)[^\s/@:"']*:[^\s/@"']+(?=@)""")
+_CREDENTIAL_SHAPES = (API_KEY_PATTERN, r"""(?<=://)[^\s/@:"']*:[^\s/@"']+(?=@)""")
 _HIDDEN = "[hidden]"
 
 

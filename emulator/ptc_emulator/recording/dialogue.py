@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ptc_emulator.conversation.bookmarks import is_synthetic
-from ptc_emulator.scripts.format import EXECUTIONS
+from ptc_emulator.scripts.format import EXECUTIONS, hide_keys
 from ptc_emulator.scripts.templates import literal, literal_input
 from ptc_emulator.wire import server_tools
 from ptc_emulator.wire.blocks import CALL_TYPES, Json, calling_code, text_block
+from ptc_emulator.wire.headers import API_KEY_PATTERN
 from ptc_emulator.wire.ids import digest
 
 CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
@@ -21,7 +22,6 @@ CUTTING_REASONS = ("max_tokens", "refusal", "schema_enforcement_failed")
 # Always true. A tool's error fails the verdict unless a step reads it, as the real model did.
 _READS_RESULTS = "results | string"
 _NAME_WORDS = 5
-_API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
 
 _ACTIONS_BY_TOOL = {tool: action for action, tool in server_tools.TOOLS_BY_SCRIPT_FIELD.items()}
 _SEARCH_ARGUMENTS = {server_tools.REGEX_SEARCH: "pattern", server_tools.BM25_SEARCH: "query"}
@@ -47,7 +47,7 @@ class Dialogue:
 
     def as_script(self) -> Json:
         """The script. Its `match` is the whole opening, so it can be loaded beside any other."""
-        phrase = _API_KEY.split(self.opening)[0].strip()
+        phrase = re.split(API_KEY_PATTERN, self.opening)[0].strip()
         parts = {
             "name": _name(phrase),
             "match": {"user": phrase} if phrase else None,
@@ -232,4 +232,4 @@ def _without_keys(value: Any) -> Any:
         return {key: _without_keys(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_without_keys, value))
-    return _API_KEY.sub("sk-ant-hidden", value) if isinstance(value, str) else value
+    return hide_keys(value) if isinstance(value, str) else value

@@ -25,12 +25,13 @@ from pydantic import (
 
 from ptc_emulator.scripts.templates import check_condition, check_templates, literal_input
 from ptc_emulator.variations.faults import Fault, FaultName
+from ptc_emulator.wire.headers import API_KEY_PATTERN
 from ptc_emulator.wire.ids import SCRIPT_BITS, STEP_BITS, digest
 
 ACTIONS = ("code", "bash", "editor", "tool_search", "web_search", "web_fetch", "call")
 EXECUTIONS = ("code", "bash")
 
-_API_KEY = re.compile(r"sk-ant-[\w-]{8,}")
+_API_KEY = re.compile(API_KEY_PATTERN)
 
 T = TypeVar("T")
 

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import lru_cache
 
+API_KEY_PATTERN = r"sk-ant-[\w-]{8,}"  # What a real key looks like, wherever one must be hidden.
+
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
 
